@@ -1,0 +1,305 @@
+/* SPDX-License-Identifier: GPL-2.0 WITH Linux-syscall-note */
+/*
+ * The ioctl interface of /dev/nvme-csdN, where N is the number of the controller /dev/nvmeN.
+ * Documentation/ioctl.md is the manual.
+ *
+ * Every structure has the same layout for 32-bit and 64-bit callers. Unknown flags are refused
+ * with EINVAL, as are reserved input fields and fields that an opcode does not use, unless zero.
+ */
+#ifndef _UAPI_LINUX_NVME_CSD_H
+#define _UAPI_LINUX_NVME_CSD_H
+
+#include <linux/ioctl.h>
+#include <linux/types.h>
+
+/* nvme_csd_info.transport */
+#define NVME_CSD_TRANSPORT_PCIE		1
+#define NVME_CSD_TRANSPORT_FABRICS	2
+
+/**
+ * struct nvme_csd_info - the device, and the limits of one open file
+ * @features: later additions to this interface; none is defined
+ * @memory_bytes: local memory that buffers are allocated from
+ * @memory_free: the part of it that is not allocated now
+ * @cmb_bytes: the part of the CMB that the driver stages through; 0 without one
+ * @resets: controller resets that the driver has noticed
+ * @max_memory_bytes: limit on the sizes of this file's buffers, added up
+ * @max_staged_bytes: limit on the lengths of this file's LOAD_MEMORY and STORE_MEMORY operations
+ *	that are submitted and not yet reaped, added up
+ * @controller: N of /dev/nvmeN
+ * @transport: NVME_CSD_TRANSPORT_*
+ * @compute_nsid: the compute namespace in use
+ * @memory_nsid: the memory namespace in use
+ * @alignment: an EXECUTE operand starts at a multiple of this; a power of two, at least 4
+ * @max_transfer_bytes: the most that one command moves; longer operations are split
+ * @max_operands: limit on nvme_csd_op.nr_operands
+ * @max_params_bytes: limit on nvme_csd_op.params_len
+ * @max_ops: limit on this file's operations that are submitted and not yet reaped
+ * @max_buffers: limit on this file's buffers
+ * @max_files: limit on this file's added files
+ * @reserved0: zero
+ * @model: from Identify Controller, without its padding; like the next three, ends with NUL
+ * @serial: from Identify Controller
+ * @firmware: from Identify Controller
+ * @address: the PCI function, such as "0000:03:00.0"; empty on fabrics
+ * @reserved: zero
+ */
+struct nvme_csd_info {
+	__u64 features;
+	__u64 memory_bytes;
+	__u64 memory_free;
+	__u64 cmb_bytes;
+	__u64 resets;
+	__u64 max_memory_bytes;
+	__u64 max_staged_bytes;
+	__u32 controller;
+	__u32 transport;
+	__u32 compute_nsid;
+	__u32 memory_nsid;
+	__u32 alignment;
+	__u32 max_transfer_bytes;
+	__u32 max_operands;
+	__u32 max_params_bytes;
+	__u32 max_ops;
+	__u32 max_buffers;
+	__u32 max_files;
+	__u32 reserved0;
+	__u8 model[48];
+	__u8 serial[24];
+	__u8 firmware[16];
+	__u8 address[32];
+	__u64 reserved[20];
+};
+
+/**
+ * struct nvme_csd_program - a device-defined program
+ * @id: its unique identifier (PUID), for nvme_csd_op.program
+ * @reserved: zero
+ */
+struct nvme_csd_program {
+	__u64 id;
+	__u64 reserved;
+};
+
+/**
+ * struct nvme_csd_programs - argument of NVME_CSD_IOC_PROGRAMS
+ * @programs: address of an array of struct nvme_csd_program
+ * @capacity: its length; no more entries than this are written
+ * @count: out: the number of programs, which may be larger
+ */
+struct nvme_csd_programs {
+	__u64 programs;
+	__u32 capacity;
+	__u32 count;
+};
+
+/**
+ * struct nvme_csd_alloc - argument of NVME_CSD_IOC_ALLOC
+ * @size: bytes of zeroed local memory; not 0
+ * @flags: none is defined
+ * @buffer: out: a handle, never 0, that means something only to this open file
+ */
+struct nvme_csd_alloc {
+	__u64 size;
+	__u32 flags;
+	__u32 buffer;
+};
+
+/* The way that a file's data takes. */
+#define NVME_CSD_PATH_NONE		0 /* no file data was moved */
+#define NVME_CSD_PATH_P2P		1
+#define NVME_CSD_PATH_HOST_MEMORY	2
+
+/* Why that way is not peer-to-peer. Later versions may add reasons. */
+#define NVME_CSD_REASON_NONE		0
+#define NVME_CSD_REASON_NO_CMB		1 /* the device has no usable CMB */
+#define NVME_CSD_REASON_FABRICS		2 /* the device is not on PCIe */
+#define NVME_CSD_REASON_FILESYSTEM	3 /* neither ext4, XFS nor a block device */
+#define NVME_CSD_REASON_FILE		4 /* DAX, encrypted, verity, inline, journalled, realtime */
+#define NVME_CSD_REASON_INTEGRITY	5 /* the CPU checksums this drive's data */
+#define NVME_CSD_REASON_DRIVE		6 /* no single PCIe drive that can do P2P DMA holds it */
+#define NVME_CSD_REASON_NO_ROUTE	7 /* PCIe does not route between the drive and the device */
+#define NVME_CSD_REASON_UNALIGNED	8 /* see load_alignment and store_alignment */
+
+/**
+ * struct nvme_csd_file - argument of NVME_CSD_IOC_ADD_FILE
+ * @fd: a regular file or a block device; it needs no O_DIRECT, and may be closed afterwards
+ * @flags: none is defined
+ * @file: out: a handle, never 0, that means something only to this open file
+ * @path: out: NVME_CSD_PATH_* of aligned operations on it
+ * @reason: out: NVME_CSD_REASON_*
+ * @load_alignment: out: a peer-to-peer load starts at a file offset that is a multiple of this
+ * @store_alignment: out: the same for a store, whose last partial unit goes through host memory
+ * @distance: out: PCIe hops between the drive and the device on the peer-to-peer path, else 0
+ * @reserved: zero
+ */
+struct nvme_csd_file {
+	__s32 fd;
+	__u32 flags;
+	__u32 file;
+	__u32 path;
+	__u32 reason;
+	__u32 load_alignment;
+	__u32 store_alignment;
+	__u32 distance;
+	__u64 reserved[2];
+};
+
+/**
+ * struct nvme_csd_operand - a part of a buffer
+ * @buffer: the handle
+ * @reserved: zero
+ * @offset: a multiple of 4; for EXECUTE, of nvme_csd_info.alignment
+ * @length: any number of bytes; for EXECUTE not 0, and for FILL and COPY a multiple of 4
+ *
+ * A load zeroes the bytes from the operand's end to the next multiple of 4. A program is given its
+ * operands rounded up to nvme_csd_info.alignment, and those may not overlap. Nor may COPY's.
+ */
+struct nvme_csd_operand {
+	__u32 buffer;
+	__u32 reserved;
+	__u64 offset;
+	__u64 length;
+};
+
+/* nvme_csd_op.opcode                      operands     other fields */
+#define NVME_CSD_OP_LOAD_FILE		1 /* to         file, position */
+#define NVME_CSD_OP_LOAD_MEMORY		2 /* to         position */
+#define NVME_CSD_OP_STORE_FILE		3 /* from       file, position */
+#define NVME_CSD_OP_STORE_MEMORY	4 /* from       position */
+#define NVME_CSD_OP_EXECUTE		5 /* any        program, cparam1, cparam2, params, params_len */
+#define NVME_CSD_OP_FILL		6 /* to zero */
+#define NVME_CSD_OP_COPY		7 /* from, to (of equal length) */
+
+/* The next operation of the batch runs after this one, and only if this one succeeds. */
+#define NVME_CSD_F_LINK			(1U << 0)
+/*
+ * For a store that is not first in its chain: its length is the low 32 bits of the result before
+ * it. The operand's length is the most that this may be.
+ */
+#define NVME_CSD_F_LENGTH_FROM_RESULT	(1U << 1)
+/* For LOAD_FILE and STORE_FILE: fail instead of staging through host memory. */
+#define NVME_CSD_F_REQUIRE_P2P		(1U << 2)
+
+/**
+ * struct nvme_csd_op - one operation
+ * @opcode: NVME_CSD_OP_*
+ * @flags: NVME_CSD_F_*
+ * @user_data: returned in the completion
+ * @operands: address of an array of struct nvme_csd_operand
+ * @nr_operands: its length
+ * @file: a handle from NVME_CSD_IOC_ADD_FILE
+ * @position: the offset in that file, or the address in the caller's memory. LOAD_MEMORY reads the
+ *	memory during NVME_CSD_IOC_SUBMIT; STORE_MEMORY writes it during NVME_CSD_IOC_REAP
+ * @program: nvme_csd_program.id
+ * @cparam1: given to the program
+ * @cparam2: given to the program
+ * @params: address of the program's parameter block, which is read during NVME_CSD_IOC_SUBMIT
+ * @params_len: its length, a multiple of 4
+ * @reserved0: zero
+ * @reserved: zero
+ */
+struct nvme_csd_op {
+	__u32 opcode;
+	__u32 flags;
+	__u64 user_data;
+	__u64 operands;
+	__u32 nr_operands;
+	__u32 file;
+	__u64 position;
+	__u64 program;
+	__u64 cparam1;
+	__u64 cparam2;
+	__u64 params;
+	__u32 params_len;
+	__u32 reserved0;
+	__u64 reserved[2];
+};
+
+/**
+ * struct nvme_csd_submit - argument of NVME_CSD_IOC_SUBMIT, which takes the whole batch or nothing
+ * @ops: address of an array of struct nvme_csd_op; the last may not have NVME_CSD_F_LINK
+ * @count: its length
+ * @flags: none is defined
+ * @refused: out, on failure: the index of the operation at fault, or @count if no one of them is
+ * @reserved: zero
+ */
+struct nvme_csd_submit {
+	__u64 ops;
+	__u32 count;
+	__u32 flags;
+	__u32 refused;
+	__u32 reserved;
+};
+
+/* nvme_csd_completion.outcome. Later versions may add outcomes, all of them failures. */
+#define NVME_CSD_DONE			0
+#define NVME_CSD_CANCELED		1 /* an earlier link failed, so it did not run */
+#define NVME_CSD_FILE_ERROR		2 /* the file could not be read or written: see error */
+#define NVME_CSD_END_OF_FILE		3 /* the file ended after @result bytes of a load */
+#define NVME_CSD_DEVICE_ERROR		4 /* the device or its program said no: see status */
+#define NVME_CSD_RESET			5 /* a reset killed the buffers: allocate new ones */
+#define NVME_CSD_GONE			6 /* the device was removed, or could not be reset */
+#define NVME_CSD_NOT_P2P		7 /* NVME_CSD_F_REQUIRE_P2P could not be met: see reason */
+#define NVME_CSD_TOO_LONG		8 /* the length from a result exceeds the operand */
+#define NVME_CSD_NO_PROGRAM		9 /* the device has no such program */
+#define NVME_CSD_HOST_ERROR		10 /* such as ENOMEM or EFAULT: see error */
+
+/**
+ * struct nvme_csd_completion - how an operation ended
+ * @user_data: from the operation
+ * @result: for EXECUTE the program's return value, otherwise the bytes moved
+ * @outcome: NVME_CSD_DONE, or the kind of failure
+ * @error: a positive errno, for NVME_CSD_FILE_ERROR and NVME_CSD_HOST_ERROR
+ * @status: for NVME_CSD_DEVICE_ERROR, the NVMe status code type in bits 10:8 and code in bits 7:0
+ * @path: NVME_CSD_PATH_*, for LOAD_FILE and STORE_FILE
+ * @reason: NVME_CSD_REASON_*
+ * @reserved: zero
+ *
+ * The completions of a chain become ready together and in order, once the driver has checked that
+ * no reset came between its operations. Chains complete in any order.
+ */
+struct nvme_csd_completion {
+	__u64 user_data;
+	__u64 result;
+	__u32 outcome;
+	__u32 error;
+	__u32 status;
+	__u32 path;
+	__u32 reason;
+	__u32 reserved[3];
+};
+
+/* nvme_csd_reap.timeout_ms */
+#define NVME_CSD_WAIT_FOREVER		0xffffffffU
+
+/**
+ * struct nvme_csd_reap - argument of NVME_CSD_IOC_REAP, which returns the number of completions
+ * @completions: address of an array of struct nvme_csd_completion
+ * @capacity: its length
+ * @min: wait until this many are ready, or until nothing is left in flight
+ * @timeout_ms: or for this long, and then return what there is
+ * @flags: none is defined
+ */
+struct nvme_csd_reap {
+	__u64 completions;
+	__u32 capacity;
+	__u32 min;
+	__u32 timeout_ms;
+	__u32 flags;
+};
+
+#define NVME_CSD_IOC_TYPE		'N'
+
+#define NVME_CSD_IOC_INFO		_IOR(NVME_CSD_IOC_TYPE, 0xc0, struct nvme_csd_info)
+#define NVME_CSD_IOC_PROGRAMS		_IOWR(NVME_CSD_IOC_TYPE, 0xc1, struct nvme_csd_programs)
+#define NVME_CSD_IOC_ALLOC		_IOWR(NVME_CSD_IOC_TYPE, 0xc2, struct nvme_csd_alloc)
+/* The argument points to the handle. Operations in flight keep the buffer until they end. */
+#define NVME_CSD_IOC_FREE		_IOW(NVME_CSD_IOC_TYPE, 0xc3, __u32)
+#define NVME_CSD_IOC_ADD_FILE		_IOWR(NVME_CSD_IOC_TYPE, 0xc4, struct nvme_csd_file)
+/* The argument points to the handle. Operations in flight keep the file until they end. */
+#define NVME_CSD_IOC_REMOVE_FILE	_IOW(NVME_CSD_IOC_TYPE, 0xc5, __u32)
+#define NVME_CSD_IOC_SUBMIT		_IOWR(NVME_CSD_IOC_TYPE, 0xc6, struct nvme_csd_submit)
+#define NVME_CSD_IOC_REAP		_IOW(NVME_CSD_IOC_TYPE, 0xc7, struct nvme_csd_reap)
+
+#endif /* _UAPI_LINUX_NVME_CSD_H */

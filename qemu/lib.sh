@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: MIT OR Apache-2.0
+# shellcheck shell=bash
+# shellcheck disable=SC2034 # The scripts that source this file use its variables.
+#
+# Where the rig keeps things, and how to run a program from its Debian root.
+
+top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+cache=${CSD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nvme-csd}
+kernel_series=7.3
+
+say() { printf 'rig: %s\n' "$*" >&2; }
+die() { say "$@"; exit 1; }
+
+# A short cache key for standard input.
+key() { sha256sum | cut -c1-12; }
+
+# A configuration file without its prose, so that editing a comment rebuilds nothing.
+settings() { grep -E '^[^#]|^# CONFIG_' "$top/qemu/config/$1"; }
+
+root=$cache/root-$({ settings packages; echo "$kernel_series"; } | key)
+
+# The arguments that lay the root's /usr and /etc over the host's. Every other path keeps its meaning.
+root_view=(bwrap --dev-bind / / --bind "$root/usr" /usr --ro-bind "$root/etc" /etc --bind "$top" "$top"
+	--die-with-parent --setenv PATH /usr/sbin:/usr/bin --setenv LC_ALL C.UTF-8
+	--unsetenv MAKEFLAGS --unsetenv MAKELEVEL --unsetenv MFLAGS --unsetenv RUSTFLAGS --unsetenv CC)
+
+in_root() { "${root_view[@]}" "$@"; }
+
+# Sets release, source and, for the kernel named by $1, kernel_dir and kbuild (the make command for it).
+# The root must exist.
+select_kernel() {
+	release=$(<"$root/etc/rig-kernel-release")
+	source=$cache/linux-$release
+	local compilers
+	compilers=$(<"$root/etc/rig-compilers")
+	case $1 in
+	stock)
+		kernel_dir=$cache/stock-$release-$(key <<<"$compilers")
+		kbuild=(make CC=x86_64-linux-gnu-gcc-14 KERNELRELEASE="$release")
+		;;
+	debug)
+		kernel_dir=$cache/debug-$release-$({ settings debug.config; echo "$compilers"; } | key)
+		kbuild=(make LLVM=1) # Rust with KASAN needs clang.
+		;;
+	*) die "unknown kernel '$1': choose stock or debug" ;;
+	esac
+}
