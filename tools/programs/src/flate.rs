@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Deflate, inflate and deflate-check, and the parameters that they share.
+//!
+//! libdeflate compresses and zlib-rs decodes. So the check shares no code with what it checks, and
+//! it refuses the reserved symbols that stock gzip refuses but libdeflate's decoder lets through.
+
+pub(crate) mod check;
+pub(crate) mod deflate;
+pub(crate) mod inflate;
+
+use crate::{Failure, member};
+
+/// Deflate with a 32 KiB window, no dictionary, and the same level hint whatever the level.
+const ZLIB_HEADER: [u8; 2] = [0x78, 0x9c];
+const WINDOW_BITS: u8 = 15;
+
+/// What surrounds a deflate stream: bits 7:0 of CPARAM1.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Framing {
+    /// Nothing (RFC 1951).
+    Raw = 0,
+    /// A zlib header and Adler-32 (RFC 1950).
+    Zlib = 1,
+    /// A gzip member (RFC 1952).
+    Gzip = 2,
+}
+
+impl Framing {
+    /// CPARAM1 for inflate and deflate-check.
+    pub const fn cparam1(self) -> u64 {
+        self as u64
+    }
+
+    /// CPARAM1 for deflate.
+    pub const fn cparam1_with_level(self, level: u8) -> u64 {
+        self as u64 | (level as u64) << 8
+    }
+
+    fn parse(field: u64) -> Result<Self, Failure> {
+        match field {
+            0 => Ok(Self::Raw),
+            1 => Ok(Self::Zlib),
+            2 => Ok(Self::Gzip),
+            _ => Err(Failure::InvalidField),
+        }
+    }
+
+    /// The unit that CPARAM2 asks to pad to; 1 for no padding.
+    fn pad_unit(self, cparam2: u64) -> Result<usize, Failure> {
+        match (self, cparam2) {
+            (_, 0) => Ok(1),
+            (Self::Gzip, unit) if unit.is_power_of_two() && unit <= member::MAX_PAD_UNIT as u64 => {
+                Ok(unit as usize)
+            }
+            _ => Err(Failure::InvalidField),
+        }
+    }
+}
+
+fn zlib_trailer(input: &[u8]) -> [u8; 4] {
+    libdeflater::adler32(input).to_be_bytes()
+}

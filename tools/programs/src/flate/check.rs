@@ -1,0 +1,68 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The deflate-check program. Each helper gives a length, or `None` for any difference.
+
+use std::cell::RefCell;
+
+use zlib_rs::{Inflate, InflateFlush, Status};
+
+use super::{Framing, WINDOW_BITS, ZLIB_HEADER, zlib_trailer};
+use crate::member::{self, HEADER_BYTES, Header};
+use crate::{Call, Failure};
+
+/// Decoded data is compared piece by piece, while it is still in the cache.
+const PIECE_BYTES: usize = 256 << 10;
+
+thread_local! {
+    static PIECE: RefCell<Vec<u8>> = RefCell::new(vec![0; PIECE_BYTES]);
+}
+
+pub(crate) fn run(call: Call<'_, '_>) -> Result<u64, Failure> {
+    let framing = Framing::parse(call.cparam1)?;
+    let unit = framing.pad_unit(call.cparam2)?;
+    let [original, packed] = call.into_exact()?;
+    let length = match framing {
+        Framing::Raw => raw(original, packed),
+        Framing::Zlib => zlib(original, packed),
+        Framing::Gzip => gzip(unit, original, packed),
+    };
+    length.map(|bytes| bytes as u64).ok_or(Failure::Difference)
+}
+
+fn raw(original: &[u8], packed: &[u8]) -> Option<usize> {
+    let mut decoder = Inflate::new(false, WINDOW_BITS);
+    PIECE.with_borrow_mut(|piece| {
+        loop {
+            let done = decoder.total_out() as usize;
+            let rest = &packed[decoder.total_in() as usize..];
+            let status = decoder.decompress(rest, piece, InflateFlush::NoFlush);
+            let expected = original.get(done..decoder.total_out() as usize)?;
+            if !piece.starts_with(expected) {
+                return None;
+            }
+            match status.ok()? {
+                Status::StreamEnd => break,
+                Status::Ok if expected.len() == piece.len() => {}
+                Status::Ok | Status::BufError => return None,
+            }
+        }
+        (decoder.total_out() == original.len() as u64).then_some(decoder.total_in() as usize)
+    })
+}
+
+fn zlib(original: &[u8], packed: &[u8]) -> Option<usize> {
+    let rest = packed.strip_prefix(&ZLIB_HEADER)?;
+    let stream_bytes = raw(original, rest)?;
+    let after = rest[stream_bytes..].strip_prefix(&zlib_trailer(original))?;
+    Some(packed.len() - after.len())
+}
+
+fn gzip(unit: usize, original: &[u8], packed: &[u8]) -> Option<usize> {
+    let header = Header::parse(packed)?;
+    let member = packed.get(..header.member_bytes as usize)?;
+    let (front, rest) = member.split_at_checked(header.stream_offset())?;
+    let stream_bytes = raw(original, rest)?;
+    let framed = header == Header::new(original.len(), stream_bytes, unit)?
+        && front[HEADER_BYTES..].iter().all(|&byte| byte == 0)
+        && rest[stream_bytes..] == member::trailer(original);
+    framed.then_some(member.len())
+}

@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The gzip member of `Documentation/format.md`.
+
+/// Bytes from a member's start to its padding: all that a reader needs to find the next member.
+pub const HEADER_BYTES: usize = 24;
+
+/// Bytes of CRC-32 and input size that end a member.
+pub const TRAILER_BYTES: usize = 8;
+
+/// The largest unit that a member can be padded to, since gzip's extra field has a 16-bit length.
+pub const MAX_PAD_UNIT: usize = 32 << 10;
+
+/// Magic, deflate, FEXTRA alone, no time, no level hint, unknown system.
+const FIXED: [u8; 10] = [0x1f, 0x8b, 8, 4, 0, 0, 0, 0, 0, 255];
+const SUBFIELD_ID: [u8; 2] = *b"CS";
+const SUBFIELD_HEADER_BYTES: u16 = 4;
+const SIZES_BYTES: u16 = 8;
+
+/// What a member's header says. From a file, these are claims until the member has been decoded.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Header {
+    /// The length of the whole member.
+    pub member_bytes: u32,
+    /// The length of what it decodes to.
+    pub input_bytes: u32,
+    padding: u16,
+}
+
+impl Header {
+    /// Reads the header at the start of `bytes`, unless it is cut off or of another kind.
+    pub fn parse(bytes: &[u8]) -> Option<Self> {
+        let bytes: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
+        let [.., x0, x1, _, _, _, _, m0, m1, m2, m3, i0, i1, i2, i3] = *bytes;
+        let extra_bytes = u16::from_le_bytes([x0, x1]);
+        let header = Self {
+            member_bytes: u32::from_le_bytes([m0, m1, m2, m3]),
+            input_bytes: u32::from_le_bytes([i0, i1, i2, i3]),
+            padding: extra_bytes.checked_sub(SUBFIELD_HEADER_BYTES + SIZES_BYTES)?,
+        };
+        let holds_a_stream = header.member_bytes as usize > header.stream_offset() + TRAILER_BYTES;
+        (holds_a_stream && header.to_bytes() == *bytes).then_some(header)
+    }
+
+    /// The header for a deflate stream, with the least padding that makes the member a multiple of
+    /// `unit`, which is 1 to [`MAX_PAD_UNIT`]. `None` if a size does not fit its field.
+    pub(crate) fn new(input_bytes: usize, stream_bytes: usize, unit: usize) -> Option<Self> {
+        let bare = stream_bytes.checked_add(HEADER_BYTES + TRAILER_BYTES)?;
+        let padded = bare.checked_next_multiple_of(unit)?;
+        Some(Self {
+            member_bytes: padded.try_into().ok()?,
+            input_bytes: input_bytes.try_into().ok()?,
+            padding: (padded - bare).try_into().ok()?,
+        })
+    }
+
+    /// Where the deflate stream starts.
+    pub(crate) fn stream_offset(self) -> usize {
+        HEADER_BYTES + usize::from(self.padding)
+    }
+
+    pub(crate) fn to_bytes(self) -> [u8; HEADER_BYTES] {
+        let subfield_bytes = SIZES_BYTES + self.padding;
+        let mut bytes = [0; HEADER_BYTES];
+        bytes[..10].copy_from_slice(&FIXED);
+        bytes[10..12].copy_from_slice(&(SUBFIELD_HEADER_BYTES + subfield_bytes).to_le_bytes());
+        bytes[12..14].copy_from_slice(&SUBFIELD_ID);
+        bytes[14..16].copy_from_slice(&subfield_bytes.to_le_bytes());
+        bytes[16..20].copy_from_slice(&self.member_bytes.to_le_bytes());
+        bytes[20..].copy_from_slice(&self.input_bytes.to_le_bytes());
+        bytes
+    }
+}
+
+/// Room that always holds the member for `input_bytes` of input, padded to a multiple of `unit`.
+pub const fn bound(input_bytes: usize, unit: usize) -> usize {
+    // Input that does not compress goes in stored blocks: 5 bytes more for each 5,000 or more.
+    let stream_bytes = input_bytes + input_bytes / 512 + 32;
+    HEADER_BYTES + unit + stream_bytes + TRAILER_BYTES
+}
+
+pub(crate) fn trailer(input: &[u8]) -> [u8; TRAILER_BYTES] {
+    (u64::from(libdeflater::crc32(input)) | (input.len() as u64) << 32).to_le_bytes()
+}
