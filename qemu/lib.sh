@@ -26,8 +26,8 @@ root_view=(bwrap --dev-bind / / --bind "$root/usr" /usr --ro-bind "$root/etc" /e
 
 in_root() { "${root_view[@]}" "$@"; }
 
-# Sets release, source and, for the kernel named by $1, kernel_dir and kbuild (the make command for it).
-# The root must exist.
+# Sets release, source and, for the kernel named by $1, kernel_dir, image, modules (where the checkout's
+# modules are built) and kbuild (the make command for it). The root must exist.
 select_kernel() {
 	release=$(<"$root/etc/rig-kernel-release")
 	source=$cache/linux-$release
@@ -36,12 +36,17 @@ select_kernel() {
 	case $1 in
 	stock)
 		kernel_dir=$cache/stock-$release-$(key <<<"$compilers")
+		image=$root/usr/lib/modules/$release/vmlinuz.unsigned
 		kbuild=(make CC=x86_64-linux-gnu-gcc-14 KERNELRELEASE="$release")
 		;;
 	debug)
 		kernel_dir=$cache/debug-$release-$({ settings debug.config; echo "$compilers"; } | key)
+		image=$kernel_dir/arch/x86/boot/bzImage
 		kbuild=(make LLVM=1) # Rust with KASAN needs clang.
 		;;
 	*) die "unknown kernel '$1': choose stock or debug" ;;
 	esac
+	modules=$top/target/module/$1
 }
+
+print_paths() { printf '%s\n' "root=$root" "release=$release" "source=$source" "image=$image" "modules=$modules"; }

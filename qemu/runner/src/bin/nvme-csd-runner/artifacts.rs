@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The built things that a run uses.
+
+use std::env;
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+
+use crate::options::{Kernel, Options};
+use crate::process;
+
+pub struct Artifacts {
+    scripts: PathBuf,
+    /// The folder of the programs that cargo built.
+    pub programs: PathBuf,
+    /// The Debian root.
+    pub root: PathBuf,
+    pub kernel: PathBuf,
+    pub initramfs: PathBuf,
+    /// Kbuild's output folder.
+    pub modules: PathBuf,
+}
+
+impl Artifacts {
+    /// Brings the kernel's side up to date. `qemu/run` has seen to the programs, this one among them.
+    pub fn build(options: &Options) -> Result<Self> {
+        let checkout =
+            env::var_os("CSD_CHECKOUT").context("start this program through qemu/run")?;
+        let scripts = PathBuf::from(checkout).join("qemu");
+        let kernel = match options.kernel {
+            Kernel::Stock => "stock",
+            Kernel::Debug => "debug",
+        };
+        let paths = process::output(Command::new(scripts.join("initramfs")).arg(kernel))?;
+        if !options.no_build {
+            process::output(Command::new(scripts.join("module")).arg(kernel))?;
+        }
+        let path = |name: &str| {
+            paths
+                .lines()
+                .find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
+                .map(PathBuf::from)
+                .with_context(|| format!("qemu/initramfs printed no path for {name}"))
+        };
+        Ok(Self {
+            scripts,
+            programs: env::current_exe()?.with_file_name(""),
+            root: path("root")?,
+            kernel: path("image")?,
+            initramfs: path("initramfs")?,
+            modules: path("modules")?,
+        })
+    }
+
+    /// A program of the Debian root, to run on the host.
+    pub fn in_root(&self, program: &str) -> Command {
+        let mut command = Command::new(self.scripts.join("enter"));
+        command.arg(program);
+        command
+    }
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! An SSD's settings, and its image.
+
+use std::fs::File;
+use std::path::Path;
+use std::str::FromStr;
+
+use anyhow::{Context, Error, Result, bail};
+
+use crate::artifacts::Artifacts;
+use crate::{options, process};
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Filesystem {
+    Ext4,
+    Xfs,
+}
+
+impl Filesystem {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Ext4 => "ext4",
+            Self::Xfs => "xfs",
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Disk {
+    pub name: String,
+    pub filesystem: Option<Filesystem>,
+    pub block: u32,
+    size: u64,
+}
+
+impl Disk {
+    /// The SSD of that name, with default settings.
+    pub fn named(name: &str) -> Self {
+        let filesystem = if name == "dst" {
+            Filesystem::Xfs
+        } else {
+            Filesystem::Ext4
+        };
+        Self {
+            name: name.into(),
+            filesystem: Some(filesystem),
+            block: 512,
+            size: 20 << 30,
+        }
+    }
+
+    /// Makes a sparse image with an empty filesystem that has no initialisation left to do.
+    pub fn create(&self, image: &Path, artifacts: &Artifacts) -> Result<()> {
+        File::create(image)
+            .and_then(|file| file.set_len(self.size))
+            .with_context(|| format!("creating {}", image.display()))?;
+        let Some(filesystem) = self.filesystem else {
+            return Ok(());
+        };
+        let mut mkfs = artifacts.in_root(&format!("mkfs.{}", filesystem.name()));
+        match filesystem {
+            Filesystem::Ext4 => {
+                mkfs.args(["-b", "4096", "-E", "assume_storage_prezeroed=1,nodiscard"])
+            }
+            Filesystem::Xfs => mkfs.args(["-K", "-s", &format!("size={}", self.block)]),
+        };
+        process::output(mkfs.arg("-q").arg(image))
+            .with_context(|| format!("formatting the SSD {}", self.name))?;
+        Ok(())
+    }
+}
+
+impl FromStr for Disk {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self> {
+        let mut parts = text.split(',');
+        let mut disk = Self::named(options::name(parts.next().unwrap_or_default())?);
+        for setting in parts {
+            match setting.split_once('=') {
+                Some(("fs", "ext4")) => disk.filesystem = Some(Filesystem::Ext4),
+                Some(("fs", "xfs")) => disk.filesystem = Some(Filesystem::Xfs),
+                Some(("fs", "none")) => disk.filesystem = None,
+                Some(("block", bytes @ ("512" | "4096"))) => disk.block = bytes.parse()?,
+                Some(("size", size)) => disk.size = options::size(size)?,
+                _ => bail!("unknown setting '{setting}'"),
+            }
+        }
+        Ok(disk)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{Disk, Filesystem};
+
+    #[test]
+    fn settings_replace_only_the_defaults_that_they_name() {
+        let expected = Disk {
+            name: "dst".into(),
+            filesystem: Some(Filesystem::Xfs),
+            block: 4096,
+            size: 3 << 30,
+        };
+        assert_eq!("dst,block=4096,size=3G".parse::<Disk>().unwrap(), expected);
+    }
+
+    #[test]
+    fn malformed_disks_are_refused() {
+        for text in [
+            "",
+            "../a",
+            "a,block=1024",
+            "a,fs=fat",
+            "a,size=12",
+            "a,size=0G",
+            "a,size=99999999999T",
+            "a,",
+        ] {
+            assert!(text.parse::<Disk>().is_err(), "{text}");
+        }
+    }
+}

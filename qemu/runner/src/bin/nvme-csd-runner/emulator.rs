@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The emulator's process.
+
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+
+use crate::artifacts::Artifacts;
+use crate::options::{Options, Ssd};
+use crate::process::Group;
+use crate::scratch::Scratch;
+
+pub struct Emulator(Group);
+
+impl Emulator {
+    /// Starts the emulator, if any function needs it, and waits until it listens.
+    pub fn start(
+        options: &Options,
+        artifacts: &Artifacts,
+        scratch: &Scratch,
+    ) -> Result<Option<Self>> {
+        if options.devices().is_empty() && options.ssd == Ssd::Qemu {
+            return Ok(None);
+        }
+        let mut command = Command::new(artifacts.programs.join("nvme-csd-emulator"));
+        command
+            .arg("--exit-with-stdin")
+            .arg("--control")
+            .arg(scratch.control());
+        let function = |serial: &str| {
+            format!(
+                "socket={},serial={serial}",
+                scratch.socket(serial).display()
+            )
+        };
+        for serial in options.devices() {
+            command
+                .arg("--csd")
+                .arg([&[function(&serial)], &options.csd[..]].concat().join(","));
+        }
+        if options.ssd == Ssd::Emulated {
+            for disk in options.disks() {
+                let image = scratch.image(&disk.name);
+                command.arg("--ssd");
+                command.arg(format!(
+                    "{},image={},block={}",
+                    function(&disk.name),
+                    image.display(),
+                    disk.block
+                ));
+            }
+        }
+        command.stdin(Stdio::piped()).stdout(Stdio::piped());
+
+        let mut group = Group::spawn(command)?;
+        let mut line = String::new();
+        BufReader::new(
+            group
+                .leader
+                .stdout
+                .as_mut()
+                .context("the emulator has no output")?,
+        )
+        .read_line(&mut line)?;
+        ensure!(line.trim_end() == "ready", "the emulator did not start");
+        Ok(Some(Self(group)))
+    }
+
+    /// Says so if the emulator has crashed.
+    pub fn failure(&mut self) -> Option<String> {
+        let status = self.0.leader.try_wait().ok()??;
+        (!status.success()).then(|| format!("the emulator ended during the run ({status})"))
+    }
+}

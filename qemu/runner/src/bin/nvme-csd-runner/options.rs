@@ -1,0 +1,237 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The command line.
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::{Parser, ValueEnum};
+
+use crate::disk::Disk;
+
+/// A PCIe switch has 32 ports, and the root bus has fewer free slots.
+const MAX_FUNCTIONS: usize = 20;
+
+/// Boots a guest with emulated computational storage, loads the module, and runs COMMAND as root.
+///
+/// The command's streams and exit status are the runner's own. Status 125 means that the rig failed, or that the
+/// guest's kernel reported a fault.
+#[derive(Parser)]
+#[command(name = "qemu/run", bin_name = "qemu/run", args_override_self = true)]
+pub struct Options {
+    /// A host folder, writable, at /mnt/share
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    share: Option<PathBuf>,
+    /// A host folder, read-only and cached, at /mnt/NAME; repeatable
+    #[arg(long, value_name = "NAME=DIR", value_parser = input)]
+    input: Vec<Folder>,
+    /// A host program to put on the guest's PATH; repeatable
+    #[arg(long, value_name = "FILE")]
+    pub program: Vec<PathBuf>,
+    /// The guest's kernel
+    #[arg(long, value_enum, default_value_t = Kernel::Stock)]
+    pub kernel: Kernel,
+    /// Added to the kernel's command line; repeatable
+    #[arg(long, value_name = "ARG")]
+    pub kernel_arg: Vec<String>,
+    /// Who provides the SSDs
+    #[arg(long, value_enum, default_value_t = Ssd::Emulated)]
+    pub ssd: Ssd,
+    /// Another SSD at /mnt/NAME, or new settings for src or dst; repeatable
+    #[arg(
+        long,
+        value_name = "NAME[,fs=ext4|xfs|none][,block=512|4096][,size=SIZE]"
+    )]
+    disk: Vec<Disk>,
+    /// The number of computational devices
+    #[arg(long, value_name = "N", default_value_t = 1)]
+    devices: u8,
+    /// An emulator setting for every computational device; repeatable
+    #[arg(long, value_name = "KEY=VALUE")]
+    pub csd: Vec<String>,
+    /// How the guest reaches the computational devices
+    #[arg(long, value_enum, default_value_t = Transport::Pcie)]
+    transport: Transport,
+    /// How the PCIe functions are wired
+    #[arg(long, value_enum, default_value_t = Topology::Switch)]
+    pub topology: Topology,
+    /// The guest's RAM
+    #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = size)]
+    pub memory: u64,
+    /// The guest's processors
+    #[arg(long, value_name = "N", default_value_t = 2)]
+    pub cpus: u8,
+    /// How QEMU runs the guest's code
+    #[arg(long, value_enum, env = "CSD_ACCEL", default_value_t = Accel::Auto)]
+    pub accel: Accel,
+    /// Passed to QEMU; repeatable
+    #[arg(long, value_name = "ARG", allow_hyphen_values = true)]
+    pub qemu_arg: Vec<OsString>,
+    /// Do not load the module, which is in /rig/modules
+    #[arg(long)]
+    pub no_module: bool,
+    /// Use what was last built, and do without what never was
+    #[arg(long)]
+    pub no_build: bool,
+    /// Save the guest's console log
+    #[arg(long, value_name = "FILE")]
+    pub log: Option<PathBuf>,
+    /// Give up on a guest that shows no sign of life for this long
+    #[arg(long, value_name = "SECONDS", default_value_t = 180, value_parser = clap::value_parser!(u64).range(5..))]
+    silence: u64,
+    /// What to run [default: a shell]
+    #[arg(last = true)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Kernel {
+    /// Debian's own
+    Stock,
+    /// With KUnit, KASAN and lockdep
+    Debug,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Ssd {
+    /// The emulator
+    Emulated,
+    /// QEMU's own nvme device
+    Qemu,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Transport {
+    Pcie,
+    #[value(hide = true)]
+    Tcp,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Topology {
+    /// All below one switch
+    Switch,
+    /// A root port each, on a host bridge that Linux does not trust with peer-to-peer traffic
+    NoRoute,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Accel {
+    /// KVM if the processor shows vmx or svm and /dev/kvm opens, else TCG
+    Auto,
+    Kvm,
+    Tcg,
+}
+
+/// A host folder that the guest sees under /mnt.
+#[derive(Clone)]
+pub struct Folder {
+    pub name: String,
+    pub path: PathBuf,
+    pub writable: bool,
+}
+
+impl Options {
+    /// Refuses what no single option shows to be wrong, or the rig cannot do.
+    pub fn check(&self) -> Result<()> {
+        ensure!(
+            self.transport == Transport::Pcie,
+            "the emulator has no NVMe/TCP front end: use --transport pcie"
+        );
+        let (disks, folders) = (self.disks(), self.folders());
+        ensure!(
+            disks.len() + usize::from(self.devices) <= MAX_FUNCTIONS,
+            "the guest has room for {MAX_FUNCTIONS} SSDs and computational devices in all"
+        );
+        let mut names = HashSet::new();
+        for name in disks
+            .iter()
+            .map(|disk| &disk.name)
+            .chain(folders.iter().map(|folder| &folder.name))
+        {
+            ensure!(
+                names.insert(name),
+                "two things would be mounted on /mnt/{name}"
+            );
+        }
+        Ok(())
+    }
+
+    pub fn disks(&self) -> Vec<Disk> {
+        let mut disks = vec![Disk::named("src"), Disk::named("dst")];
+        for disk in &self.disk {
+            match disks.iter_mut().find(|known| known.name == disk.name) {
+                Some(known) => *known = disk.clone(),
+                None => disks.push(disk.clone()),
+            }
+        }
+        disks
+    }
+
+    pub fn folders(&self) -> Vec<Folder> {
+        let share = self.share.clone().map(|path| Folder {
+            name: "share".into(),
+            path,
+            writable: true,
+        });
+        share.into_iter().chain(self.input.clone()).collect()
+    }
+
+    /// The serial numbers of the computational devices.
+    pub fn devices(&self) -> Vec<String> {
+        (0..self.devices)
+            .map(|index| format!("CSD{index}"))
+            .collect()
+    }
+
+    pub fn silence(&self) -> Duration {
+        Duration::from_secs(self.silence)
+    }
+}
+
+/// Parses a name that can serve as a folder, a serial number and a QEMU identifier.
+pub fn name(text: &str) -> Result<&str> {
+    let plain = text
+        .bytes()
+        .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'));
+    ensure!(
+        plain && (1..=20).contains(&text.len()),
+        "a name is 1 to 20 lower-case letters, digits and hyphens"
+    );
+    Ok(text)
+}
+
+/// Parses a whole number of mebibytes, gibibytes or tebibytes into bytes.
+pub fn size(text: &str) -> Result<u64> {
+    [('M', 20), ('G', 30), ('T', 40)]
+        .into_iter()
+        .find_map(|(unit, shift)| {
+            text.strip_suffix(unit)?
+                .parse::<u64>()
+                .ok()?
+                .checked_mul(1 << shift)
+        })
+        .filter(|&bytes| bytes > 0)
+        .context("a size looks like 512M or 16G")
+}
+
+fn folder(text: &str) -> Result<PathBuf> {
+    let path = std::fs::canonicalize(text)?;
+    ensure!(path.is_dir(), "not a folder");
+    ensure!(
+        !path.starts_with("/usr") && !path.starts_with("/etc"),
+        "QEMU sees the rig's own /usr and /etc: choose a folder elsewhere"
+    );
+    Ok(path)
+}
+
+fn input(text: &str) -> Result<Folder> {
+    let (label, path) = text.split_once('=').context("expected NAME=DIR")?;
+    Ok(Folder {
+        name: name(label)?.into(),
+        path: folder(path)?,
+        writable: false,
+    })
+}

@@ -1,0 +1,218 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! QEMU's command line.
+
+use std::fs::{self, File};
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::Command;
+
+use anyhow::Result;
+use nvme_csd_runner::plan::{CHANNEL_PORT, CONTROL_PORT};
+use serde_json::json;
+
+use crate::artifacts::Artifacts;
+use crate::options::{Accel, Options, Ssd, Topology};
+use crate::process::Group;
+use crate::scratch::Scratch;
+
+/// Any fault that could leave the guest stuck becomes a panic, and a panic ends QEMU.
+const FAIL_FAST: &str = "panic=-1 oops=panic softlockup_panic=1 hung_task_panic=1 \
+    sysctl.kernel.hung_task_check_interval_secs=10";
+/// Warnings reach the console, and lines that programs log are never dropped.
+const LOGGING: &str = "console=ttyS0 loglevel=5 printk.devkmsg=on";
+/// The timer check fails at random on a busy host.
+const SPEED: &str = "mitigations=off no_timer_check tsc=reliable";
+
+/// Starts the guest, with `channel` as the far end of its channel port.
+pub fn start(
+    options: &Options,
+    artifacts: &Artifacts,
+    scratch: &Scratch,
+    have_emulator: bool,
+    channel: UnixStream,
+) -> Result<Group> {
+    let mut qemu = Qemu(artifacts.in_root("qemu-system-x86_64"));
+    qemu.machine(options);
+    qemu.boot(options, artifacts);
+    qemu.ports(scratch, have_emulator);
+    qemu.folder("root", &artifacts.root, false);
+    qemu.folder("rig", &scratch.stage(), false);
+    for folder in options.folders() {
+        qemu.folder(
+            &format!("mnt-{}", folder.name),
+            &folder.path,
+            folder.writable,
+        );
+    }
+    qemu.storage(options, scratch);
+    qemu.0
+        .args(&options.qemu_arg)
+        .stdin(OwnedFd::from(channel))
+        .stdout(io::stderr());
+    Group::spawn(qemu.0)
+}
+
+struct Qemu(Command);
+
+impl Qemu {
+    fn option(&mut self, name: &str, value: impl AsRef<str>) {
+        self.0.args([name, value.as_ref()]);
+    }
+
+    fn machine(&mut self, options: &Options) {
+        let kvm = options.accel == Accel::Kvm || options.accel == Accel::Auto && kvm_works();
+        let cpu = match options.topology {
+            // Linux trusts every recent AMD host bridge, and KVM shows the host's vendor unless told.
+            Topology::NoRoute => "Haswell,vendor=GenuineIntel,check=off",
+            Topology::Switch if kvm => "host",
+            Topology::Switch => "EPYC,check=off",
+        };
+        self.0.args([
+            "-nodefaults",
+            "-no-user-config",
+            "-no-reboot",
+            "-display",
+            "none",
+        ]);
+        self.option("-accel", if kvm { "kvm" } else { "tcg" });
+        self.option("-cpu", cpu);
+        self.option("-smp", options.cpus.to_string());
+        self.option(
+            "-machine",
+            "q35,memory-backend=ram,sata=off,smbus=off,i8042=off",
+        );
+        // The emulator maps the guest's RAM, so it must be shareable.
+        self.option(
+            "-object",
+            format!(
+                "memory-backend-memfd,id=ram,share=on,size={}",
+                options.memory
+            ),
+        );
+    }
+
+    fn boot(&mut self, options: &Options, artifacts: &Artifacts) {
+        self.0
+            .arg("-kernel")
+            .arg(&artifacts.kernel)
+            .arg("-initrd")
+            .arg(&artifacts.initramfs);
+        self.option(
+            "-append",
+            format!(
+                "{FAIL_FAST} {LOGGING} {SPEED} {}",
+                options.kernel_arg.join(" ")
+            ),
+        );
+    }
+
+    fn ports(&mut self, scratch: &Scratch, have_emulator: bool) {
+        self.option("-serial", format!("file:{}", scratch.console().display()));
+        self.option("-device", "virtio-serial-pci,max_ports=8");
+        let control = if have_emulator {
+            format!("socket,path={}", escape(&scratch.control()))
+        } else {
+            "null".into()
+        };
+        for (name, backend) in [(CHANNEL_PORT, "socket,fd=0"), (CONTROL_PORT, &control)] {
+            self.option("-chardev", format!("{backend},id={name}"));
+            self.option(
+                "-device",
+                format!("virtserialport,chardev={name},name={name}"),
+            );
+        }
+    }
+
+    fn folder(&mut self, tag: &str, path: &Path, writable: bool) {
+        let (path, readonly) = (escape(path), if writable { "off" } else { "on" });
+        self.option(
+            "-fsdev",
+            format!(
+                "local,id={tag},path={path},security_model=none,multidevs=remap,readonly={readonly}"
+            ),
+        );
+        self.option(
+            "-device",
+            format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"),
+        );
+    }
+
+    fn storage(&mut self, options: &Options, scratch: &Scratch) {
+        if options.topology == Topology::Switch {
+            self.option("-device", "pcie-root-port,id=uplink,chassis=1");
+            self.option("-device", "x3130-upstream,id=switch,bus=uplink");
+        }
+        let devices = options.devices();
+        for (slot, serial) in devices.iter().enumerate() {
+            let bus = self.slot(options.topology, slot);
+            self.emulated(&bus, &scratch.socket(serial));
+        }
+        for (slot, disk) in (devices.len()..).zip(options.disks()) {
+            let bus = self.slot(options.topology, slot);
+            match options.ssd {
+                Ssd::Emulated => self.emulated(&bus, &scratch.socket(&disk.name)),
+                Ssd::Qemu => self.own_ssd(&bus, &disk.name, disk.block, &scratch.image(&disk.name)),
+            }
+        }
+    }
+
+    /// Adds a port for one function, and returns the name of its bus.
+    fn slot(&mut self, topology: Topology, slot: usize) -> String {
+        let port = match topology {
+            Topology::Switch => "xio3130-downstream,bus=switch",
+            Topology::NoRoute => "pcie-root-port",
+        };
+        self.option(
+            "-device",
+            format!("{port},id=slot{slot},chassis=2,slot={slot}"),
+        );
+        format!("slot{slot}")
+    }
+
+    fn emulated(&mut self, bus: &str, socket: &Path) {
+        // QEMU's default of 5 seconds for a reply is too short for a busy host.
+        let device = json!({
+            "driver": "vfio-user-pci",
+            "bus": bus,
+            "socket": { "type": "unix", "path": socket },
+            "x-msg-timeout": 60_000,
+        });
+        self.option("-device", device.to_string());
+    }
+
+    fn own_ssd(&mut self, bus: &str, serial: &str, block: u32, image: &Path) {
+        self.option(
+            "-drive",
+            format!(
+                "if=none,id={bus}-image,format=raw,cache=unsafe,file={}",
+                escape(image)
+            ),
+        );
+        // It reaches another function's BAR through bounce buffers, which by default hold one page.
+        self.option(
+            "-device",
+            format!(
+                "nvme,bus={bus},drive={bus}-image,serial={serial},logical_block_size={block},\
+                 physical_block_size={block},x-max-bounce-buffer-size=256M"
+            ),
+        );
+    }
+}
+
+/// Some nested hosts have a /dev/kvm that opens, but in which a guest dies.
+fn kvm_works() -> bool {
+    let cpus = fs::read_to_string("/proc/cpuinfo").unwrap_or_default();
+    cpus.split_whitespace()
+        .any(|flag| flag == "vmx" || flag == "svm")
+        && File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/kvm")
+            .is_ok()
+}
+
+fn escape(path: &Path) -> String {
+    path.to_string_lossy().replace(',', ",,")
+}

@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The folder that holds one run's images, sockets and log.
+
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Child, Command, Stdio};
+
+use anyhow::{Context, Result};
+use nix::unistd::mkdtemp;
+
+/// Short enough for sockets, and on a disk, which /tmp often is not.
+const TEMPLATE: &str = "/var/tmp/csd-rig.XXXXXX";
+
+pub struct Scratch {
+    path: PathBuf,
+    /// Removes the folder when its input closes, which even SIGKILL of the runner brings about.
+    janitor: Child,
+}
+
+impl Scratch {
+    pub fn create() -> Result<Self> {
+        let path = mkdtemp(TEMPLATE).with_context(|| format!("creating {TEMPLATE}"))?;
+        let janitor = Command::new("sh")
+            .args(["-c", r#"read -r _; exec rm -rf "$0""#])
+            .arg(&path)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .process_group(0)
+            .spawn()
+            .context("starting sh")?;
+        Ok(Self { path, janitor })
+    }
+
+    /// The image of the SSD with that serial number.
+    pub fn image(&self, serial: &str) -> PathBuf {
+        self.path.join(format!("{serial}.img"))
+    }
+
+    /// The vfio-user socket of the function with that serial number.
+    pub fn socket(&self, serial: &str) -> PathBuf {
+        self.path.join(format!("{serial}.sock"))
+    }
+
+    pub fn control(&self) -> PathBuf {
+        self.path.join("control")
+    }
+
+    pub fn console(&self) -> PathBuf {
+        self.path.join("console")
+    }
+
+    pub fn stage(&self) -> PathBuf {
+        self.path.join("stage")
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        // Waiting closes its input first.
+        let _ = self.janitor.wait();
+    }
+}

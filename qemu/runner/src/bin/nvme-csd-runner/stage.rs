@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The files that the guest sees in /rig. They are copies, so a build during the run changes nothing in it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nvme_csd_runner::plan::{Disk, Folder, MODULE_FILE, PLAN_FILE, Plan};
+
+use crate::artifacts::Artifacts;
+use crate::options::Options;
+use crate::scratch::Scratch;
+use crate::terminal;
+
+const PROGRAMS: [&str; 3] = ["rig-init", "csdctl", "rigctl"];
+
+/// Stages the programs, the modules and the plan.
+pub fn prepare(options: &Options, artifacts: &Artifacts, scratch: &Scratch) -> Result<Plan> {
+    let stage = scratch.stage();
+    let programs = PROGRAMS.iter().map(|name| artifacts.programs.join(name));
+    let programs = programs.filter(|path| !options.no_build || path.exists());
+    copy(programs.chain(options.program.clone()), &stage.join("bin"))?;
+    copy(built_modules(&artifacts.modules), &stage.join("modules"))?;
+
+    let plan = plan(
+        options,
+        !options.no_build || stage.join(MODULE_FILE).exists(),
+    );
+    fs::write(stage.join(PLAN_FILE), serde_json::to_vec(&plan)?)?;
+    Ok(plan)
+}
+
+fn plan(options: &Options, have_module: bool) -> Plan {
+    let shell = options.command.is_empty();
+    let disks = options.disks().into_iter();
+    let folders = options.folders().into_iter();
+    Plan {
+        command: if shell {
+            vec!["bash".into()]
+        } else {
+            options.command.clone()
+        },
+        terminal: shell.then(terminal::describe).flatten(),
+        disks: disks
+            .map(|disk| Disk {
+                name: disk.name,
+                filesystem: disk.filesystem.map(|kind| kind.name().into()),
+            })
+            .collect(),
+        folders: folders
+            .map(|folder| Folder {
+                name: folder.name,
+                writable: folder.writable,
+            })
+            .collect(),
+        devices: options.devices(),
+        load_module: have_module && !options.no_module,
+    }
+}
+
+/// The modules of the last build. The folder may also hold some whose sources have gone.
+fn built_modules(folder: &Path) -> Vec<PathBuf> {
+    let order = fs::read_to_string(folder.join("modules.order")).unwrap_or_default();
+    order
+        .lines()
+        .map(|object| folder.join(object).with_extension("ko"))
+        .filter(|path| path.exists())
+        .collect()
+}
+
+fn copy(files: impl IntoIterator<Item = PathBuf>, folder: &Path) -> Result<()> {
+    fs::create_dir_all(folder)?;
+    for file in files {
+        fs::copy(&file, folder.join(file.file_name().unwrap_or_default()))
+            .with_context(|| format!("copying {} for the guest", file.display()))?;
+    }
+    Ok(())
+}

@@ -1,0 +1,95 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Finds devices, whose names depend on the order in which the kernel happened to probe them.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nix::kmod::{ModuleInitFlags, finit_module};
+use nvme_csd_runner::plan::{MODULE_FILE, Plan, STAGE};
+
+const PATIENCE: Duration = Duration::from_secs(60);
+
+pub fn wait_for_port(name: &str) -> Result<PathBuf> {
+    wait_for(&format!("the serial port {name}"), || {
+        node("/sys/class/virtio-ports", "name", name)
+    })
+}
+
+pub fn wait_for_disk(serial: &str) -> Result<PathBuf> {
+    let node = wait_for(&format!("the SSD {serial}"), || {
+        node("/sys/block", "device/serial", serial)
+    })?;
+    // A disk has its node a little before it can be opened.
+    wait_for(&format!("the SSD {serial}"), || File::open(&node).ok())?;
+    Ok(node)
+}
+
+/// Waits for the computational devices and, if the plan says so, loads the module and waits for its nodes.
+pub fn bring_up(plan: &Plan) -> Result<()> {
+    let controllers = plan
+        .devices
+        .iter()
+        .map(|serial| {
+            wait_for(&format!("the computational device {serial}"), || {
+                scanned_controller(serial)
+            })
+        })
+        .collect::<Result<Vec<_>>>()?;
+    if !plan.load_module {
+        return Ok(());
+    }
+    let module = File::open(Path::new(STAGE).join(MODULE_FILE)).context("opening the module")?;
+    finit_module(&module, c"", ModuleInitFlags::empty()).context("loading the module")?;
+    for controller in controllers {
+        let node = format!("/dev/{}", controller.replace("nvme", "nvme-csd"));
+        wait_for(&node, || Path::new(&node).exists().then_some(()))?;
+    }
+    Ok(())
+}
+
+/// The name of a controller, once it shows both its compute and its memory namespace.
+fn scanned_controller(serial: &str) -> Option<String> {
+    let name = matching("/sys/class/nvme", "serial", serial).next()?;
+    let namespaces = entries(&format!("/sys/class/nvme/{name}"))
+        .filter(|entry| entry.starts_with("nvme"))
+        .count();
+    (namespaces >= 2).then_some(name)
+}
+
+fn node(class: &str, attribute: &str, value: &str) -> Option<PathBuf> {
+    matching(class, attribute, value)
+        .map(|name| Path::new("/dev").join(name))
+        .find(|node| node.exists())
+}
+
+fn matching(class: &str, attribute: &str, value: &str) -> impl Iterator<Item = String> {
+    entries(class).filter(move |name| {
+        fs::read_to_string(format!("{class}/{name}/{attribute}"))
+            .is_ok_and(|found| found.trim() == value)
+    })
+}
+
+fn entries(folder: &str) -> impl Iterator<Item = String> + use<> {
+    fs::read_dir(folder)
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(|entry| entry.file_name().into_string().ok())
+}
+
+fn wait_for<T>(what: &str, mut look: impl FnMut() -> Option<T>) -> Result<T> {
+    let start = Instant::now();
+    loop {
+        if let Some(found) = look() {
+            return Ok(found);
+        }
+        ensure!(
+            start.elapsed() < PATIENCE,
+            "{what} did not appear in the guest"
+        );
+        thread::sleep(Duration::from_millis(20));
+    }
+}

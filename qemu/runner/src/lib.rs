@@ -1,0 +1,5 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! What the two halves of `qemu/run` share: `nvme-csd-runner` on the host, and `rig-init` in the guest.
+
+pub mod channel;
+pub mod plan;

@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The host's instructions to the guest.
+
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+/// Where the guest sees the files that the host staged for it.
+pub const STAGE: &str = "/rig";
+/// The plan's file, within the stage.
+pub const PLAN_FILE: &str = "plan.json";
+/// The module's file, within the stage.
+pub const MODULE_FILE: &str = "modules/nvme_csd.ko";
+/// The virtio-serial port that carries the [channel](crate::channel).
+pub const CHANNEL_PORT: &str = "channel";
+/// The virtio-serial port that leads to the emulator's control socket.
+pub const CONTROL_PORT: &str = "rigctl";
+/// The guest logs this last, so a console that shows it has shown everything.
+pub const END_OF_LOG: &str = "rig: the command has ended";
+
+/// What to set up, and what to run.
+#[derive(Serialize, Deserialize)]
+pub struct Plan {
+    /// The program and its arguments.
+    pub command: Vec<OsString>,
+    /// A terminal for the command, in place of pipes.
+    pub terminal: Option<Terminal>,
+    /// The SSDs.
+    pub disks: Vec<Disk>,
+    /// The host's folders.
+    pub folders: Vec<Folder>,
+    /// The serial numbers of the computational devices.
+    pub devices: Vec<String>,
+    /// Whether to load the module.
+    pub load_module: bool,
+}
+
+/// The user's terminal.
+#[derive(Serialize, Deserialize)]
+pub struct Terminal {
+    /// The value of `TERM`.
+    pub name: String,
+    /// Its height.
+    pub rows: u16,
+    /// Its width.
+    pub columns: u16,
+}
+
+/// An SSD.
+#[derive(Serialize, Deserialize)]
+pub struct Disk {
+    /// Its serial number, and its name under `/mnt` and `/dev/disk`.
+    pub name: String,
+    /// The type of the filesystem on it.
+    pub filesystem: Option<String>,
+}
+
+/// A host folder.
+#[derive(Serialize, Deserialize)]
+pub struct Folder {
+    /// Its name under `/mnt`. Its 9p tag is this after `mnt-`.
+    pub name: String,
+    /// Whether the guest may change it. If not, the guest caches it.
+    pub writable: bool,
+}
