@@ -1,0 +1,60 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs linked operations. Every front end comes through here.
+
+use crate::{
+    controller::Controller,
+    failure::{Failure, Outcome},
+    op::Op,
+};
+
+/// An operation, how it ended, and whatever its front end keeps with it.
+pub(crate) struct Step<T> {
+    pub(crate) op: Op,
+    pub(crate) outcome: Outcome<u64>,
+    pub(crate) context: T,
+}
+
+impl<T> Step<T> {
+    pub(crate) fn new(op: Op, context: T) -> Self {
+        let outcome = Err(Failure::Canceled);
+        Self {
+            op,
+            outcome,
+            context,
+        }
+    }
+}
+
+/// Runs `steps` in order, until one fails or `abandoned` says that no one wants the rest.
+///
+/// It waits for the device without limit, so it is for workers.
+pub(crate) fn run<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: impl Fn() -> bool) {
+    if abandoned() {
+        return;
+    }
+    // The verdict is on the chain as a whole: a step's own failure stays with the step.
+    let verdict = controller.guarded(|epoch| {
+        let mut operands = steps.iter().flat_map(|step| step.op.operands());
+        if operands.any(|operand| operand.epoch() != epoch.number) {
+            // That reset is old news, so it must not end this epoch too.
+            return Ok(Err(Failure::Reset));
+        }
+        let mut previous = 0;
+        for step in steps.iter_mut().take_while(|_| !abandoned()) {
+            controller.check_present()?;
+            step.outcome = step.op.run(controller, epoch, previous);
+            match step.outcome {
+                Ok(result) => previous = result,
+                Err(lost @ (Failure::Reset | Failure::Gone)) => return Err(lost),
+                Err(_) => break,
+            }
+        }
+        Ok(Ok(()))
+    });
+    if let Err(failure) | Ok(Err(failure)) = verdict {
+        steps
+            .iter_mut()
+            .for_each(|step| step.outcome = Err(failure));
+    }
+}

@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A bound controller: one compute namespace, the memory that it works on, and a CMB.
+
+mod attach;
+pub(crate) mod epoch;
+pub(crate) mod link;
+mod memory;
+mod programs;
+
+use crate::{
+    extents::Extents,
+    failure::{Failure, Outcome},
+    nvme::identify::Identity,
+    route::Reason,
+    staging::Staging,
+    sys::namespace::DiskId,
+};
+use epoch::Epoch;
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, AtomicFlag, Release},
+        poll::PollCondVar,
+        Arc, Mutex, SpinLock,
+    },
+};
+use link::Link;
+
+/// Lock order: `renewal` or `activation`, then any of the others, which nest with nothing.
+#[pin_data]
+pub(crate) struct Controller {
+    pub(crate) link: Link,
+    pub(crate) identity: Identity,
+    /// The local memory that buffers come from.
+    pub(crate) memory_bytes: u64,
+    staging: Option<Pin<KBox<Staging>>>,
+    gone: AtomicFlag,
+    /// Wakes pollers when `gone` is set.
+    #[pin]
+    pub(crate) hangup: PollCondVar,
+    /// Shared by all epochs: a command of a dead one may still be on its way to its own extent.
+    #[pin]
+    pub(crate) extents: Mutex<Extents>,
+    #[pin]
+    epoch: SpinLock<Arc<Epoch>>,
+    /// Held while a new epoch is set up.
+    #[pin]
+    renewal: Mutex<()>,
+    /// Held while programs are activated or deactivated.
+    #[pin]
+    activation: Mutex<()>,
+}
+
+impl Controller {
+    /// N of `/dev/nvmeN`.
+    pub(crate) fn number(&self) -> u32 {
+        self.link.compute.controller()
+    }
+
+    pub(crate) fn uses(&self, disk: DiskId) -> bool {
+        self.link.compute.disk() == disk || self.link.memory.disk() == disk
+    }
+
+    /// The CMB, or why there is none.
+    pub(crate) fn staging(&self) -> core::result::Result<&Staging, Reason> {
+        self.staging
+            .as_deref()
+            .ok_or_else(|| match self.link.compute.pci_address() {
+                Some(_) => Reason::NoCmb,
+                None => Reason::Fabrics,
+            })
+    }
+
+    pub(crate) fn is_gone(&self) -> bool {
+        self.gone.load(Acquire)
+    }
+
+    pub(crate) fn check_present(&self) -> Outcome {
+        if self.is_gone() {
+            return Err(Failure::Gone);
+        }
+        Ok(())
+    }
+
+    /// Starts nothing more, and lets go of the CMB. It waits for nothing.
+    pub(crate) fn disconnect(&self) {
+        self.gone.store(true, Release);
+        if let Some(staging) = &self.staging {
+            staging.revoke();
+        }
+        self.hangup.notify_all();
+    }
+}

@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sets up a controller.
+
+use super::{epoch::Epoch, link::Link, Controller};
+use crate::{
+    extents::Extents,
+    failure::{Failure, Outcome},
+    nvme::identify::Identity,
+    staging::Staging,
+};
+use kernel::{
+    new_mutex, new_poll_condvar, new_spinlock,
+    prelude::*,
+    sync::{atomic::AtomicFlag, Arc},
+};
+
+impl Controller {
+    /// Writes to the local memory, so no other controller may be using it.
+    pub(crate) fn attach(link: Link, identity: Identity) -> Outcome<Arc<Self>> {
+        // The first unit holds the canary.
+        let unit = link.compute_limits.range_unit;
+        let space = u64::from(unit.bytes())..unit.down(link.memory_limits.bytes);
+        if space.is_empty() {
+            return Err(Failure::Protocol("the memory holds under two range units"));
+        }
+        let staging = Staging::new(&link.memory)?;
+        let epoch = Epoch::begin(0, &link, &identity, staging.as_deref())?;
+        let controller = pin_init!(Self {
+            link,
+            identity,
+            memory_bytes: space.end - space.start,
+            staging,
+            gone: AtomicFlag::new(false),
+            hangup <- new_poll_condvar!(),
+            extents <- new_mutex!(Extents::new(space)),
+            epoch <- new_spinlock!(epoch),
+            renewal <- new_mutex!(()),
+            activation <- new_mutex!(()),
+        });
+        Ok(Arc::pin_init(controller, GFP_KERNEL)?)
+    }
+}

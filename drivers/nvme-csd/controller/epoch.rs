@@ -1,0 +1,171 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Notices resets, of which the inbox driver tells no one.
+//!
+//! A command that is sent during a reset waits, and then succeeds on whatever the memory holds now.
+//! So each memory that carries data, local memory and the CMB, gets a canary. A result counts only
+//! if both still hold the value of the epoch in which the work began.
+
+use super::{link::Link, Controller};
+use crate::{
+    failure::{Failure, Outcome},
+    nvme::{
+        command::{enable_memory_copy, Command, HOST_BEHAVIOR_BYTES},
+        identify::Identity,
+        program_list::Program,
+    },
+    staging::Staging,
+    sys::{namespace::Data, without_io},
+};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, AtomicFlag, Full},
+        Arc,
+    },
+};
+
+/// Where local memory holds its canary. Buffers come after it.
+const CANARY_ADDRESS: u64 = 0;
+
+/// The time between two resets, and what is true of the device during it.
+pub(crate) struct Epoch {
+    pub(crate) number: u64,
+    pub(crate) programs: KVVec<Program>,
+    pub(crate) has_memory_copy: bool,
+    ended: AtomicFlag,
+}
+
+impl Epoch {
+    /// The canaries go first, so that they vouch for everything that follows.
+    pub(super) fn begin(
+        number: u64,
+        link: &Link,
+        identity: &Identity,
+        staging: Option<&Staging>,
+    ) -> Outcome<Arc<Self>> {
+        let canary = canary(number);
+        link.write(CANARY_ADDRESS, &canary)?;
+        if let Some(staging) = staging {
+            staging.write_canary(canary)?;
+        }
+        let epoch = Self {
+            number,
+            programs: link.programs()?,
+            has_memory_copy: identity.has_memory_copy
+                && link.memory_limits.max_copy_bytes != 0
+                && enable_copy(link)?,
+            ended: AtomicFlag::new(false),
+        };
+        Ok(Arc::new(epoch, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn has_ended(&self) -> bool {
+        self.ended.load(Acquire)
+    }
+}
+
+/// Differs between nearby epochs, and is neither cleared memory nor the all-ones of a lost device.
+fn canary(epoch: u64) -> [u8; 4] {
+    let [low, middle, high, ..] = epoch.to_le_bytes();
+    [0xc5, low, middle, high]
+}
+
+/// The inbox driver keeps settings of its own in this feature, and clears ours at each reset.
+fn enable_copy(link: &Link) -> Outcome<bool> {
+    let mut behavior = KVec::zeroed(HOST_BEHAVIOR_BYTES, GFP_KERNEL)?;
+    let enabled = link
+        .admin(&Command::get_host_behavior(), Data::In(&mut behavior))
+        .and_then(|_| {
+            enable_memory_copy(&mut behavior);
+            link.admin(&Command::set_host_behavior(), Data::Out(&behavior))
+        });
+    match enabled {
+        Err(Failure::Device(_)) => Ok(false),
+        other => other.map(|_| true),
+    }
+}
+
+impl Controller {
+    /// The newest epoch, which may have ended. It never waits.
+    pub(crate) fn latest_epoch(&self) -> Arc<Epoch> {
+        self.epoch.lock().clone()
+    }
+
+    pub(crate) fn resets(&self) -> u64 {
+        let epoch = self.latest_epoch();
+        epoch.number + u64::from(epoch.has_ended())
+    }
+
+    /// Runs `work` on the device, and gives its result only if no reset came in between.
+    ///
+    /// Failures of `work` that a reset may have caused are replaced as well.
+    pub(crate) fn guarded<T>(&self, work: impl FnOnce(&Epoch) -> Outcome<T>) -> Outcome<T> {
+        let outcome = self.live_epoch().and_then(|epoch| {
+            let outcome = match work(&epoch) {
+                Err(lost @ (Failure::Reset | Failure::Gone)) => Err(lost),
+                outcome => self.check_canaries(&epoch).and(outcome),
+            };
+            if matches!(outcome, Err(Failure::Reset))
+                && !epoch.ended.xchg(true, Full)
+                && !self.is_gone()
+            {
+                pr_warn!(
+                    "nvme{}: the controller was reset, and its buffers are lost\n",
+                    self.number()
+                );
+            }
+            outcome
+        });
+        match outcome {
+            // A reset that fails leaves dead disks in place, so no removal will say so.
+            Err(Failure::Gone) => self.disconnect(),
+            // Removal cancels commands just as a reset does.
+            Err(Failure::Reset) => self.check_present()?,
+            _ => {}
+        }
+        outcome
+    }
+
+    /// An epoch that is not known to have ended.
+    fn live_epoch(&self) -> Outcome<Arc<Epoch>> {
+        self.check_present()?;
+        let epoch = self.latest_epoch();
+        if !epoch.has_ended() {
+            return Ok(epoch);
+        }
+
+        let _renewal = self.renewal.lock();
+        self.check_present()?;
+        let epoch = self.latest_epoch();
+        if !epoch.has_ended() {
+            return Ok(epoch);
+        }
+        let staging = self.staging.as_deref();
+        let next =
+            without_io(|| Epoch::begin(epoch.number + 1, &self.link, &self.identity, staging))?;
+        // `epoch` holds the old one, so it is not freed under the spinlock.
+        *self.epoch.lock() = next.clone();
+        Ok(next)
+    }
+
+    fn check_canaries(&self, epoch: &Epoch) -> Outcome {
+        let expected = canary(epoch.number);
+        let mut found = KVec::zeroed(expected.len(), GFP_KERNEL)?;
+        // This comes first because it waits for the end of a reset that is under way.
+        match self.link.read(CANARY_ADDRESS, &mut found) {
+            Ok(()) => {}
+            Err(Failure::Gone) => return Err(Failure::Gone),
+            Err(Failure::Host(error)) if error == ENOMEM => return Err(error.into()),
+            Err(_) => return Err(Failure::Reset),
+        }
+        let in_cmb = self
+            .staging
+            .as_deref()
+            .map_or(Ok(expected), Staging::read_canary)?;
+        if found != expected || in_cmb != expected || epoch.has_ended() {
+            return Err(Failure::Reset);
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The pair of namespaces that the driver uses, with their limits.
+
+use crate::{
+    align::Align,
+    failure::{Failure, Outcome},
+    module_parameters,
+    nvme::{
+        command::{range_descriptor, Cns, Command, Csi},
+        identify::{ComputeLimits, MemoryLimits, IDENTIFY_BYTES},
+        status::Status,
+    },
+    sys::namespace::{Data, Namespace, Queue},
+};
+use kernel::{prelude::*, sync::Arc};
+
+/// The least transfer limit that holds the longest list of ranges and a parameter block.
+const MIN_TRANSFER_BYTES: u32 = 8192;
+
+pub(crate) struct Link {
+    pub(crate) compute: Arc<Namespace>,
+    pub(crate) memory: Arc<Namespace>,
+    pub(crate) compute_limits: ComputeLimits,
+    pub(crate) memory_limits: MemoryLimits,
+    /// The most that one command moves to or from the CMB: a multiple of the page size.
+    pub(crate) max_cmb_transfer: u32,
+    /// The same for host memory.
+    pub(crate) max_host_transfer: u32,
+}
+
+/// Sends Identify with the default time-out, since the controller may be no concern of ours.
+pub(crate) fn identify(through: &Namespace, cns: Cns, nsid: u32, csi: Csi) -> Outcome<KVec<u8>> {
+    let mut data = KVec::zeroed(IDENTIFY_BYTES, GFP_KERNEL)?;
+    let command = Command::identify(cns, nsid, csi);
+    through
+        .send(Queue::Admin, &command, Data::In(&mut data), 0)
+        .outcome()?;
+    Ok(data)
+}
+
+impl Link {
+    /// Gives `None` if programs in `compute` cannot use `memory`.
+    pub(crate) fn probe(
+        compute: &Arc<Namespace>,
+        memory: &Arc<Namespace>,
+    ) -> Outcome<Option<Self>> {
+        let describe = |ns: &Namespace, csi| identify(ns, Cns::CommandSetNamespace, ns.nsid(), csi);
+        let (contiguous, scattered) = memory.transfer_limits();
+        let [max_cmb_transfer, max_host_transfer] =
+            [contiguous, scattered].map(|bytes| Align::PAGE.down(bytes.into()) as u32);
+        if max_host_transfer < MIN_TRANSFER_BYTES {
+            return Err(Failure::Protocol("the transfer limit is under 8 KiB"));
+        }
+        let link = Self {
+            compute_limits: ComputeLimits::parse(&describe(compute, Csi::COMPUTE)?)?,
+            memory_limits: MemoryLimits::parse(&describe(memory, Csi::MEMORY)?)?,
+            compute: compute.clone(),
+            memory: memory.clone(),
+            max_cmb_transfer,
+            max_host_transfer,
+        };
+        Ok(link.reaches_memory()?.then_some(link))
+    }
+
+    /// Asks for a range set at the end of the memory, which tests its size as well.
+    fn reaches_memory(&self) -> Outcome<bool> {
+        let unit = self.compute_limits.range_unit;
+        let last = unit
+            .down(self.memory_limits.bytes)
+            .saturating_sub(unit.bytes().into());
+        let range = range_descriptor(self.memory.nsid(), last, unit.bytes());
+        let nsid = self.compute.nsid();
+        match self.admin(&Command::create_range_set(nsid, 1), Data::Out(&range)) {
+            Ok(set) => self
+                .admin(&Command::delete_range_set(nsid, set as u16), Data::None)
+                .map(|_| true),
+            Err(Failure::Device(Status::INVALID_MEMORY_NAMESPACE)) => Ok(false),
+            Err(Failure::Device(Status::INVALID_MEMORY_RANGE_SET)) => Err(Failure::Protocol(
+                "the memory is smaller than its size (NSZE) says",
+            )),
+            // Such as no room for another set, which the driver does not need.
+            Err(Failure::Device(_)) => Ok(true),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    pub(super) fn admin(&self, command: &Command, data: Data<'_>) -> Outcome<u64> {
+        send(&self.compute, Queue::Admin, command, data)
+    }
+
+    pub(super) fn to_compute(&self, command: &Command, data: Data<'_>) -> Outcome<u64> {
+        send(&self.compute, Queue::Io, command, data)
+    }
+
+    pub(super) fn to_memory(&self, command: &Command, data: Data<'_>) -> Outcome {
+        send(&self.memory, Queue::Io, command, data).map(|_| ())
+    }
+}
+
+fn send(namespace: &Namespace, queue: Queue, command: &Command, data: Data<'_>) -> Outcome<u64> {
+    let timeout_ms = module_parameters::timeout_ms.value();
+    namespace.send(queue, command, data, timeout_ms).outcome()
+}

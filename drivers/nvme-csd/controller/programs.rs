@@ -1,0 +1,110 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds, activates and runs programs.
+//!
+//! The driver keeps no record of what is active, which a reset or nvme-cli could falsify. It
+//! activates a program when the device says that it has to.
+
+use super::{epoch::Epoch, link::Link, Controller};
+use crate::{
+    failure::{Failure, Outcome},
+    module_parameters,
+    nvme::{
+        command::{Command, Execute},
+        program_list::{self, Program},
+        status::Status,
+    },
+    sys::{namespace::Data, without_io},
+};
+use kernel::{
+    prelude::*,
+    time::{delay::fsleep, Delta, Instant, Monotonic},
+};
+
+const LOG_PIECE_BYTES: usize = 4096;
+const BUSY_PAUSE: Delta = Delta::from_millis(2);
+
+impl Link {
+    pub(super) fn programs(&self) -> Outcome<KVVec<Program>> {
+        let read = |offset: usize, to: &mut [u8]| {
+            let command =
+                Command::program_list(self.compute.nsid(), offset as u32, to.len() as u32);
+            self.admin(&command, Data::In(to))
+        };
+        let mut header = KVec::zeroed(64, GFP_KERNEL)?;
+        read(0, &mut header)?;
+        let mut log = KVVec::zeroed(program_list::log_bytes(&header)?, GFP_KERNEL)?;
+        for (n, piece) in log.chunks_mut(LOG_PIECE_BYTES).enumerate() {
+            read(n * LOG_PIECE_BYTES, piece)?;
+        }
+
+        let mut programs = KVVec::new();
+        for program in program_list::programs(&log) {
+            programs.push(program, GFP_KERNEL)?;
+        }
+        Ok(programs)
+    }
+
+    fn set_active(&self, index: u16, active: bool) -> Outcome {
+        let command = Command::set_active(self.compute.nsid(), index, active);
+        self.admin(&command, Data::None).map(|_| ())
+    }
+
+    /// Activates a program, in place of an idle one if the device has no room (MAXACT).
+    fn activate(&self, index: u16) -> Outcome {
+        let start = Instant::<Monotonic>::now();
+        let patience = module_parameters::timeout_ms.value().into();
+        loop {
+            match self.set_active(index, true) {
+                Err(Failure::Device(Status::MAXIMUM_PROGRAMS_ACTIVATED))
+                    if start.elapsed().as_millis() < patience => {}
+                outcome => return outcome,
+            }
+            if !self.deactivate_one()? {
+                fsleep(BUSY_PAUSE);
+            }
+        }
+    }
+
+    fn deactivate_one(&self) -> Outcome<bool> {
+        for program in self.programs()?.iter().filter(|program| program.active) {
+            match self.set_active(program.index, false) {
+                Err(Failure::Device(Status::PROGRAM_IN_USE)) => {}
+                outcome => return outcome.map(|()| true),
+            }
+        }
+        Ok(false)
+    }
+}
+
+impl Controller {
+    /// Runs program `id`. `data` is `ranges` range descriptors and then the parameter block.
+    pub(crate) fn execute(
+        &self,
+        epoch: &Epoch,
+        id: u64,
+        cparam: [u64; 2],
+        ranges: u32,
+        data: &[u8],
+    ) -> Outcome<u64> {
+        let program = epoch.programs.iter().find(|program| program.id == Some(id));
+        let index = program.ok_or(Failure::NoProgram)?.index;
+        let execute = Execute {
+            index,
+            ranges,
+            data_bytes: data.len() as u32,
+            cparam,
+        };
+        let command = Command::execute(self.link.compute.nsid(), &execute);
+        let run = || self.link.to_compute(&command, Data::Out(data));
+        match run() {
+            Err(Failure::Device(Status::PROGRAM_NOT_ACTIVATED)) => {
+                // Held until the run ends, or two programs could evict each other for ever.
+                let _activation = self.activation.lock();
+                without_io(|| self.link.activate(index))?;
+                run()
+            }
+            outcome => outcome,
+        }
+    }
+}

@@ -1,0 +1,252 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Binds each controller that has a compute namespace and memory for it, and unbinds it again.
+
+use crate::{
+    controller::{
+        link::{identify, Link},
+        Controller,
+    },
+    failure::{Failure, Outcome},
+    ioctl::Session,
+    nvme::{
+        command::{Cns, Csi},
+        identify::{command_set, Identity},
+    },
+    sys::{
+        namespace::{DiskId, Namespace},
+        node::Node,
+        watch::{Observer, Watch},
+        workers::SCAN,
+    },
+};
+use kernel::{
+    impl_has_work, new_mutex, new_work,
+    prelude::*,
+    str::CString,
+    sync::{Arc, ArcBorrow, Mutex},
+    workqueue::{Work, WorkItem},
+};
+
+/// How often binding is tried while resets interrupt it.
+const ATTEMPTS: usize = 3;
+
+/// Dropping this reports every namespace as removed, and the scan that follows unbinds them.
+pub(crate) struct Discovery {
+    _watch: Watch<Registry>,
+}
+
+/// Lock order: `nodes`, then `present`.
+#[pin_data]
+pub(crate) struct Registry {
+    /// Taken under the block class's lock, so never held across a command.
+    #[pin]
+    present: Mutex<Present>,
+    /// Only the scan takes this.
+    #[pin]
+    nodes: Mutex<KVec<Node<Session>>>,
+    #[pin]
+    scan: Work<Self>,
+}
+
+#[derive(Default)]
+struct Present {
+    /// By controller, and then by NSID.
+    namespaces: KVec<Arc<Namespace>>,
+    controllers: KVec<Arc<Controller>>,
+}
+
+impl_has_work! {
+    impl HasWork<Self> for Registry { self.scan }
+}
+
+impl Discovery {
+    /// The controllers that are ready have their nodes when this returns.
+    pub(crate) fn start() -> Result<Self> {
+        let registry = pin_init!(Registry {
+            present <- new_mutex!(Present::default()),
+            nodes <- new_mutex!(KVec::new()),
+            scan <- new_work!("Registry::scan"),
+        });
+        let watch = Watch::start(Arc::pin_init(registry, GFP_KERNEL)?)?;
+        SCAN.flush();
+        Ok(Self { _watch: watch })
+    }
+}
+
+impl Observer for Registry {
+    fn added(this: ArcBorrow<'_, Self>, namespace: Namespace) {
+        let number = namespace.controller();
+        let listed = this.present.lock().add(namespace);
+        match listed {
+            Ok(()) => Self::request_scan(this),
+            Err(_) => pr_err!("nvme{number}: out of memory, so a namespace is ignored\n"),
+        }
+    }
+
+    fn removed(this: ArcBorrow<'_, Self>, disk: DiskId) {
+        let mut present = this.present.lock();
+        if !present.has(disk) {
+            return;
+        }
+        present
+            .namespaces
+            .retain(|namespace| namespace.disk() != disk);
+        // At once, and not from the scan, which may be stuck on another controller.
+        for controller in present
+            .controllers
+            .iter()
+            .filter(|controller| controller.uses(disk))
+        {
+            controller.disconnect();
+        }
+        Self::request_scan(this);
+    }
+}
+
+impl Present {
+    fn add(&mut self, namespace: Namespace) -> Result {
+        let key = |namespace: &Namespace| (namespace.controller(), namespace.nsid());
+        let index = self
+            .namespaces
+            .partition_point(|other| key(other) < key(&namespace));
+        self.namespaces.reserve(1, GFP_KERNEL)?;
+        Ok(self
+            .namespaces
+            .insert_within_capacity(index, Arc::new(namespace, GFP_KERNEL)?)?)
+    }
+
+    fn has(&self, disk: DiskId) -> bool {
+        self.namespaces
+            .iter()
+            .any(|namespace| namespace.disk() == disk)
+    }
+}
+
+impl WorkItem for Registry {
+    type Pointer = Arc<Self>;
+
+    fn run(this: Arc<Self>) {
+        let mut nodes = this.nodes.lock();
+        // Each node holds its controller, so none is freed under `present`.
+        this.present
+            .lock()
+            .controllers
+            .retain(|controller| !controller.is_gone());
+        nodes.retain(|node| !node.device().is_gone());
+        if let Err(error) = this.bind_all(&mut nodes) {
+            pr_err!("cannot look for devices: {error:?}\n");
+        }
+    }
+}
+
+impl Registry {
+    fn request_scan(this: ArcBorrow<'_, Self>) {
+        // It fails only if a scan is waiting to start, which is as good.
+        let _ = SCAN.queue().enqueue(Arc::from(this));
+    }
+
+    fn bind_all(&self, nodes: &mut KVec<Node<Session>>) -> Result {
+        let mut all = KVec::new();
+        all.extend_from_slice(&self.present.lock().namespaces, GFP_KERNEL)?;
+
+        for namespaces in all.chunk_by(|a, b| a.shares_controller(b)) {
+            // One alone cannot be both kinds; the other may still be on its way.
+            let [first, _, ..] = namespaces else { continue };
+            if nodes
+                .iter()
+                .any(|node| node.device().link.compute.shares_controller(first))
+            {
+                continue;
+            }
+            let outcome = (0..ATTEMPTS)
+                .map(|_| self.bind(namespaces, nodes))
+                .find(|outcome| *outcome != Err(Failure::Reset));
+            match outcome.unwrap_or(Err(Failure::Reset)) {
+                Ok(()) | Err(Failure::Gone) => {}
+                Err(Failure::Protocol(why)) => {
+                    pr_err!("nvme{}: refused: {why}\n", first.controller())
+                }
+                Err(failure) => pr_err!("nvme{}: cannot bind: {failure:?}\n", first.controller()),
+            }
+        }
+        Ok(())
+    }
+
+    /// Binds the controller that has these namespaces, if it is one of ours.
+    fn bind(&self, namespaces: &[Arc<Namespace>], nodes: &mut KVec<Node<Session>>) -> Outcome {
+        let Some(link) = find_link(namespaces)? else {
+            return Ok(());
+        };
+        let identity = Identity::parse(&identify(&link.compute, Cns::Controller, 0, Csi::NVM)?);
+        // A second path to the same memory would hand out the same addresses.
+        if nodes.iter().map(Node::device).any(|other| {
+            other.identity.subsystem == identity.subsystem
+                && other.link.memory.nsid() == link.memory.nsid()
+        }) {
+            return Ok(());
+        }
+
+        let controller = Controller::attach(link, identity)?;
+        let number = controller.number();
+        nodes.reserve(1, GFP_KERNEL)?;
+        let name = CString::try_from_fmt(fmt!("nvme-csd{number}"))?;
+        let published = Node::register(name, controller.clone())
+            .map_err(Failure::from)
+            .and_then(|node| {
+                self.list(&controller)?;
+                Ok(nodes.push(node, GFP_KERNEL)?)
+            });
+        // The node may have been opened already.
+        published.inspect_err(|_| controller.disconnect())?;
+
+        pr_info!(
+            "nvme{number}: {} programs, {} MiB of local memory, {} KiB of CMB\n",
+            controller.latest_epoch().programs.len(),
+            controller.link.memory_limits.bytes >> 20,
+            controller
+                .staging()
+                .map_or(0, |staging| staging.bytes() >> 10)
+        );
+        Ok(())
+    }
+
+    /// Has removals disconnect `controller`, unless one has already been missed.
+    fn list(&self, controller: &Arc<Controller>) -> Outcome {
+        let mut present = self.present.lock();
+        if !present.has(controller.link.compute.disk())
+            || !present.has(controller.link.memory.disk())
+        {
+            return Err(Failure::Gone);
+        }
+        Ok(present.controllers.push(controller.clone(), GFP_KERNEL)?)
+    }
+}
+
+/// The first compute namespace that can use a memory namespace, and the first of those.
+fn find_link(namespaces: &[Arc<Namespace>]) -> Outcome<Option<Link>> {
+    let (mut computes, mut memories) = (KVec::new(), KVec::new());
+    for namespace in namespaces {
+        let descriptors = identify(
+            namespace,
+            Cns::NamespaceDescriptors,
+            namespace.nsid(),
+            Csi::NVM,
+        );
+        match descriptors.map(|descriptors| command_set(&descriptors)) {
+            Ok(Csi::COMPUTE) => computes.push(namespace, GFP_KERNEL)?,
+            Ok(Csi::MEMORY) => memories.push(namespace, GFP_KERNEL)?,
+            // Controllers before NVMe 1.3 have no descriptors.
+            Ok(_) | Err(Failure::Device(_)) => {}
+            Err(failure) => return Err(failure),
+        }
+    }
+    for compute in &computes {
+        for memory in &memories {
+            if let Some(link) = Link::probe(compute, memory)? {
+                return Ok(Some(link));
+            }
+        }
+    }
+    Ok(None)
+}

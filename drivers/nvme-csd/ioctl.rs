@@ -1,0 +1,144 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The character device: a thin front on [`crate::chain`]. See `Documentation/ioctl.md`.
+
+mod completion;
+mod describe;
+mod handles;
+mod queue;
+mod submit;
+mod user;
+
+use crate::{
+    align::Align,
+    buffer::Buffer,
+    controller::Controller,
+    quota::Quota,
+    route::Route,
+    sys::{file::DataFile, node::OpenFile, workers::USER},
+    target::Target,
+    uapi,
+};
+use handles::Handles;
+use kernel::{
+    bindings::{POLLHUP, POLLIN, POLLRDNORM},
+    fs::File,
+    prelude::*,
+    sync::{poll::PollTable, Arc, ArcBorrow},
+};
+use queue::Queue;
+
+// The limits of one open file. It may also have half of the local memory.
+const MAX_OPS: u32 = 1024;
+const MAX_BUFFERS: u32 = 1024;
+const MAX_FILES: u32 = 1024;
+const MAX_STAGED_BYTES: u64 = 64 << 20;
+
+/// One open file.
+#[pin_data]
+pub(crate) struct Session {
+    controller: Arc<Controller>,
+    memory: Arc<Quota>,
+    staged: Arc<Quota>,
+    ops: Arc<Quota>,
+    queue: Arc<Queue>,
+    #[pin]
+    buffers: Handles<Buffer>,
+    #[pin]
+    files: Handles<Target>,
+}
+
+impl OpenFile for Session {
+    type Device = Controller;
+
+    fn open(controller: &Arc<Controller>) -> Result<Arc<Self>> {
+        controller.check_present()?;
+        let session = try_pin_init!(Self {
+            controller: controller.clone(),
+            memory: Quota::new(controller.memory_bytes / 2)?,
+            staged: Quota::new(MAX_STAGED_BYTES)?,
+            ops: Quota::new(MAX_OPS.into())?,
+            queue: Queue::new(controller.clone())?,
+            buffers <- Handles::new(MAX_BUFFERS),
+            files <- Handles::new(MAX_FILES),
+        });
+        Arc::pin_init(session, GFP_KERNEL_ACCOUNT)
+    }
+
+    fn release(&self) {
+        self.queue.close();
+    }
+
+    fn ioctl(this: ArcBorrow<'_, Self>, command: u32, argument: UserPtr) -> Result<u32> {
+        let call = match command {
+            // The first three tidy up, so they go on working without the device.
+            uapi::IOC_REAP => return this.queue.reap(&user::read(argument)?),
+            uapi::IOC_FREE => return this.buffers.remove(user::read(argument)?).map(|()| 0),
+            uapi::IOC_REMOVE_FILE => return this.files.remove(user::read(argument)?).map(|()| 0),
+            uapi::IOC_SUBMIT => return this.submit(argument).map(|()| 0),
+            uapi::IOC_INFO => Self::info,
+            uapi::IOC_PROGRAMS => Self::programs,
+            uapi::IOC_ALLOC => Self::alloc,
+            uapi::IOC_ADD_FILE => Self::add_file,
+            _ => return Err(ENOTTY),
+        };
+        this.controller.check_present()?;
+        call(&this, argument).map(|()| 0)
+    }
+
+    fn poll(&self, file: &File, table: &PollTable<'_>) -> u32 {
+        table.register_wait(file, &self.queue.progress);
+        table.register_wait(file, &self.controller.hangup);
+        let ready = if self.queue.has_completions() {
+            POLLIN | POLLRDNORM
+        } else {
+            0
+        };
+        ready
+            | if self.controller.is_gone() {
+                POLLHUP
+            } else {
+                0
+            }
+    }
+}
+
+impl Session {
+    fn alloc(&self, argument: UserPtr) -> Result {
+        let request: uapi::nvme_csd_alloc = user::read(argument)?;
+        if request.size == 0 || request.flags != 0 {
+            return Err(EINVAL);
+        }
+        let (controller, quota) = (self.controller.clone(), self.memory.clone());
+        let buffer = USER.call(move || Buffer::allocate(&controller, request.size, &quota))??;
+        self.buffers.insert(buffer, |buffer| {
+            user::write(argument, &uapi::nvme_csd_alloc { buffer, ..request })
+        })
+    }
+
+    fn add_file(&self, argument: UserPtr) -> Result {
+        let request: uapi::nvme_csd_file = user::read(argument)?;
+        if request.flags != 0 || request.reserved != [0; 2] {
+            return Err(EINVAL);
+        }
+        let file = DataFile::from_fd(request.fd.try_into().map_err(|_| EBADF)?)?;
+        let target = Target::new(&self.controller, file)?;
+        let (path, reason) = completion::path_and_reason(Some(target.route));
+        let (load_alignment, store_alignment, distance) = match target.route {
+            Route::Peer(peer) => (Align::DWORD.bytes(), peer.write_unit.bytes(), peer.distance),
+            Route::Host(_) => (1, 1, 0),
+        };
+        self.files.insert(target, |file| {
+            let reply = uapi::nvme_csd_file {
+                file,
+                path,
+                reason,
+                load_alignment,
+                store_alignment,
+                distance,
+                ..request
+            };
+            user::write(argument, &reply)
+        })
+    }
+}

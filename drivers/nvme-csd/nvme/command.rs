@@ -1,0 +1,154 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Commands, and the descriptors that they carry.
+
+/// A submission queue entry, without the parts that the inbox driver fills in.
+#[derive(Clone, Copy)]
+pub(crate) struct Command([u32; 16]);
+
+/// An I/O command set.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Csi(pub(crate) u8);
+
+impl Csi {
+    pub(crate) const NVM: Self = Self(0);
+    pub(crate) const MEMORY: Self = Self(3);
+    pub(crate) const COMPUTE: Self = Self(4);
+}
+
+/// The structure that Identify returns.
+#[derive(Clone, Copy)]
+pub(crate) enum Cns {
+    Controller = 1,
+    NamespaceDescriptors = 3,
+    CommandSetNamespace = 5,
+}
+
+/// The size of a memory range descriptor, and of a copy descriptor of format 4h.
+pub(crate) const DESCRIPTOR_BYTES: usize = 32;
+/// The size of the Host Behavior Support feature's data.
+pub(crate) const HOST_BEHAVIOR_BYTES: usize = 512;
+
+const HOST_BEHAVIOR: u32 = 0x16;
+const COPY_FORMAT_MEMORY: u32 = 4;
+
+/// The arguments of Execute Program, with inline ranges.
+pub(crate) struct Execute {
+    pub(crate) index: u16,
+    pub(crate) ranges: u32,
+    pub(crate) data_bytes: u32,
+    pub(crate) cparam: [u64; 2],
+}
+
+fn halves(value: u64) -> [u32; 2] {
+    [value as u32, (value >> 32) as u32]
+}
+
+impl Command {
+    fn new<const N: usize>(opcode: u8, nsid: u32, from_cdw10: [u32; N]) -> Self {
+        let mut dwords = [0; 16];
+        dwords[0] = opcode.into();
+        dwords[1] = nsid;
+        for (dword, value) in dwords.iter_mut().skip(10).zip(from_cdw10) {
+            *dword = value;
+        }
+        Self(dwords)
+    }
+
+    /// The entry as it lies in the queue.
+    pub(crate) fn to_le(self) -> [u32; 16] {
+        self.0.map(u32::to_le)
+    }
+
+    /// Whether data, if there is any, moves to the device.
+    pub(crate) fn sends_data(&self) -> bool {
+        self.0[0] & 1 != 0
+    }
+
+    pub(crate) fn identify(cns: Cns, nsid: u32, csi: Csi) -> Self {
+        Self::new(0x06, nsid, [cns as u32, u32::from(csi.0) << 24])
+    }
+
+    /// `bytes` is a multiple of 4, from 4 to 256 KiB.
+    pub(crate) fn program_list(nsid: u32, offset: u32, bytes: u32) -> Self {
+        let dwords = (bytes / 4).saturating_sub(1);
+        let csi = u32::from(Csi::COMPUTE.0) << 24;
+        Self::new(0x02, nsid, [0x82 | (dwords << 16), 0, offset, 0, csi])
+    }
+
+    pub(crate) fn get_host_behavior() -> Self {
+        Self::new(0x0a, 0, [HOST_BEHAVIOR])
+    }
+
+    pub(crate) fn set_host_behavior() -> Self {
+        Self::new(0x09, 0, [HOST_BEHAVIOR])
+    }
+
+    pub(crate) fn set_active(nsid: u32, index: u16, active: bool) -> Self {
+        Self::new(0x88, nsid, [u32::from(index) | (u32::from(active) << 16)])
+    }
+
+    pub(crate) fn create_range_set(nsid: u32, ranges: u8) -> Self {
+        Self::new(0x89, nsid, [0, ranges.into()])
+    }
+
+    pub(crate) fn delete_range_set(nsid: u32, set: u16) -> Self {
+        Self::new(0x89, nsid, [1 | (u32::from(set) << 16)])
+    }
+
+    pub(crate) fn execute(nsid: u32, execute: &Execute) -> Self {
+        let [[a, b], [c, d]] = execute.cparam.map(halves);
+        let mut command = Self::new(0x01, nsid, [a, b, c, d]);
+        command.0[2] = execute.index.into();
+        command.0[3] = execute.ranges;
+        command.0[4] = execute.data_bytes;
+        command
+    }
+
+    fn memory(opcode: u8, nsid: u32, address: u64, cdw12: u32) -> Self {
+        let [low, high] = halves(address);
+        Self::new(opcode, nsid, [low, high, cdw12])
+    }
+
+    pub(crate) fn memory_read(nsid: u32, address: u64, bytes: u32) -> Self {
+        Self::memory(0x02, nsid, address, bytes)
+    }
+
+    pub(crate) fn memory_fill(nsid: u32, address: u64, bytes: u32) -> Self {
+        Self::memory(0x04, nsid, address, bytes)
+    }
+
+    pub(crate) fn memory_write(nsid: u32, address: u64, bytes: u32) -> Self {
+        Self::memory(0x05, nsid, address, bytes)
+    }
+
+    /// Goes with one [`copy_descriptor`].
+    pub(crate) fn memory_copy(nsid: u32, to: u64, bytes: u32) -> Self {
+        let mut command = Self::memory(0x01, nsid, to, COPY_FORMAT_MEMORY << 8);
+        command.0[2] = bytes;
+        command
+    }
+}
+
+pub(crate) fn range_descriptor(nsid: u32, address: u64, bytes: u32) -> [u8; DESCRIPTOR_BYTES] {
+    let mut descriptor = [0; DESCRIPTOR_BYTES];
+    descriptor[0..4].copy_from_slice(&nsid.to_le_bytes());
+    descriptor[4..8].copy_from_slice(&bytes.to_le_bytes());
+    descriptor[8..16].copy_from_slice(&address.to_le_bytes());
+    descriptor
+}
+
+pub(crate) fn copy_descriptor(nsid: u32, from: u64, bytes: u32) -> [u8; DESCRIPTOR_BYTES] {
+    let mut descriptor = [0; DESCRIPTOR_BYTES];
+    descriptor[0..4].copy_from_slice(&nsid.to_le_bytes());
+    descriptor[8..16].copy_from_slice(&from.to_le_bytes());
+    descriptor[16..20].copy_from_slice(&bytes.to_le_bytes());
+    descriptor
+}
+
+/// Sets the bit of the Host Behavior Support feature that [`Command::memory_copy`] needs.
+pub(crate) fn enable_memory_copy(host_behavior: &mut [u8]) {
+    if let Some(formats) = host_behavior.get_mut(4) {
+        *formats |= 1 << COPY_FORMAT_MEMORY;
+    }
+}

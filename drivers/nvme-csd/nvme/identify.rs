@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Identify data, checked as it is read: the rest of the driver trusts these values.
+
+use super::{command::Csi, field};
+use crate::{
+    align::Align,
+    failure::{Failure, Outcome},
+};
+
+/// The size of every Identify structure.
+pub(crate) const IDENTIFY_BYTES: usize = 4096;
+/// The most ranges that the standard allows in one list.
+pub(crate) const MAX_RANGES: u32 = 128;
+
+const MAX_RANGE_UNIT: u32 = 1 << 20;
+const MIN_MEMORY_BYTES: u64 = 1 << 16;
+const MAX_MEMORY_BYTES: u64 = 1 << 48;
+
+/// From Identify Controller.
+pub(crate) struct Identity {
+    pub(crate) serial: [u8; 20],
+    pub(crate) model: [u8; 40],
+    pub(crate) firmware: [u8; 8],
+    pub(crate) subsystem: [u8; 256],
+    pub(crate) has_memory_copy: bool,
+}
+
+impl Identity {
+    pub(crate) fn parse(data: &[u8]) -> Self {
+        Self {
+            serial: field(data, 4),
+            model: field(data, 24),
+            firmware: field(data, 64),
+            subsystem: field(data, 768),
+            has_memory_copy: u16::from_le_bytes(field(data, 534)) & (1 << 4) != 0,
+        }
+    }
+}
+
+/// Finds the command set in a namespace's identification descriptors.
+pub(crate) fn command_set(mut descriptors: &[u8]) -> Csi {
+    while let [kind, length @ 1..=u8::MAX, _, _, rest @ ..] = descriptors {
+        if let (4, [csi, ..]) = (kind, rest) {
+            return Csi(*csi);
+        }
+        descriptors = rest.get(usize::from(*length)..).unwrap_or_default();
+    }
+    Csi::NVM
+}
+
+/// From a compute namespace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct ComputeLimits {
+    /// What a range's start and length are multiples of.
+    pub(crate) range_unit: Align,
+    pub(crate) max_ranges: u32,
+}
+
+impl ComputeLimits {
+    pub(crate) fn parse(data: &[u8]) -> Outcome<Self> {
+        let granularity = u16::from_le_bytes(field(data, 4));
+        let range_unit = (1u32.checked_shl(granularity.into()))
+            .filter(|&unit| unit <= MAX_RANGE_UNIT)
+            .and_then(Align::new)
+            .ok_or(Failure::Protocol("the range unit (MRSG) exceeds 1 MiB"))?;
+        Ok(Self {
+            range_unit: range_unit.max(Align::DWORD),
+            max_ranges: match field(data, 6) {
+                [0] => MAX_RANGES,
+                [ranges] => MAX_RANGES.min(ranges.into()),
+            },
+        })
+    }
+}
+
+/// From a memory namespace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct MemoryLimits {
+    pub(crate) bytes: u64,
+    /// The most that one Memory Copy moves from one source: a multiple of 4, possibly 0.
+    pub(crate) max_copy_bytes: u64,
+}
+
+impl MemoryLimits {
+    pub(crate) fn parse(data: &[u8]) -> Outcome<Self> {
+        let bytes = u64::from_le_bytes(field(data, 0));
+        if !(MIN_MEMORY_BYTES..=MAX_MEMORY_BYTES).contains(&bytes) {
+            return Err(Failure::Protocol(
+                "the memory size (NSZE) is not from 64 KiB to 256 TiB",
+            ));
+        }
+        let per_command = u64::from_le_bytes(field(data, 13));
+        let per_source = u32::from_le_bytes(field(data, 21)).into();
+        let limit = [per_command, per_source]
+            .into_iter()
+            .filter(|&limit| limit != 0)
+            .min();
+        Ok(Self {
+            bytes,
+            max_copy_bytes: Align::DWORD.down(limit.unwrap_or(u64::MAX)),
+        })
+    }
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The Program List log (82h).
+
+use super::field;
+use crate::failure::{Failure, Outcome};
+
+/// The size of the header, and of each descriptor.
+const ENTRY_BYTES: usize = 64;
+const MAX_PROGRAMS: u32 = 4096;
+
+const DEVICE_DEFINED: u8 = 2;
+const HAS_UNIQUE_ID: u8 = 1;
+
+/// An occupied program index.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Program {
+    pub(crate) index: u16,
+    pub(crate) active: bool,
+    /// The identifier, if it is device-defined. Anyone could claim one for a downloaded program.
+    pub(crate) id: Option<u64>,
+}
+
+/// The size of the log that begins with `header`.
+pub(crate) fn log_bytes(header: &[u8]) -> Outcome<usize> {
+    match u32::from_le_bytes(field(header, 0)) {
+        count @ 0..=MAX_PROGRAMS => Ok((count as usize + 1) * ENTRY_BYTES),
+        _ => Err(Failure::Protocol("the Program List has over 4096 entries")),
+    }
+}
+
+/// The programs in a whole log.
+pub(crate) fn programs(log: &[u8]) -> impl Iterator<Item = Program> + '_ {
+    let descriptors = log.chunks_exact(ENTRY_BYTES).skip(1);
+    (0..=u16::MAX)
+        .zip(descriptors)
+        .filter_map(|(index, descriptor)| {
+            let [flags] = field(descriptor, 0);
+            let (origin, id_type) = (flags & 3, (flags >> 3) & 7);
+            (origin != 0).then(|| Program {
+                index,
+                active: flags & 4 != 0,
+                id: (origin == DEVICE_DEFINED && id_type == HAS_UNIQUE_ID)
+                    .then(|| u64::from_le_bytes(field(descriptor, 8))),
+            })
+        })
+}

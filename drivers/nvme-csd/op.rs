@@ -1,0 +1,241 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Operations. Whatever can be checked is checked when one is made.
+
+use crate::{
+    align::Align,
+    buffer::Operand,
+    controller::{epoch::Epoch, Controller},
+    failure::{Failure, Outcome},
+    nvme::command::{range_descriptor, DESCRIPTOR_BYTES},
+    route::Route,
+    sys::file::Access,
+    target::Target,
+    transfer::Transfer,
+};
+use kernel::{prelude::*, sync::Arc};
+
+pub(crate) const MAX_PARAMS_BYTES: u32 = 4096;
+
+/// A place in a file.
+pub(crate) struct Place {
+    target: Arc<Target>,
+    position: u64,
+    require_p2p: bool,
+}
+
+/// How much of its operand a store takes.
+#[derive(Clone, Copy)]
+pub(crate) enum Length {
+    Whole,
+    /// The low 32 bits of the result before it.
+    FromResult,
+}
+
+/// A run of a program.
+pub(crate) struct Call {
+    program: u64,
+    cparam: [u64; 2],
+    operands: KVec<Operand>,
+    /// The range descriptors, and then the parameter block.
+    data: KVec<u8>,
+}
+
+/// The memory that an operation moves is its own, and reaches to the dword after the operand.
+pub(crate) enum Op {
+    LoadFile(Operand, Place),
+    LoadMemory(Operand, KVVec<u8>),
+    StoreFile(Operand, Place, Length),
+    StoreMemory(Operand, KVVec<u8>, Length),
+    Execute(Call),
+    Fill(Operand),
+    Copy([Operand; 2]),
+}
+
+impl Place {
+    /// Checks that the current task may have `access` to `length` bytes there.
+    pub(crate) fn new(
+        target: Arc<Target>,
+        access: Access,
+        position: u64,
+        length: u64,
+        require_p2p: bool,
+    ) -> Result<Self> {
+        let end = position
+            .checked_add(length)
+            .filter(|&end| i64::try_from(end).is_ok());
+        target.file.may(access, end.ok_or(ERANGE)?)?;
+        Ok(Self {
+            target,
+            position,
+            require_p2p,
+        })
+    }
+
+    fn transfer(&self, route: Route, operand: &Operand, length: u64) -> Outcome<Transfer<'_>> {
+        if self.require_p2p && matches!(route, Route::Host(_)) {
+            return Err(Failure::NotP2p);
+        }
+        Ok(Transfer {
+            target: &self.target,
+            position: self.position,
+            address: operand.address(),
+            length,
+        })
+    }
+
+    fn load_route(&self) -> Route {
+        self.target.route.for_load(self.position)
+    }
+
+    fn store_route(&self) -> Route {
+        self.target.route.for_store(self.position)
+    }
+}
+
+impl Length {
+    fn of(self, operand: &Operand, result: u64) -> Outcome<u64> {
+        match (self, result & u64::from(u32::MAX)) {
+            (Self::Whole, _) => Ok(operand.length()),
+            (Self::FromResult, length) if length <= operand.length() => Ok(length),
+            (Self::FromResult, _) => Err(Failure::TooLong),
+        }
+    }
+}
+
+impl Op {
+    pub(crate) fn execute(
+        controller: &Controller,
+        program: u64,
+        cparam: [u64; 2],
+        operands: KVec<Operand>,
+        params: &[u8],
+    ) -> Result<Self> {
+        let link = &controller.link;
+        let limits = link.compute_limits;
+        if operands.len() > limits.max_ranges as usize || params.len() > MAX_PARAMS_BYTES as usize {
+            return Err(E2BIG);
+        }
+        if !Align::DWORD.divides(params.len() as u64) {
+            return Err(EINVAL);
+        }
+
+        let mut data =
+            KVec::with_capacity(operands.len() * DESCRIPTOR_BYTES + params.len(), GFP_KERNEL)?;
+        for (n, operand) in operands.iter().enumerate() {
+            if operand.length() == 0
+                || !limits.range_unit.divides(operand.address())
+                || operands
+                    .iter()
+                    .take(n)
+                    .any(|earlier| earlier.overlaps(operand))
+            {
+                return Err(EINVAL);
+            }
+            let length = limits
+                .range_unit
+                .up(operand.length())
+                .try_into()
+                .map_err(|_| ERANGE)?;
+            let range = range_descriptor(link.memory.nsid(), operand.address(), length);
+            data.extend_from_slice(&range, GFP_KERNEL)?;
+        }
+        data.extend_from_slice(params, GFP_KERNEL)?;
+        Ok(Self::Execute(Call {
+            program,
+            cparam,
+            operands,
+            data,
+        }))
+    }
+
+    pub(crate) fn fill(to: Operand) -> Result<Self> {
+        if !Align::DWORD.divides(to.length()) {
+            return Err(EINVAL);
+        }
+        Ok(Self::Fill(to))
+    }
+
+    pub(crate) fn copy(from: Operand, to: Operand) -> Result<Self> {
+        if from.length() != to.length() || !Align::DWORD.divides(to.length()) || from.overlaps(&to)
+        {
+            return Err(EINVAL);
+        }
+        Ok(Self::Copy([from, to]))
+    }
+
+    pub(crate) fn operands(&self) -> &[Operand] {
+        match self {
+            Self::LoadFile(operand, _)
+            | Self::LoadMemory(operand, _)
+            | Self::StoreFile(operand, ..)
+            | Self::StoreMemory(operand, ..)
+            | Self::Fill(operand) => core::slice::from_ref(operand),
+            Self::Execute(call) => &call.operands,
+            Self::Copy(operands) => operands,
+        }
+    }
+
+    /// The way that its file's data takes, if it has a file.
+    pub(crate) fn route(&self) -> Option<Route> {
+        match self {
+            Self::LoadFile(_, place) => Some(place.load_route()),
+            Self::StoreFile(_, place, _) => Some(place.store_route()),
+            _ => None,
+        }
+    }
+
+    /// Gives the program's result, or the bytes moved. `previous` is that of the link before.
+    pub(crate) fn run(
+        &mut self,
+        controller: &Controller,
+        epoch: &Epoch,
+        previous: u64,
+    ) -> Outcome<u64> {
+        let link = &controller.link;
+        match self {
+            Self::LoadFile(to, place) => {
+                let route = place.load_route();
+                place
+                    .transfer(route, to, to.length())?
+                    .load(controller, route)?;
+                Ok(to.length())
+            }
+            Self::LoadMemory(to, data) => {
+                link.write(to.address(), dwords(data, to.length())?)?;
+                Ok(to.length())
+            }
+            Self::StoreFile(from, place, length) => {
+                let (route, length) = (place.store_route(), length.of(from, previous)?);
+                place
+                    .transfer(route, from, length)?
+                    .store(controller, route)?;
+                Ok(length)
+            }
+            Self::StoreMemory(from, data, length) => {
+                let length = length.of(from, previous)?;
+                link.read(from.address(), dwords(data, length)?)?;
+                Ok(length)
+            }
+            Self::Execute(call) => {
+                let ranges = call.operands.len() as u32;
+                controller.execute(epoch, call.program, call.cparam, ranges, &call.data)
+            }
+            Self::Fill(to) => link.fill(to.address(), to.length()).map(|()| to.length()),
+            Self::Copy([from, to]) => {
+                if epoch.has_memory_copy {
+                    link.copy(from.address(), to.address(), to.length())?;
+                } else {
+                    link.copy_through_host(from.address(), to.address(), to.length())?;
+                }
+                Ok(to.length())
+            }
+        }
+    }
+}
+
+/// The dwords that hold the first `length` bytes.
+fn dwords(data: &mut [u8], length: u64) -> Result<&mut [u8]> {
+    data.get_mut(..Align::DWORD.up(length) as usize)
+        .ok_or(ERANGE)
+}

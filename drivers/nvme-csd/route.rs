@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Decides whether a file can go peer-to-peer.
+//!
+//! The kernel checks none of this for I/O that a module starts, and where a filesystem cannot do
+//! direct I/O it silently copies with the CPU. So only what is known to work is allowed.
+
+use crate::align::Align;
+use kernel::prelude::*;
+
+/// The largest block that is worth staging in a CMB window.
+pub(crate) const MAX_BLOCK_BYTES: u32 = 1 << 16;
+
+/// Why data is staged in host memory.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Reason {
+    NoCmb,
+    Fabrics,
+    Filesystem,
+    File,
+    Integrity,
+    Drive,
+    NoRoute,
+    Unaligned,
+}
+
+/// The way that data takes between a file and the device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Route {
+    Peer(Peer),
+    Host(Reason),
+}
+
+/// The terms of peer-to-peer I/O on one file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Peer {
+    pub(crate) read_unit: Align,
+    /// Whole filesystem blocks, or the filesystem zeroes the rest from host memory in a request
+    /// that may merge with ours. Whole pages, so that a buffered tail shares none with them.
+    pub(crate) write_unit: Align,
+    pub(crate) distance: u32,
+}
+
+/// What the kernel says of a file on ext4 or XFS, or of a block device.
+#[derive(Clone, Copy)]
+pub(crate) struct Facts {
+    /// Zero without direct I/O.
+    pub(crate) direct_alignment: u32,
+    pub(crate) block_size: u32,
+    pub(crate) transformed: bool,
+    pub(crate) checksummed: bool,
+    pub(crate) p2p_queue: bool,
+    /// `EHOSTUNREACH` if PCIe has no route, and another error if no PCI function holds the file.
+    pub(crate) distance: Result<u32>,
+}
+
+impl Route {
+    /// For a device with a CMB. `facts` is `None` on any other filesystem.
+    pub(crate) fn choose(facts: Option<Facts>) -> Self {
+        Peer::check(facts).map_or_else(Self::Host, Self::Peer)
+    }
+
+    /// The route of one load. The device takes any dword of a block that was read whole.
+    pub(crate) fn for_load(self, position: u64) -> Self {
+        match self {
+            Self::Peer(_) if !Align::DWORD.divides(position) => Self::Host(Reason::Unaligned),
+            _ => self,
+        }
+    }
+
+    /// The route of one store.
+    pub(crate) fn for_store(self, position: u64) -> Self {
+        match self {
+            Self::Peer(peer) if !peer.write_unit.divides(position) => Self::Host(Reason::Unaligned),
+            _ => self,
+        }
+    }
+}
+
+impl Peer {
+    fn check(facts: Option<Facts>) -> core::result::Result<Self, Reason> {
+        let facts = facts.ok_or(Reason::Filesystem)?;
+        let unit = |bytes| {
+            Align::new(bytes)
+                .filter(|_| bytes <= MAX_BLOCK_BYTES)
+                .ok_or(Reason::File)
+        };
+        if facts.transformed {
+            return Err(Reason::File);
+        }
+        let read_unit = unit(facts.direct_alignment)?.max(Align::DWORD);
+        if facts.checksummed {
+            return Err(Reason::Integrity);
+        }
+        let distance = match facts.distance {
+            Ok(distance) if facts.p2p_queue => distance,
+            Err(error) if facts.p2p_queue && error == EHOSTUNREACH => return Err(Reason::NoRoute),
+            _ => return Err(Reason::Drive),
+        };
+        Ok(Self {
+            read_unit,
+            write_unit: unit(facts.block_size)?.max(read_unit).max(Align::PAGE),
+            distance,
+        })
+    }
+}

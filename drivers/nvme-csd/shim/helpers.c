@@ -1,0 +1,34 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Macros and inline functions, as functions. */
+
+#include <linux/cred.h>
+#include <linux/pci.h>
+#include <linux/sched/mm.h>
+#include <linux/workqueue.h>
+
+#include "shim.h"
+
+const struct cred *csd_current_cred(void)
+{
+	return current_cred();
+}
+
+const char *csd_pci_name(struct pci_dev *function)
+{
+	return pci_name(function);
+}
+
+struct workqueue_struct *csd_alloc_workqueue(const char *name, bool reclaim, int max_active)
+{
+	return alloc_workqueue("%s", WQ_UNBOUND | (reclaim ? WQ_MEM_RECLAIM : 0), max_active, name);
+}
+
+unsigned int csd_noio_save(void)
+{
+	return memalloc_noio_save();
+}
+
+void csd_noio_restore(unsigned int flags)
+{
+	memalloc_noio_restore(flags);
+}

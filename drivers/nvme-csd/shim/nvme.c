@@ -1,0 +1,167 @@
+// SPDX-License-Identifier: GPL-2.0
+/* Finds the inbox driver's namespaces and sends commands through its queues. */
+
+#include <linux/blk-mq.h>
+#include <linux/nvme.h>
+#include <linux/nvme_ioctl.h>
+#include <linux/pci.h>
+#include <linux/version.h>
+
+#include "shim.h"
+
+#if LINUX_VERSION_MAJOR != 7 || LINUX_VERSION_PATCHLEVEL != 3
+#error "nvme_csd mirrors private structures of Linux 7.3, and builds for no other series"
+#endif
+
+/* The start of struct nvme_ctrl. No function gives out its admin queue. */
+struct ctrl_mirror {
+	bool flags[3];
+	int state;
+	spinlock_t lock;
+	struct mutex scan_lock;
+	const void *ops;
+	struct request_queue *admin_q;
+	void *other_queues[2];
+	struct device *dev;
+	int instance;
+	int numa_node;
+	void *tag_sets[2];
+	struct list_head namespaces;
+	struct mutex namespaces_lock;
+	struct srcu_struct srcu;
+	struct device ctrl_device;
+};
+
+/* struct nvme_request. No function gives both a time-out and the 64-bit result. */
+struct request_mirror {
+	struct nvme_command *cmd;
+	union nvme_result result;
+	u8 counters[2];
+	u8 flags;
+	u16 status;
+#ifdef CONFIG_NVME_MULTIPATH
+	unsigned long start_time;
+#endif
+	void *ctrl;
+};
+
+#define MIRROR_CANCELLED BIT(0)
+
+#if __has_include(<nvme/host/nvme.h>)
+#include <nvme/host/nvme.h>
+#define SAME_PLACE(what, field) \
+	static_assert(offsetof(struct what##_mirror, field) == offsetof(struct nvme_##what, field))
+SAME_PLACE(ctrl, admin_q);
+SAME_PLACE(ctrl, dev);
+SAME_PLACE(ctrl, instance);
+SAME_PLACE(ctrl, ctrl_device);
+SAME_PLACE(request, result);
+SAME_PLACE(request, flags);
+SAME_PLACE(request, status);
+SAME_PLACE(request, ctrl);
+static_assert(MIRROR_CANCELLED == NVME_REQ_CANCELLED);
+#else
+void nvme_init_request(struct request *req, struct nvme_command *cmd);
+#endif
+
+/* block_class is not exported, but every disk points to it, even one that is never added. */
+const struct class *csd_block_class(void)
+{
+	struct gendisk *disk = blk_alloc_disk(NULL, NUMA_NO_NODE);
+	const struct class *class;
+
+	if (IS_ERR(disk))
+		return ERR_CAST(disk);
+	class = disk_to_dev(disk)->class;
+	put_disk(disk);
+	return class;
+}
+
+/*
+ * For the block class's add_dev only, during which the controller cannot go away. Gives -ENODEV
+ * unless @device is an NVMe namespace that the inbox driver made no block device of.
+ */
+int csd_namespace_get(struct device *device, struct csd_namespace *ns)
+{
+	struct device *parent = device->parent;
+	struct ctrl_mirror *ctrl;
+	struct gendisk *disk;
+	int nsid;
+
+	/* A partition's parent is a disk, and a multipath head's is a subsystem. */
+	if (!parent || !parent->class || strcmp(parent->class->name, "nvme"))
+		return -ENODEV;
+	disk = dev_to_disk(device);
+	if (!(disk->flags & GENHD_FL_HIDDEN) || get_capacity(disk))
+		return -ENODEV;
+
+	ctrl = dev_get_drvdata(parent);
+	if (&ctrl->ctrl_device != parent || ctrl->admin_q->queuedata ||
+	    ctrl->admin_q->tag_set->driver_data != ctrl)
+		return -EPROTO;
+
+	nsid = disk->fops->ioctl(disk->part0, BLK_OPEN_READ, NVME_IOCTL_ID, 0);
+	if (!blk_get_queue(ctrl->admin_q))
+		return -ENODEV;
+
+	*ns = (struct csd_namespace) {
+		.device = get_device(device),
+		.io_queue = disk->queue,
+		.admin_queue = ctrl->admin_q,
+		.nsid = nsid,
+		.controller = ctrl->instance,
+	};
+	/* A Fibre Channel or RDMA adapter is a PCI function too, but not the controller. */
+	if (dev_is_pci(ctrl->dev) && to_pci_dev(ctrl->dev)->class == PCI_CLASS_STORAGE_EXPRESS)
+		ns->function = pci_dev_get(to_pci_dev(ctrl->dev));
+	return 0;
+}
+
+void csd_namespace_put(const struct csd_namespace *ns)
+{
+	pci_dev_put(ns->function);
+	blk_put_queue(ns->admin_queue);
+	put_device(ns->device);
+}
+
+struct csd_limits csd_queue_limits(struct request_queue *queue)
+{
+	u64 bytes = min_t(u64, queue_max_hw_sectors(queue), SZ_1G >> SECTOR_SHIFT) << SECTOR_SHIFT;
+
+	return (struct csd_limits) {
+		.contiguous_bytes = bytes,
+		.scattered_bytes = min(bytes, (u64)queue_max_segments(queue) * PAGE_SIZE),
+	};
+}
+
+/* Returns only once the device is done with @data. A @timeout_ms of 0 is the queue's default. */
+int csd_execute(struct request_queue *queue, const __u32 *command, void *data, __u32 length,
+		__u32 timeout_ms, struct csd_reply *reply)
+{
+	struct request_mirror *nvme;
+	struct nvme_command cmd;
+	struct request *request;
+	int ret = 0;
+
+	memcpy(&cmd, command, sizeof(cmd));
+	request = blk_mq_alloc_request(queue, nvme_is_write(&cmd) ? REQ_OP_DRV_OUT : REQ_OP_DRV_IN, 0);
+	if (IS_ERR(request))
+		return PTR_ERR(request);
+
+	nvme = blk_mq_rq_to_pdu(request);
+	if (nvme->ctrl != queue->tag_set->driver_data)
+		ret = -EPROTO;
+	else if (length)
+		ret = blk_rq_map_kern(request, data, length, GFP_NOIO);
+
+	if (!ret) {
+		nvme_init_request(request, &cmd);
+		request->timeout = msecs_to_jiffies(timeout_ms);
+		ret = blk_status_to_errno(blk_execute_rq(request, false));
+		reply->result = le64_to_cpu(nvme->result.u64);
+		reply->status = nvme->status;
+		reply->cancelled = nvme->flags & MIRROR_CANCELLED;
+	}
+	blk_mq_free_request(request);
+	return ret;
+}

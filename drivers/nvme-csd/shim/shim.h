@@ -1,0 +1,75 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/*
+ * What Rust cannot reach: the inbox driver's private structures, macros and inline functions.
+ * Nothing here decides policy. bindgen reads this file, so it names no kernel structure's fields.
+ */
+#ifndef _NVME_CSD_SHIM_H
+#define _NVME_CSD_SHIM_H
+
+#include <linux/types.h>
+
+#ifndef __KERNEL__
+#define bool _Bool
+#endif
+
+struct class;
+struct cred;
+struct device;
+struct file;
+struct pci_dev;
+struct request_queue;
+struct workqueue_struct;
+
+/* References that keep a namespace's queues allocated. They block neither removal nor reset. */
+struct csd_namespace {
+	struct device *device;
+	struct request_queue *io_queue;
+	struct request_queue *admin_queue;
+	struct pci_dev *function;	/* NULL on fabrics */
+	__u32 nsid;
+	__u32 controller;
+};
+
+struct csd_limits {
+	__u32 contiguous_bytes;
+	__u32 scattered_bytes;
+};
+
+struct csd_reply {
+	__u64 result;
+	__u16 status;
+	bool cancelled;
+};
+
+const struct class *csd_block_class(void);
+int csd_namespace_get(struct device *device, struct csd_namespace *ns);
+void csd_namespace_put(const struct csd_namespace *ns);
+struct csd_limits csd_queue_limits(struct request_queue *queue);
+int csd_execute(struct request_queue *queue, const __u32 *command, void *data, __u32 length,
+		__u32 timeout_ms, struct csd_reply *reply);
+
+struct csd_file_facts {
+	__u32 direct_alignment;	/* 0 without direct I/O */
+	__u32 block_size;
+	bool known_filesystem;	/* ext4, XFS or a block device; the rest is set only if so */
+	bool transformed;	/* the CPU has to see this file's data */
+	bool checksummed;	/* the CPU has to see this drive's data */
+	bool p2p_queue;
+};
+
+int csd_file_check(struct file *file);
+int csd_file_may(struct file *file, bool write, __u64 end);
+struct csd_file_facts csd_file_facts(struct file *file);
+int csd_file_distance(struct file *file, struct pci_dev *provider);
+struct file *csd_file_reopen(struct file *file);
+__u64 csd_file_size(struct file *file);
+__s64 csd_file_io(struct file *file, const struct cred *cred, bool write, __u64 position,
+		  void *data, __u32 length, __s32 provider);
+
+const struct cred *csd_current_cred(void);
+const char *csd_pci_name(struct pci_dev *function);
+struct workqueue_struct *csd_alloc_workqueue(const char *name, bool reclaim, int max_active);
+unsigned int csd_noio_save(void);
+void csd_noio_restore(unsigned int flags);
+
+#endif /* _NVME_CSD_SHIM_H */

@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe types over the C interfaces that the `kernel` crate lacks. All `unsafe` code is here.
+
+pub(crate) mod cmb;
+pub(crate) mod event;
+pub(crate) mod file;
+pub(crate) mod namespace;
+pub(crate) mod node;
+pub(crate) mod watch;
+pub(crate) mod workers;
+
+#[allow(dead_code, improper_ctypes, non_camel_case_types, unreachable_pub)]
+#[allow(clippy::undocumented_unsafe_blocks)]
+mod shim {
+    use kernel::bindings::{class, cred, device, file, pci_dev, request_queue, workqueue_struct};
+
+    include!(concat!(env!("NVME_CSD_GENERATED"), "/shim_generated.rs"));
+}
+
+/// Runs `work` so that its allocations start no I/O.
+///
+/// Writeback may be waiting for the device, so this is needed under any lock that a command needs.
+pub(crate) fn without_io<T>(work: impl FnOnce() -> T) -> T {
+    // SAFETY: It only sets a flag of the current task.
+    let flags = unsafe { shim::csd_noio_save() };
+    let result = work();
+    // SAFETY: `flags` is from the call above, on this task.
+    unsafe { shim::csd_noio_restore(flags) };
+    result
+}

@@ -1,0 +1,160 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A namespace of the inbox driver, and commands on its queues.
+
+use super::{cmb::Span, shim};
+use crate::nvme::{command::Command, status::Reply};
+use core::ptr::{null_mut, NonNull};
+use kernel::{bindings, error::to_result, prelude::*};
+
+/// A namespace that the inbox driver has no use for.
+///
+/// It outlives the device safely: commands then fail with `ENODEV`. Dropping it may sleep.
+///
+/// # Invariants
+///
+/// `raw` was filled by `csd_namespace_get`, and this owns its references.
+pub(crate) struct Namespace {
+    raw: shim::csd_namespace,
+}
+
+// SAFETY: The references may be dropped from any task.
+unsafe impl Send for Namespace {}
+// SAFETY: `raw` never changes, and the block layer does its own locking.
+unsafe impl Sync for Namespace {}
+
+/// Tells disks apart, for as long as they are allocated.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct DiskId(usize);
+
+impl DiskId {
+    pub(super) fn of(device: *mut bindings::device) -> Self {
+        Self(device.addr())
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Queue {
+    Admin,
+    Io,
+}
+
+/// The data of a command, which must be as long as the command says.
+pub(crate) enum Data<'a> {
+    None,
+    Out(&'a [u8]),
+    In(&'a mut [u8]),
+    /// In the direction of the opcode.
+    Cmb(Span<'a>),
+}
+
+impl Namespace {
+    /// Gives `ENODEV` if `device` is no such namespace.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the block class's `add_dev` callback, and `device` is its argument.
+    pub(super) unsafe fn from_added(device: *mut bindings::device) -> Result<Self> {
+        let mut raw = shim::csd_namespace::default();
+        // SAFETY: The function's requirement is this one's.
+        to_result(unsafe { shim::csd_namespace_get(device, &mut raw) })?;
+        // INVARIANT: The call succeeded.
+        Ok(Self { raw })
+    }
+
+    pub(crate) fn disk(&self) -> DiskId {
+        DiskId::of(self.raw.device)
+    }
+
+    pub(crate) fn nsid(&self) -> u32 {
+        self.raw.nsid
+    }
+
+    /// N of `/dev/nvmeN`.
+    pub(crate) fn controller(&self) -> u32 {
+        self.raw.controller
+    }
+
+    /// Controller numbers are reused, but a queue that we hold is not.
+    pub(crate) fn shares_controller(&self, other: &Self) -> bool {
+        self.raw.admin_queue == other.raw.admin_queue
+    }
+
+    /// Valid for as long as `self` is.
+    pub(super) fn function(&self) -> Option<NonNull<bindings::pci_dev>> {
+        NonNull::new(self.raw.function)
+    }
+
+    /// `None` on fabrics.
+    pub(crate) fn pci_address(&self) -> Option<&CStr> {
+        let function = self.function()?;
+        // SAFETY: `self` holds a reference to the function, which owns its name.
+        Some(unsafe { CStr::from_char_ptr(shim::csd_pci_name(function.as_ptr())) })
+    }
+
+    /// The most that an I/O command moves: from contiguous memory, and from whole scattered pages.
+    pub(crate) fn transfer_limits(&self) -> (u32, u32) {
+        // SAFETY: By the invariant the queue is allocated.
+        let limits = unsafe { shim::csd_queue_limits(self.raw.io_queue) };
+        (limits.contiguous_bytes, limits.scattered_bytes)
+    }
+
+    /// Sends a command and waits until the device is done with it, or was reset.
+    ///
+    /// Nothing interrupts the wait, so only workers call this. A time-out of 0 is the default.
+    pub(crate) fn send(
+        &self,
+        queue: Queue,
+        command: &Command,
+        data: Data<'_>,
+        timeout_ms: u32,
+    ) -> Reply {
+        let mut raw = shim::csd_reply::default();
+        let block_status = data.raw(command).and_then(|(address, length)| {
+            let queue = match queue {
+                Queue::Admin => self.raw.admin_queue,
+                Queue::Io => self.raw.io_queue,
+            };
+            let entry = command.to_le();
+            // SAFETY: By the invariant the queue is allocated. `entry` is a whole command. `data`
+            // stays borrowed until the device is done with it, and exclusively if it may write.
+            to_result(unsafe {
+                shim::csd_execute(
+                    queue,
+                    entry.as_ptr(),
+                    address.cast(),
+                    length,
+                    timeout_ms,
+                    &mut raw,
+                )
+            })
+        });
+        Reply {
+            cancelled: raw.cancelled,
+            status: raw.status,
+            block_status,
+            result: raw.result,
+        }
+    }
+}
+
+impl Drop for Namespace {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant `self` owns these references, and it is not used again.
+        unsafe { shim::csd_namespace_put(&self.raw) };
+    }
+}
+
+impl Data<'_> {
+    /// Refuses to let `command` write to shared memory.
+    fn raw(self, command: &Command) -> Result<(*mut u8, u32)> {
+        let (address, length) = match self {
+            Self::None => (null_mut(), 0),
+            Self::Out(bytes) if command.sends_data() => (bytes.as_ptr().cast_mut(), bytes.len()),
+            Self::Out(_) => return Err(EINVAL),
+            Self::In(bytes) => (bytes.as_mut_ptr(), bytes.len()),
+            Self::Cmb(span) => (span.as_ptr(), span.len()),
+        };
+        Ok((address, length.try_into()?))
+    }
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module's own workqueues. Work on a system queue could outlive the module's code.
+
+use super::{event::Event, shim};
+use core::{
+    ptr::null_mut,
+    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+};
+use kernel::{
+    bindings, new_spinlock,
+    prelude::*,
+    sync::{Arc, SpinLock},
+    workqueue::Queue,
+};
+
+/// A workqueue that exists while [`Workers`] does.
+pub(crate) struct Pool {
+    name: &'static CStr,
+    max_active: c_int,
+    raw: AtomicPtr<bindings::workqueue_struct>,
+}
+
+/// Binds and unbinds controllers.
+pub(crate) static SCAN: Pool = Pool::new(c"nvme_csd_scan", 1);
+/// Runs the operations of open files.
+pub(crate) static USER: Pool = Pool::new(c"nvme_csd", 0);
+
+static POOLS: [&Pool; 2] = [&SCAN, &USER];
+
+impl Pool {
+    const fn new(name: &'static CStr, max_active: c_int) -> Self {
+        let raw = AtomicPtr::new(null_mut());
+        Self {
+            name,
+            max_active,
+            raw,
+        }
+    }
+
+    pub(crate) fn queue(&self) -> &Queue {
+        // SAFETY: `Workers` is the first thing that the module makes and the last that it drops.
+        // By then the only other code of the module that runs is work on this queue, which
+        // `destroy_workqueue` waits for.
+        unsafe { Queue::from_raw(self.raw.load(Relaxed)) }
+    }
+
+    /// Waits for the work that was queued before the call.
+    pub(crate) fn flush(&self) {
+        // SAFETY: The queue exists, as in `queue`.
+        unsafe { bindings::__flush_workqueue(self.raw.load(Relaxed)) };
+    }
+
+    /// Has a worker call `work`, and waits for its result. If the task is killed first, the worker
+    /// carries on and drops the result.
+    pub(crate) fn call<T: Send + Unpin + 'static>(
+        &self,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let handover = Arc::pin_init(
+            pin_init!(Handover {
+                done <- Event::new(),
+                result <- new_spinlock!(None),
+            }),
+            GFP_KERNEL,
+        )?;
+        let theirs = handover.clone();
+        self.queue().try_spawn(GFP_KERNEL, move || {
+            let result = work();
+            *theirs.result.lock() = Some(result);
+            theirs.done.signal();
+        })?;
+        handover.done.wait_killable()?;
+        let result = handover.result.lock().take();
+        result.ok_or(EIO)
+    }
+}
+
+#[pin_data]
+struct Handover<T> {
+    #[pin]
+    done: Event,
+    #[pin]
+    result: SpinLock<Option<T>>,
+}
+
+/// Owns the workqueues.
+pub(crate) struct Workers(());
+
+impl Workers {
+    /// Called once, before anything else in the module.
+    pub(crate) fn start() -> Result<Self> {
+        let workers = Self(());
+        for pool in POOLS {
+            // SAFETY: The name is a C string.
+            let raw = unsafe {
+                shim::csd_alloc_workqueue(pool.name.as_char_ptr(), false, pool.max_active)
+            };
+            if raw.is_null() {
+                return Err(ENOMEM);
+            }
+            pool.raw.store(raw, Relaxed);
+        }
+        Ok(workers)
+    }
+}
+
+impl Drop for Workers {
+    fn drop(&mut self) {
+        for pool in POOLS {
+            let raw = pool.raw.load(Relaxed);
+            if !raw.is_null() {
+                // SAFETY: `start` made the queue, and only its own work can still add to it.
+                unsafe { bindings::destroy_workqueue(raw) };
+            }
+        }
+    }
+}

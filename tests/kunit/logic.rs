@@ -1,0 +1,43 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! KUnit suites for the parts of the driver that need no device.
+//!
+//! They are a module of their own, so that loading the driver never runs a test.
+
+use kernel::prelude::*;
+
+#[allow(dead_code)]
+#[path = "../../drivers/nvme-csd"]
+mod driver {
+    pub(crate) mod align;
+    pub(crate) mod extents;
+    pub(crate) mod failure;
+    pub(crate) mod nvme;
+    pub(crate) mod quota;
+    pub(crate) mod route;
+}
+use driver::{align, extents, failure, nvme, quota, route};
+
+#[path = "logic"]
+mod suites {
+    mod commands;
+    mod replies;
+    mod resources;
+    mod routes;
+}
+
+module! {
+    type: Tests,
+    name: "nvme_csd_logic_test",
+    authors: ["The nvme-csd developers"],
+    description: "KUnit tests of nvme_csd's wire formats and policies",
+    license: "GPL",
+}
+
+struct Tests;
+
+impl kernel::Module for Tests {
+    fn init(_module: &'static ThisModule) -> Result<Self> {
+        Ok(Self)
+    }
+}

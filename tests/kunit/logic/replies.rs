@@ -1,0 +1,133 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a device sends, true or not.
+
+use crate::{
+    failure::{Failure, Outcome},
+    nvme::{
+        command::Csi,
+        identify::{command_set, ComputeLimits, Identity, MemoryLimits},
+        program_list::{log_bytes, programs, Program},
+        status::{Reply, Status},
+    },
+};
+use kernel::prelude::*;
+
+fn outcome(cancelled: bool, status: u16, block_status: Result) -> Outcome<u64> {
+    Reply {
+        cancelled,
+        status,
+        block_status,
+        result: 42,
+    }
+    .outcome()
+}
+
+fn is_refused<T>(outcome: Outcome<T>) -> bool {
+    matches!(outcome, Err(Failure::Protocol(_)))
+}
+
+fn memory(size: u64, per_command: u64, per_source: u32) -> Outcome<MemoryLimits> {
+    let mut data = [0; 32];
+    data[0..8].copy_from_slice(&size.to_le_bytes());
+    data[13..21].copy_from_slice(&per_command.to_le_bytes());
+    data[21..25].copy_from_slice(&per_source.to_le_bytes());
+    MemoryLimits::parse(&data)
+}
+
+#[kunit_tests(nvme_csd_replies)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_a_successful_answer_has_a_result() {
+        assert_eq!(outcome(false, 0, Ok(())), Ok(42));
+        assert_eq!(outcome(false, 0, Err(EINVAL)), Err(Failure::Host(EINVAL)));
+        assert_eq!(outcome(false, 0, Err(ENODEV)), Err(Failure::Gone));
+    }
+
+    #[test]
+    fn a_status_loses_its_retry_bits() {
+        assert_eq!(
+            outcome(false, 0x4198, Err(EIO)),
+            Err(Failure::Device(Status::PROGRAM_NOT_ACTIVATED))
+        );
+    }
+
+    #[test]
+    fn cancellation_and_path_errors_mean_a_reset() {
+        assert_eq!(outcome(true, 0, Ok(())), Err(Failure::Reset));
+        assert_eq!(outcome(false, 0x370, Err(EIO)), Err(Failure::Reset));
+    }
+
+    #[test]
+    fn the_command_set_is_found_after_other_descriptors() {
+        let descriptors = [
+            1, 8, 0, 0, 4, 4, 4, 4, 4, 4, 4, 4, 4, 1, 0, 0, 3, 0, 0, 0, 0,
+        ];
+        assert_eq!(command_set(&descriptors), Csi::MEMORY);
+    }
+
+    #[test]
+    fn broken_descriptors_name_no_command_set() {
+        assert_eq!(command_set(&[1, 200, 0, 0, 4, 1, 0, 0, 4]), Csi::NVM);
+        assert_eq!(command_set(&[4, 0, 0, 0, 4]), Csi::NVM);
+        assert_eq!(command_set(&[4, 1, 0, 0]), Csi::NVM);
+    }
+
+    #[test]
+    fn compute_limits_are_clamped_to_what_a_command_can_say() {
+        let limits = |data: [u8; 7]| {
+            ComputeLimits::parse(&data).map(|l| (l.range_unit.bytes(), l.max_ranges))
+        };
+        assert_eq!(limits([9, 9, 9, 9, 12, 0, 5]), Ok((4096, 5)));
+        assert_eq!(limits([0; 7]), Ok((4, 128)));
+        assert_eq!(limits([0, 0, 0, 0, 20, 0, 255]), Ok((1 << 20, 128)));
+        assert!(is_refused(limits([0, 0, 0, 0, 21, 0, 0])));
+        assert!(is_refused(limits([0, 0, 0, 0, 2, 1, 0])));
+    }
+
+    #[test]
+    fn memory_limits_come_from_unaligned_fields() {
+        let limits = |max_copy_bytes| {
+            Ok(MemoryLimits {
+                bytes: 1 << 30,
+                max_copy_bytes,
+            })
+        };
+        assert_eq!(memory(1 << 30, 8192, 4099), limits(4096));
+        assert_eq!(memory(1 << 30, 8192, 0), limits(8192));
+        assert!(is_refused(memory(0, 0, 0)));
+        assert!(is_refused(memory(u64::MAX, 0, 0)));
+    }
+
+    #[test]
+    fn memory_copy_needs_descriptor_format_4() {
+        let mut data = [0; 536];
+        data[534] = 0xef;
+        assert!(!Identity::parse(&data).has_memory_copy);
+        data[534] = 0x10;
+        assert!(Identity::parse(&data).has_memory_copy);
+    }
+
+    #[test]
+    fn only_device_defined_programs_keep_their_identifiers() {
+        let mut log = [0; 5 * 64];
+        (log[128], log[136], log[143]) = (0b1110, 0x01, 0x02);
+        (log[192], log[200]) = (0b1001, 0x01);
+        (log[256], log[264]) = (0b0010, 0x01);
+        let program = |index, active, id| Program { index, active, id };
+        let expected = [
+            program(1, true, Some(0x0200_0000_0000_0001)),
+            program(2, false, None),
+            program(3, false, None),
+        ];
+        assert!(programs(&log).eq(expected));
+    }
+
+    #[test]
+    fn an_absurd_program_count_sizes_no_allocation() {
+        assert_eq!(log_bytes(&[3, 0, 0, 0]), Ok(256));
+        assert!(is_refused(log_bytes(&[0xff; 4])));
+    }
+}

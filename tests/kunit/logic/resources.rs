@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Local memory addresses, quotas and rounding.
+
+use crate::{align::Align, extents::Extents, quota::Quota};
+use kernel::prelude::*;
+
+#[kunit_tests(nvme_csd_resources)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn neighbours_that_were_freed_make_one_gap() -> Result {
+        let mut extents = Extents::new(4..304);
+        let (a, b, c) = (
+            extents.allocate(100)?,
+            extents.allocate(100)?,
+            extents.allocate(100)?,
+        );
+        assert_eq!((a.start, b.start, c.start), (4, 104, 204));
+        extents.free(&a);
+        extents.free(&c);
+        assert_eq!(extents.free_bytes(), 200);
+        assert_eq!(extents.allocate(104), Err(ENOSPC));
+        extents.free(&b);
+        assert_eq!(extents.allocate(300), Ok(4..304));
+        Ok(())
+    }
+
+    #[test]
+    fn absurd_lengths_are_refused() {
+        let mut extents = Extents::new(4..304);
+        assert_eq!(extents.allocate(0), Err(EINVAL));
+        assert_eq!(extents.allocate(u64::MAX), Err(ENOSPC));
+    }
+
+    #[test]
+    fn extents_never_overlap_under_seeded_churn() -> Result {
+        let mut extents = Extents::new(8..4096);
+        let mut held = [const { 0..0 }; 24];
+        let mut seed = 1u32;
+        for _ in 0..2000 {
+            seed = seed.wrapping_mul(1_664_525).wrapping_add(1_013_904_223);
+            let slot = (seed >> 8) as usize % held.len();
+            extents.free(&core::mem::take(&mut held[slot]));
+            if let Ok(new) = extents.allocate(u64::from(seed >> 26) * 8 + 8) {
+                assert!(new.start >= 8 && new.end <= 4096 && new.start % 8 == 0);
+                assert!(held
+                    .iter()
+                    .all(|old| old.end <= new.start || new.end <= old.start));
+                held[slot] = new;
+            }
+            let taken: u64 = held.iter().map(|extent| extent.end - extent.start).sum();
+            assert_eq!(extents.free_bytes() + taken, 4088);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_charge_is_returned_when_dropped() -> Result {
+        let quota = Quota::new(10)?;
+        let first = quota.charge(7);
+        assert!(first.is_some());
+        assert!(quota.charge(4).is_none());
+        assert!(quota.charge(u64::MAX).is_none());
+        drop(first);
+        assert!(quota.charge(10).is_some());
+        Ok(())
+    }
+
+    #[test]
+    fn rounding_does_not_overflow() {
+        assert!(Align::new(0).is_none() && Align::new(12).is_none());
+        assert_eq!([0, 1, 4, 5].map(|n| Align::DWORD.up(n)), [0, 4, 4, 8]);
+        assert_eq!(Align::DWORD.up(u64::MAX), u64::MAX - 3);
+    }
+}
