@@ -45,10 +45,10 @@ impl Framing {
         }
     }
 
-    /// The unit that CPARAM2 asks to pad to; 1 for no padding.
+    /// The unit that CPARAM2 asks to pad to; 0 for no padding.
     fn pad_unit(self, cparam2: u64) -> Result<usize, Failure> {
         match (self, cparam2) {
-            (_, 0) => Ok(1),
+            (_, 0) => Ok(0),
             (Self::Gzip, unit) if unit.is_power_of_two() && unit <= member::MAX_PAD_UNIT as u64 => {
                 Ok(unit as usize)
             }

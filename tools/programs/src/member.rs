@@ -41,16 +41,24 @@ impl Header {
         (holds_a_stream && header.to_bytes() == *bytes).then_some(header)
     }
 
-    /// The header for a deflate stream, with the least padding that makes the member a multiple of
-    /// `unit`, which is 1 to [`MAX_PAD_UNIT`]. `None` if a size does not fit its field.
+    /// The header for a deflate stream, with 1 to `unit` bytes of padding that make the member a
+    /// multiple of `unit`, or none if that is 0. `None` if a size does not fit its field.
     pub(crate) fn new(input_bytes: usize, stream_bytes: usize, unit: usize) -> Option<Self> {
         let bare = stream_bytes.checked_add(HEADER_BYTES + TRAILER_BYTES)?;
-        let padded = bare.checked_next_multiple_of(unit)?;
+        let padded = match unit {
+            0 => bare,
+            _ => bare.checked_add(unit - bare % unit)?,
+        };
         Some(Self {
             member_bytes: padded.try_into().ok()?,
             input_bytes: input_bytes.try_into().ok()?,
             padding: (padded - bare).try_into().ok()?,
         })
+    }
+
+    /// Whether the member is padded, which in a whole file means that another follows.
+    pub fn is_padded(self) -> bool {
+        self.padding > 0
     }
 
     /// Where the deflate stream starts.

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Files that a device loads from and stores to, and the way that their data takes.
+
+use std::os::fd::BorrowedFd;
+use std::sync::Arc;
+use std::{fmt, io};
+
+use nvme_csd_sys::bindings::{self as sys, nvme_csd_file};
+
+use super::Node;
+
+/// A file that the driver holds for loads and stores.
+///
+/// Dropping it lets the file go, once the operations in flight on it have ended.
+#[derive(Debug)]
+pub struct File {
+    node: Arc<Node>,
+    raw: nvme_csd_file,
+}
+
+/// Why a file's data is staged in host memory instead of going peer-to-peer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Staging {
+    /// The device has no usable CMB.
+    NoCmb,
+    /// The device is not on PCIe.
+    Fabrics,
+    /// It is not on ext4 or XFS, and is no block device.
+    Filesystem,
+    /// It is DAX, encrypted, verity, inline, journalled or realtime.
+    File,
+    /// The CPU checksums its drive's data.
+    Integrity,
+    /// No single PCIe drive that can do peer-to-peer DMA holds it.
+    Drive,
+    /// PCIe does not route between its drive and the device.
+    NoRoute,
+    /// The operation's file offset is not aligned.
+    Unaligned,
+    /// A reason that is newer than this library.
+    Unknown,
+}
+
+impl File {
+    pub(super) fn new(node: &Arc<Node>, file: BorrowedFd<'_>) -> io::Result<Self> {
+        Ok(Self {
+            raw: node.add_file(file)?,
+            node: Arc::clone(node),
+        })
+    }
+
+    /// Why aligned operations on it cannot go peer-to-peer; `None` if they can.
+    pub fn staging(&self) -> Option<Staging> {
+        Staging::on_path(self.raw.path, self.raw.reason)
+    }
+
+    /// A peer-to-peer load starts at a file offset that is a multiple of this.
+    pub fn load_alignment(&self) -> u32 {
+        self.raw.load_alignment
+    }
+
+    /// The same for a store, whose last partial unit goes through host memory.
+    pub fn store_alignment(&self) -> u32 {
+        self.raw.store_alignment
+    }
+
+    /// PCIe hops between its drive and the device on the peer-to-peer path, else 0.
+    pub fn distance(&self) -> u32 {
+        self.raw.distance
+    }
+
+    /// `None` for another node's file, whose handle would name a wrong file on this one.
+    pub(super) fn handle(&self, node: &Arc<Node>) -> Option<u32> {
+        Arc::ptr_eq(node, &self.node).then_some(self.raw.file)
+    }
+}
+
+impl Drop for File {
+    fn drop(&mut self) {
+        // It fails only for an unknown handle, and this value owns its handle.
+        let _ = self.node.remove_file(self.raw.file);
+    }
+}
+
+impl Staging {
+    pub(super) fn on_path(path: u32, reason: u32) -> Option<Self> {
+        let staged = !matches!(path, sys::NVME_CSD_PATH_NONE | sys::NVME_CSD_PATH_P2P);
+        staged.then(|| Self::from_raw(reason))
+    }
+
+    pub(super) fn from_raw(reason: u32) -> Self {
+        match reason {
+            sys::NVME_CSD_REASON_NO_CMB => Self::NoCmb,
+            sys::NVME_CSD_REASON_FABRICS => Self::Fabrics,
+            sys::NVME_CSD_REASON_FILESYSTEM => Self::Filesystem,
+            sys::NVME_CSD_REASON_FILE => Self::File,
+            sys::NVME_CSD_REASON_INTEGRITY => Self::Integrity,
+            sys::NVME_CSD_REASON_DRIVE => Self::Drive,
+            sys::NVME_CSD_REASON_NO_ROUTE => Self::NoRoute,
+            sys::NVME_CSD_REASON_UNALIGNED => Self::Unaligned,
+            _ => Self::Unknown,
+        }
+    }
+}
+
+impl fmt::Display for Staging {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::NoCmb => "the device has no usable controller memory buffer (CMB)",
+            Self::Fabrics => "the device is on a fabric, not on PCIe",
+            Self::Filesystem => "its filesystem is neither ext4 nor XFS",
+            Self::File => "it is a DAX, encrypted, verity, inline, journalled or realtime file",
+            Self::Integrity => "the CPU checksums its drive's data",
+            Self::Drive => "it is not on a single PCIe drive that can do peer-to-peer DMA",
+            Self::NoRoute => "PCIe does not route between its drive and the device",
+            Self::Unaligned => "some of its data is not aligned for direct I/O",
+            Self::Unknown => "the driver gave a reason that is newer than this program",
+        })
+    }
+}

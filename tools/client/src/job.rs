@@ -1,0 +1,28 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Whole tasks on files.
+//!
+//! A job takes the best [`DataPath`] that it can, and its [`Report`] says which and why. Its
+//! destination appears whole and synced, or not at all, and its source is never changed.
+
+// A job is written once, as units of work made of chains of load, execute and store. `engine` runs
+// a chain, on a device or on the CPU. `lanes` picks the engines and deals the units out to them,
+// `relay` hands each unit what it needs from the one before, and `pair` owns the files.
+
+mod compress;
+mod decompress;
+mod destination;
+mod engine;
+mod error;
+mod file;
+mod lanes;
+mod options;
+mod pair;
+mod relay;
+mod report;
+mod source;
+
+pub use compress::{Compression, compress};
+pub use decompress::decompress;
+pub use error::{Error, ErrorKind};
+pub use options::Options;
+pub use report::{DataPath, Reason, Report};

@@ -1,0 +1,76 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Which existing files a job may replace.
+
+use std::fs::{self, Metadata};
+use std::io;
+use std::path::Path;
+
+use crate::job::options::identity;
+use crate::job::source::{expect_regular, open_to_read};
+use crate::job::{Error, ErrorKind, Options};
+
+/// What a job writes, which is also what it may replace.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::job) enum Content {
+    Compressed,
+    Plain,
+}
+
+/// All that decides whether one job may take a name.
+#[derive(Clone, Copy)]
+pub(in crate::job) struct Guard<'a> {
+    pub(in crate::job) source: &'a Metadata,
+    pub(in crate::job) writes: Content,
+    pub(in crate::job) options: &'a Options,
+}
+
+impl Guard<'_> {
+    /// Passes if `name` is free or may be replaced.
+    ///
+    /// The objections that `force` cannot lift come first, so that it is never suggested in vain.
+    pub(super) fn check(&self, name: &Path) -> Result<(), Error> {
+        let entry = match fs::symlink_metadata(name) {
+            Ok(entry) => entry,
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(()),
+            Err(cause) => return Err(ErrorKind::io("create", cause).at(name)),
+        };
+        let refuse = |kind: ErrorKind| Err(kind.at(name));
+        if fs::metadata(name).is_ok_and(|target| identity(&target) == identity(self.source)) {
+            return refuse(ErrorKind::SameFile);
+        }
+        // Replacing the link could break /dev/stdout, and following it could hit any file.
+        if entry.is_symlink() {
+            return refuse(ErrorKind::Symlink);
+        }
+        expect_regular(&entry).map_err(|kind| kind.at(name))?;
+        if entry.len() > 0 {
+            let mut start = vec![0; entry.len().min(MAGIC_BYTES) as usize];
+            open_to_read(name)?.read(0, &mut start)?;
+            let compressed = is_compressed(&start);
+            if compressed != (self.writes == Content::Compressed) {
+                return refuse(ErrorKind::LooksLikeInput { compressed });
+            }
+        }
+        if self.options.protects(&entry) {
+            return refuse(ErrorKind::Protected);
+        }
+        if !self.options.force {
+            return refuse(ErrorKind::Exists);
+        }
+        Ok(())
+    }
+}
+
+const MAGIC_BYTES: u64 = 10;
+
+fn is_compressed(start: &[u8]) -> bool {
+    match start {
+        [0x1f, 0x8b, 8, ..] => true,                 // gzip
+        [0x28, 0xb5, 0x2f, 0xfd, ..] => true,        // zstd
+        [0x04, 0x22, 0x4d, 0x18, ..] => true,        // lz4
+        [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => true, // A skippable frame of zstd or lz4
+        [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => true,
+        [b'B', b'Z', b'h', b'1'..=b'9', block @ ..] => block == b"1AY&SY",
+        _ => false,
+    }
+}

@@ -1,0 +1,114 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Load, execute and store, in terms that a device and the CPU can both carry out.
+
+mod cpu;
+mod device;
+
+use std::path::Path;
+
+pub(super) use cpu::CpuEngine;
+pub(super) use device::DeviceEngine;
+use nvme_csd_programs::{Failure, Program};
+
+use super::file::JobFile;
+use super::{Error, Reason};
+
+/// A set of buffers, and a way to run chains of steps on them, one chain at a time.
+pub(super) trait Engine: Send {
+    /// Replaces the buffers with zeroed ones of these sizes, or says why it cannot.
+    fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason>;
+
+    /// Runs the steps in order, up to the first that fails, and gives what each one gave.
+    fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault>;
+
+    /// The device's node; `None` for the CPU.
+    fn node(&self) -> Option<&Path>;
+
+    /// Why some of the data so far was staged on its way to or from the device.
+    fn staging(&self) -> Option<Reason>;
+
+    /// What stores to `file` should start at a multiple of.
+    fn store_alignment(&self, file: &JobFile) -> usize;
+}
+
+/// A part of one of an engine's buffers.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Region {
+    /// An index into the sizes given to [`Engine::allocate`].
+    pub(super) buffer: usize,
+    /// A multiple of 4. Devices differ in what they ask of a program's operands, but 0 suits all.
+    pub(super) offset: usize,
+    pub(super) length: usize,
+}
+
+/// One link of a chain.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Step<'a> {
+    /// Reads from a file.
+    Load {
+        file: &'a JobFile,
+        position: u64,
+        to: Region,
+    },
+    /// Runs a program, which is told the exact lengths of its operands.
+    Execute {
+        program: &'static Program,
+        operands: &'a [Region],
+        cparams: [u64; 2],
+    },
+    /// Writes to a file.
+    Store {
+        from: Region,
+        file: &'a JobFile,
+        position: u64,
+    },
+    /// Brings a few bytes into host memory.
+    Fetch { from: Region },
+}
+
+/// What a step gave.
+#[derive(Debug)]
+pub(super) struct Done {
+    /// A program's result, or the bytes moved.
+    pub(super) result: u64,
+    /// What a fetch fetched.
+    pub(super) data: Vec<u8>,
+}
+
+/// Why a unit of work stopped, by who is to blame.
+#[derive(Debug)]
+pub(super) enum Fault {
+    /// A file, so no engine would do better.
+    File(Error),
+    /// The data would have had to take a path that is ruled out.
+    Path(Reason),
+    /// A program said no: to its input, or to what the engine had made of it.
+    Program(&'static Program, Failure),
+    /// The engine, in these words.
+    Engine(String),
+    /// Nobody: the job has ended at an earlier unit.
+    Superseded,
+}
+
+impl Region {
+    /// The first `length` bytes of a buffer.
+    pub(super) fn start_of(buffer: usize, length: usize) -> Self {
+        Self {
+            buffer,
+            offset: 0,
+            length,
+        }
+    }
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::File(error)
+    }
+}
+
+/// The parameter block of a built-in program. Jobs keep their buffers far below 4 GiB.
+fn exact_lengths(operands: &[Region]) -> Vec<u8> {
+    let lengths = operands.iter().map(|operand| operand.length as u32);
+    lengths.flat_map(u32::to_le_bytes).collect()
+}

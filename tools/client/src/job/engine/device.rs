@@ -1,0 +1,236 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The engine of the `p2p` and `host-memory` paths: one open node.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+
+use nvme_csd_programs::Program;
+
+use super::{Done, Engine, Fault, Region, Step, exact_lengths};
+use crate::device::{Buffer, Completion, Device, Failure, File, Op, Operand, Staging, SubmitError};
+use crate::job::file::JobFile;
+use crate::job::{ErrorKind, Reason};
+
+pub(in crate::job) struct DeviceEngine {
+    device: Device,
+    node: PathBuf,
+    alignment: u64,
+    resources: Resources,
+    staging: Option<Reason>,
+}
+
+/// What operations borrow, apart from the device that they are submitted to.
+struct Resources {
+    buffers: Vec<Buffer>,
+    /// By [`JobFile::key`].
+    files: HashMap<u64, File>,
+    require_p2p: bool,
+}
+
+impl DeviceEngine {
+    /// Opens `node` for chains that use these files and programs, or says why it cannot run them.
+    pub(in crate::job) fn open(
+        node: &Path,
+        files: &[&JobFile],
+        programs: &[&Program],
+        require_p2p: bool,
+    ) -> Result<Self, Reason> {
+        let failed = |cause| unusable(node, cause);
+        let device = Device::open(node).map_err(failed)?;
+        let offered = device.programs().map_err(failed)?;
+        if let Some(missing) = programs.iter().find(|p| !offered.contains(&p.id)) {
+            return Err(unusable(
+                node,
+                format!("it has no {} program", missing.name),
+            ));
+        }
+        let mut engine = Self {
+            alignment: device.info().map_err(failed)?.alignment.into(),
+            device,
+            node: node.to_owned(),
+            resources: Resources {
+                buffers: Vec::new(),
+                files: HashMap::new(),
+                require_p2p,
+            },
+            staging: None,
+        };
+        for file in files {
+            let added = engine.device.add_file(file).map_err(failed)?;
+            engine.note(file, added.staging());
+            engine.resources.files.insert(file.key(), added);
+        }
+        Ok(engine)
+    }
+
+    fn note(&mut self, file: &JobFile, staging: Option<Staging>) {
+        if let (None, Some(why)) = (&self.staging, staging) {
+            self.staging = Some(staged(file, why));
+        }
+    }
+
+    fn wait_for(&mut self, count: usize) -> Result<Vec<Completion>, Fault> {
+        loop {
+            match self.device.reap(count, None) {
+                Ok(completions) if completions.len() == count => return Ok(completions),
+                Ok(_) => return Err(Fault::Engine("the driver lost an operation".into())),
+                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                Err(cause) => return Err(Fault::Engine(cause.to_string())),
+            }
+        }
+    }
+}
+
+impl Engine for DeviceEngine {
+    fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason> {
+        self.resources.buffers.clear();
+        let buffers = sizes.iter().map(|&size| {
+            // A program is given its operands rounded up, and they have to stay in their buffers.
+            let size = (size.max(1) as u64).next_multiple_of(self.alignment);
+            self.device.alloc(size).map_err(|cause| match cause.kind() {
+                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                    unusable(&self.node, "too little of its local memory is free")
+                }
+                _ => unusable(&self.node, cause),
+            })
+        });
+        self.resources.buffers = buffers.collect::<Result<_, _>>()?;
+        Ok(())
+    }
+
+    fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault> {
+        let params: Vec<_> = chain.iter().map(params_of).collect();
+        let ops = chain
+            .iter()
+            .zip(&params)
+            .enumerate()
+            .map(|(i, (&step, params))| {
+                let op = self.resources.op(step, params);
+                if i + 1 < chain.len() { op.link() } else { op }
+            });
+        let submitted = self.device.submit(&ops.collect::<Vec<_>>());
+        submitted.map_err(|error| blame_refusal(chain, error))?;
+        let completions = self.wait_for(chain.len())?;
+        let done = chain.iter().zip(completions).map(|(&step, completion)| {
+            let result = completion.result.map_err(|failure| blame(step, failure))?;
+            if let Some((file, _)) = file_of(step) {
+                self.note(file, completion.staging);
+            }
+            let data = completion.data;
+            Ok(Done { result, data })
+        });
+        done.collect()
+    }
+
+    fn node(&self) -> Option<&Path> {
+        Some(&self.node)
+    }
+
+    fn staging(&self) -> Option<Reason> {
+        self.staging.clone()
+    }
+
+    fn store_alignment(&self, file: &JobFile) -> usize {
+        self.resources.files[&file.key()].store_alignment() as usize
+    }
+}
+
+impl Resources {
+    fn op<'a>(&'a self, step: Step<'_>, params: &'a [u8]) -> Op<'a> {
+        let file_op = |op: Op<'a>| {
+            if self.require_p2p {
+                op.require_p2p()
+            } else {
+                op
+            }
+        };
+        match step {
+            Step::Load { file, position, to } => {
+                let file = &self.files[&file.key()];
+                file_op(Op::load_file(file, position, self.operand(to)))
+            }
+            Step::Execute {
+                program,
+                operands,
+                cparams,
+            } => {
+                // A device takes no empty range. The parameter block still says 0.
+                let operands = operands.iter().map(|&region| {
+                    let length = region.length.max(1);
+                    self.operand(Region { length, ..region })
+                });
+                Op::execute(program.id, &operands.collect::<Vec<_>>(), cparams, params)
+            }
+            Step::Store {
+                from,
+                file,
+                position,
+            } => {
+                let file = &self.files[&file.key()];
+                file_op(Op::store_file(self.operand(from), file, position))
+            }
+            Step::Fetch { from } => Op::store_memory(self.operand(from)),
+        }
+    }
+
+    fn operand(&self, region: Region) -> Operand<'_> {
+        self.buffers[region.buffer].part(region.offset as u64, region.length as u64)
+    }
+}
+
+fn params_of(step: &Step<'_>) -> Vec<u8> {
+    match step {
+        Step::Execute { operands, .. } => exact_lengths(operands),
+        _ => Vec::new(),
+    }
+}
+
+/// The file that a step uses, and the verb for what it does to it.
+fn file_of(step: Step<'_>) -> Option<(&JobFile, &'static str)> {
+    match step {
+        Step::Load { file, .. } => Some((file, "read")),
+        Step::Store { file, .. } => Some((file, "write")),
+        Step::Execute { .. } | Step::Fetch { .. } => None,
+    }
+}
+
+fn blame(step: Step<'_>, failure: Failure) -> Fault {
+    match (failure, file_of(step), step) {
+        (Failure::File(errno), Some((file, action)), _) => {
+            Fault::File(file.io_error(action, io::Error::from_raw_os_error(errno)))
+        }
+        (Failure::EndOfFile(_), Some((file, _)), _) => Fault::File(file.error(ErrorKind::Changed)),
+        (Failure::NotP2p(why), Some((file, _)), _) => Fault::Path(staged(file, why)),
+        (Failure::Device(status), _, Step::Execute { program, .. }) => {
+            match nvme_csd_programs::Failure::from_status(status) {
+                Some(failure) => Fault::Program(program, failure),
+                None => Fault::Engine(format!("{}: {failure}", program.name)),
+            }
+        }
+        _ => Fault::Engine(failure.to_string()),
+    }
+}
+
+fn blame_refusal(chain: &[Step<'_>], error: SubmitError) -> Fault {
+    let file = error.operation.and_then(|index| file_of(chain[index]));
+    match (error.cause.kind(), file) {
+        (io::ErrorKind::FileTooLarge | io::ErrorKind::PermissionDenied, Some((file, action))) => {
+            Fault::File(file.io_error(action, error.cause))
+        }
+        _ => Fault::Engine(format!("the driver refused {error}")),
+    }
+}
+
+fn staged(file: &JobFile, why: Staging) -> Reason {
+    let file = file.name().to_owned();
+    Reason::Staged { file, why }
+}
+
+fn unusable(node: &Path, why: impl Display) -> Reason {
+    Reason::Unusable {
+        node: node.to_owned(),
+        why: why.to_string(),
+    }
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Why a job failed.
+
+use std::path::{Path, PathBuf};
+use std::{fmt, io};
+
+use super::Reason;
+
+/// A failed job. It has left no destination behind, and has not touched one that existed.
+#[derive(Debug, thiserror::Error)]
+#[error("{}: {kind}", Name(.file))]
+#[non_exhaustive]
+pub struct Error {
+    /// The file that it is about, as the caller named it.
+    pub file: PathBuf,
+    /// The cause.
+    pub kind: ErrorKind,
+}
+
+/// The cause of an [`Error`].
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum ErrorKind {
+    /// A system call failed.
+    #[error("cannot {action}: {cause}")]
+    #[non_exhaustive]
+    Io {
+        /// What was being done, as a verb.
+        action: &'static str,
+        /// The system's error.
+        cause: io::Error,
+    },
+    /// It is a directory.
+    #[error("is a directory; name a file")]
+    Directory,
+    /// It is a pipe, a socket or a device.
+    #[error("is not a regular file")]
+    NotRegular,
+    /// The destination is a symbolic link.
+    #[error("already exists as a symbolic link; remove it, or name the file that it points to")]
+    Symlink,
+    /// The destination is the source, under this name or another.
+    #[error("is the same file as the source; name another destination")]
+    SameFile,
+    /// The destination was given to [`Options::protect`](super::Options::protect).
+    #[error("already exists as a source or an output of another job; name another destination")]
+    Protected,
+    /// The destination exists, and [`Options::force`](super::Options::force) would replace it.
+    #[error("already exists; use --force to replace it")]
+    Exists,
+    /// The destination exists and looks like another input for this kind of job.
+    #[error(
+        "already exists and is {}compressed, so it may be meant as a source and even --force \
+         does not replace it; give pairs of SRC DST, or remove it",
+        if *.compressed { "" } else { "not " }
+    )]
+    #[non_exhaustive]
+    LooksLikeInput {
+        /// Whether it holds compressed data.
+        compressed: bool,
+    },
+    /// The source changed while the job read it.
+    #[error("changed while it was being read; try again when nothing is writing to it")]
+    Changed,
+    /// The source does not start as gzip does.
+    #[error("is not in gzip format")]
+    NotGzip,
+    /// The source ends too early.
+    #[error("is cut off: unexpected end of file")]
+    CutOff,
+    /// The source does not decode, or fails its own checksum.
+    #[error("is damaged: {why}, in the gzip member at byte {offset}")]
+    #[non_exhaustive]
+    Damaged {
+        /// Where the bad member starts.
+        offset: u64,
+        /// What is wrong with it.
+        why: &'static str,
+    },
+    /// [`Options::require`](super::Options::require) cannot be met.
+    #[error("the required path is not available, only {}: {}", .0.path(), .0)]
+    Required(Reason),
+    /// The level is not one of the format's.
+    #[error("cannot compress at level {0}; choose 1 to 9")]
+    Level(u8),
+    /// The device, or the computation on the CPU, failed in the middle of the job.
+    #[error(
+        "failed on {}: {why}; try again",
+        .node.as_ref().map_or("the CPU".into(), |node| Name(node).to_string())
+    )]
+    #[non_exhaustive]
+    Compute {
+        /// The device's node; `None` for the CPU.
+        node: Option<PathBuf>,
+        /// What happened, in words.
+        why: String,
+    },
+}
+
+impl ErrorKind {
+    pub(super) fn io(action: &'static str, cause: impl Into<io::Error>) -> Self {
+        let cause = cause.into();
+        Self::Io { action, cause }
+    }
+
+    pub(super) fn at(self, file: &Path) -> Error {
+        Error {
+            file: file.to_owned(),
+            kind: self,
+        }
+    }
+}
+
+/// A path in a message: as it is, or quoted and escaped if that would be unclear or unsafe.
+pub(super) struct Name<'a>(pub(super) &'a Path);
+
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.to_str() {
+            Some(name) if !name.is_empty() && !name.contains(char::is_control) => f.write_str(name),
+            _ => write!(f, "{:?}", self.0),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! An open file that knows its name, so that its errors do too.
+
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::{fs, io};
+
+use super::{Error, ErrorKind};
+
+/// A file that a job loads from or stores to.
+#[derive(Debug)]
+pub(super) struct JobFile {
+    file: fs::File,
+    name: PathBuf,
+    key: u64,
+}
+
+impl JobFile {
+    pub(super) fn new(file: fs::File, name: &Path) -> Self {
+        static NEXT_KEY: AtomicU64 = AtomicU64::new(0);
+        Self {
+            file,
+            name: name.to_owned(),
+            key: NEXT_KEY.fetch_add(1, Ordering::Relaxed),
+        }
+    }
+
+    pub(super) fn name(&self) -> &Path {
+        &self.name
+    }
+
+    /// Tells it from every other, even one that later gets the same descriptor.
+    pub(super) fn key(&self) -> u64 {
+        self.key
+    }
+
+    pub(super) fn inner(&self) -> &fs::File {
+        &self.file
+    }
+
+    pub(super) fn error(&self, kind: ErrorKind) -> Error {
+        kind.at(&self.name)
+    }
+
+    pub(super) fn io_error(&self, action: &'static str, cause: impl Into<io::Error>) -> Error {
+        self.error(ErrorKind::io(action, cause))
+    }
+
+    /// Jobs read only within the size that they saw, so an early end means that the file shrank.
+    pub(super) fn read(&self, position: u64, bytes: &mut [u8]) -> Result<(), Error> {
+        let read = self.file.read_exact_at(bytes, position);
+        read.map_err(|cause| match cause.kind() {
+            io::ErrorKind::UnexpectedEof => self.error(ErrorKind::Changed),
+            _ => self.io_error("read", cause),
+        })
+    }
+
+    pub(super) fn write(&self, position: u64, bytes: &[u8]) -> Result<(), Error> {
+        let written = self.file.write_all_at(bytes, position);
+        written.map_err(|cause| self.io_error("write", cause))
+    }
+
+    pub(super) fn truncate(&self, size: u64) -> Result<(), Error> {
+        let truncated = self.file.set_len(size);
+        truncated.map_err(|cause| self.io_error("write", cause))
+    }
+
+    pub(super) fn metadata(&self) -> Result<fs::Metadata, Error> {
+        let metadata = self.file.metadata();
+        metadata.map_err(|cause| self.io_error("examine", cause))
+    }
+}
+
+impl AsFd for JobFile {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
+    }
+}

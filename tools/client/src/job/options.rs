@@ -1,0 +1,40 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Settings that all jobs share.
+
+use std::collections::HashSet;
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use super::DataPath;
+
+/// Settings that all jobs share. The default takes any path and replaces nothing.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Fail rather than take a lesser path than this.
+    pub require: Option<DataPath>,
+    /// Replace a destination that exists. Even so, compressing replaces only an empty or compressed
+    /// file and decompressing never a compressed one, so that a shell glob cannot destroy an input.
+    pub force: bool,
+    protected: HashSet<(u64, u64)>,
+}
+
+impl Options {
+    /// Keeps the file that is now at `path`, if any, from being replaced under any of its names.
+    /// This is for the sources and outputs of the other jobs in a series.
+    pub fn protect(&mut self, path: impl AsRef<Path>) {
+        if let Ok(metadata) = fs::metadata(path) {
+            self.protected.insert(identity(&metadata));
+        }
+    }
+
+    pub(super) fn protects(&self, file: &Metadata) -> bool {
+        self.protected.contains(&identity(file))
+    }
+}
+
+/// What two names of one file have in common.
+pub(super) fn identity(file: &Metadata) -> (u64, u64) {
+    (file.dev(), file.ino())
+}

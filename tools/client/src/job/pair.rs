@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! What every job from one file to another does before and after its own work.
+
+use std::path::Path;
+use std::time::Instant;
+
+use nvme_csd_programs::Program;
+
+use super::destination::{Content, Destination, Guard};
+use super::file::JobFile;
+use super::lanes::Lanes;
+use super::source::Source;
+use super::{Error, Options, Report};
+
+/// Opens both files and the lanes for `programs`, and publishes the destination if `work`, which
+/// gives its size, succeeds.
+pub(super) fn run(
+    [src, dst]: [&Path; 2],
+    writes: Content,
+    programs: &[&Program],
+    options: &Options,
+    work: impl FnOnce(&mut Lanes<'_>, &Source, &JobFile) -> Result<u64, Error>,
+) -> Result<Report, Error> {
+    let start = Instant::now();
+    let source = Source::open(src)?;
+    let guard = Guard {
+        source: &source.metadata,
+        writes,
+        options,
+    };
+    let destination = Destination::create(dst, guard)?;
+    let files = [&source.file, &destination.file];
+    let mut lanes = Lanes::open(src, &files, programs, options.require)?;
+    let outcome = work(&mut lanes, &source, &destination.file);
+    let reason = lanes.close();
+    // A changing source also explains whatever else went wrong, such as a bad checksum.
+    source.expect_unchanged()?;
+    let bytes_out = outcome?;
+    destination.publish()?;
+    Ok(Report {
+        bytes_in: source.size(),
+        bytes_out,
+        elapsed: start.elapsed(),
+        reason,
+    })
+}

@@ -1,0 +1,123 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The order among units of work that run at the same time.
+//!
+//! Units are numbered from 0. Each receives a baton from the one before it, such as the offset at
+//! which its output goes, and passes one on as early as it can. All else runs in parallel.
+
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread;
+
+use super::Error;
+use super::engine::Fault;
+
+pub(super) struct Relay<T> {
+    state: Mutex<State<T>>,
+    changed: Condvar,
+}
+
+struct State<T> {
+    /// The first unit that no lane has taken.
+    next: u64,
+    /// The unit that `baton` is for.
+    holder: u64,
+    baton: T,
+    /// The lowest unit that has ended the job. Those before it still run to their ends, so how a
+    /// job ends does not depend on timing.
+    end: u64,
+    outcome: Option<Result<T, Error>>,
+}
+
+/// One unit's place in the order. It remembers its baton, so the unit can be redone from its start.
+pub(super) struct Turn<'a, T> {
+    relay: &'a Relay<T>,
+    unit: u64,
+    received: Option<T>,
+}
+
+impl<T> Relay<T> {
+    pub(super) fn new(baton: T) -> Self {
+        Self {
+            state: Mutex::new(State {
+                next: 0,
+                holder: 0,
+                baton,
+                end: u64::MAX,
+                outcome: None,
+            }),
+            changed: Condvar::new(),
+        }
+    }
+
+    /// The next unit, unless the job has ended.
+    pub(super) fn take_turn(&self) -> Option<Turn<'_, T>> {
+        let mut state = self.lock();
+        let unit = state.next;
+        state.next += 1;
+        (unit < state.end).then(|| Turn {
+            relay: self,
+            unit,
+            received: None,
+        })
+    }
+
+    /// How the job ended, once no turn is left.
+    pub(super) fn into_outcome(self) -> Result<T, Error> {
+        let outcome = self.lock().outcome.take();
+        outcome.expect("lanes take turns until one ends the job")
+    }
+
+    fn end(&self, unit: u64, outcome: Option<Result<T, Error>>) {
+        let mut state = self.lock();
+        if unit < state.end {
+            (state.end, state.outcome) = (unit, outcome);
+            self.changed.notify_all();
+        }
+    }
+
+    fn lock(&self) -> MutexGuard<'_, State<T>> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl<T: Copy> Turn<'_, T> {
+    pub(super) fn unit(&self) -> u64 {
+        self.unit
+    }
+
+    /// Waits for the baton from the unit before.
+    pub(super) fn receive(&mut self) -> Result<T, Fault> {
+        if let Some(baton) = self.received {
+            return Ok(baton);
+        }
+        let waiting = |state: &mut State<T>| state.holder < self.unit && self.unit < state.end;
+        let state = self.relay.changed.wait_while(self.relay.lock(), waiting);
+        let state = state.unwrap_or_else(PoisonError::into_inner);
+        if self.unit >= state.end {
+            return Err(Fault::Superseded);
+        }
+        Ok(*self.received.insert(state.baton))
+    }
+
+    /// Lets the next unit go on. It follows [`Self::receive`], and only the first call counts.
+    pub(super) fn pass(&mut self, baton: T) {
+        let mut state = self.relay.lock();
+        if state.holder == self.unit {
+            (state.holder, state.baton) = (self.unit + 1, baton);
+            self.relay.changed.notify_all();
+        }
+    }
+
+    /// Ends the job with `outcome`, unless an earlier unit ends it too.
+    pub(super) fn end(self, outcome: Result<T, Error>) {
+        self.relay.end(self.unit, Some(outcome));
+    }
+}
+
+impl<T> Drop for Turn<'_, T> {
+    fn drop(&mut self) {
+        // Later units would wait for ever, and the panic would never reach the caller.
+        if thread::panicking() {
+            self.relay.end(self.unit, None);
+        }
+    }
+}

@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! What a finished job says about itself.
+
+use std::fmt;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::error::Name;
+use crate::device::Staging;
+
+/// A finished job.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The size of the source.
+    pub bytes_in: u64,
+    /// The size of the destination.
+    pub bytes_out: u64,
+    /// The time from opening the source until the destination was synced.
+    pub elapsed: Duration,
+    /// Why it was not peer-to-peer throughout; `None` if it was.
+    pub reason: Option<Reason>,
+}
+
+impl Report {
+    /// The least path that any part of the job took.
+    pub fn path(&self) -> DataPath {
+        Reason::path_of(self.reason.as_ref())
+    }
+}
+
+/// The way that a job's data takes. A better path compares greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DataPath {
+    /// The host computes.
+    Cpu,
+    /// The device computes, and the data is staged in host memory.
+    HostMemory,
+    /// The data goes straight between the drives and the device.
+    P2p,
+}
+
+/// Why a job takes a lesser path than peer-to-peer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The driver stages a file's data in host memory.
+    #[non_exhaustive]
+    Staged {
+        /// The file.
+        file: PathBuf,
+        /// The driver's reason.
+        why: Staging,
+    },
+    /// There is no node.
+    NoDevice,
+    /// There is a node, but the job cannot run on it.
+    #[non_exhaustive]
+    Unusable {
+        /// The node.
+        node: PathBuf,
+        /// What stands in the way, in words.
+        why: String,
+    },
+    /// The source is not cut into pieces that the device can decode one by one.
+    #[non_exhaustive]
+    Foreign {
+        /// From where in the source that is so.
+        offset: u64,
+    },
+}
+
+impl Reason {
+    /// The path that it leaves.
+    pub fn path(&self) -> DataPath {
+        match self {
+            Self::Staged { .. } => DataPath::HostMemory,
+            Self::NoDevice | Self::Unusable { .. } | Self::Foreign { .. } => DataPath::Cpu,
+        }
+    }
+
+    pub(super) fn path_of(reason: Option<&Self>) -> DataPath {
+        reason.map_or(DataPath::P2p, Self::path)
+    }
+
+    /// Keeps in `least` the first reason for the least path.
+    pub(super) fn record(self, least: &mut Option<Self>) {
+        if self.path() < Self::path_of(least.as_ref()) {
+            *least = Some(self);
+        }
+    }
+}
+
+impl fmt::Display for DataPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cpu => "cpu",
+            Self::HostMemory => "host-memory",
+            Self::P2p => "p2p",
+        })
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Staged { file, why } => {
+                write!(f, "{} cannot go peer-to-peer: {why}", Name(file))
+            }
+            Self::NoDevice => f.write_str(
+                "no computational storage device was found (is the nvme_csd module loaded?)",
+            ),
+            Self::Unusable { node, why } => write!(f, "{} cannot be used: {why}", Name(node)),
+            Self::Foreign { offset: 0 } => {
+                f.write_str("it is foreign gzip, without the member sizes that the device needs")
+            }
+            Self::Foreign { offset } => write!(
+                f,
+                "from byte {offset} it is foreign gzip, without the member sizes that the device \
+                 needs"
+            ),
+        }
+    }
+}

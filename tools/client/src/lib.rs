@@ -1,0 +1,17 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Client library for NVMe computational storage devices driven by `nvme_csd.ko`.
+//!
+//! - [`job`] does whole tasks on files, on a device if there is one and on the CPU if not.
+//! - [`device`] is the driver's own model, made safe: buffers, and load, execute and store.
+//!
+//! ```no_run
+//! use nvme_csd::job::{self, Compression, Options};
+//!
+//! let report = job::compress("log", "log.gz", &Compression::default(), &Options::default())?;
+//! println!("{} bytes by the {} path", report.bytes_out, report.path());
+//! # Ok::<(), job::Error>(())
+//! ```
+
+pub mod device;
+#[forbid(unsafe_code)]
+pub mod job;

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! `csdctl list`.
+
+use std::io;
+use std::path::Path;
+
+use nvme_csd::device::{self, Device, Info};
+use nvme_csd::job::Reason;
+use nvme_csd_programs::Program;
+use serde_json::{Value, json};
+
+use crate::console::Console;
+
+pub fn run(json: bool, console: &mut Console) {
+    let nodes = match device::nodes() {
+        Ok(nodes) => nodes,
+        Err(cause) => return console.fail(format_args!("/dev: cannot read: {cause}")),
+    };
+    if nodes.is_empty() {
+        console.note(Reason::NoDevice);
+    }
+    for node in &nodes {
+        match examine(node) {
+            Ok((info, programs)) if json => console.print(to_json(node, &info, &programs)),
+            Ok((info, programs)) => console.print(to_text(node, &info, &programs)),
+            Err(cause) => console.fail(format_args!("{}: cannot open: {cause}", node.display())),
+        }
+    }
+}
+
+/// The device's description, and its programs by name where they have a known one.
+fn examine(node: &Path) -> io::Result<(Info, Vec<String>)> {
+    let device = Device::open(node)?;
+    let name = |id| Program::find(id).map_or_else(|| format!("{id:#018x}"), |p| p.name.into());
+    let programs = device.programs()?.into_iter().map(name).collect();
+    Ok((device.info()?, programs))
+}
+
+fn to_json(node: &Path, info: &Info, programs: &[String]) -> Value {
+    json!({
+        "node": node.to_string_lossy(),
+        "controller": format!("nvme{}", info.controller),
+        "model": info.model,
+        "serial": info.serial,
+        "firmware": info.firmware,
+        "transport": info.transport.to_string(),
+        "address": info.address,
+        "compute_nsid": info.compute_nsid,
+        "memory_nsid": info.memory_nsid,
+        "memory_bytes": info.memory_bytes,
+        "memory_free": info.memory_free,
+        "cmb_bytes": info.cmb_bytes,
+        "programs": programs,
+    })
+}
+
+fn to_text(node: &Path, info: &Info, programs: &[String]) -> String {
+    let (compute, memory) = (info.compute_nsid, info.memory_nsid);
+    let (total, free) = (size(info.memory_bytes), size(info.memory_free));
+    let controller = format!(
+        "nvme{}, {} {}",
+        info.controller, info.transport, info.address
+    );
+    let rows = [
+        ("controller", controller),
+        ("model", info.model.clone()),
+        ("serial", info.serial.clone()),
+        ("firmware", info.firmware.clone()),
+        ("namespaces", format!("compute {compute}, memory {memory}")),
+        ("memory", format!("{total}, {free} free")),
+        ("CMB", size(info.cmb_bytes)),
+        ("programs", programs.join(", ")),
+    ];
+    let rows = rows.map(|(label, value)| format!("  {label:<12}{}", value.trim_end()));
+    format!("{}\n{}", node.display(), rows.join("\n"))
+}
+
+fn size(bytes: u64) -> String {
+    match bytes {
+        0 => "none".into(),
+        1..0x10_0000 => format!("{} KiB", bytes >> 10),
+        _ => format!("{} MiB", bytes >> 20),
+    }
+}

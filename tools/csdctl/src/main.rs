@@ -1,0 +1,41 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! `csdctl`: arguments in, reports out. `Documentation/csdctl.md` is the manual.
+#![forbid(unsafe_code)]
+
+mod args;
+mod console;
+mod list;
+mod pairs;
+
+use std::process::ExitCode;
+
+use args::Command;
+use console::Console;
+use nix::sys::signal::{SigSet, Signal};
+use nvme_csd::job::{self, Compression};
+
+fn main() -> ExitCode {
+    let command = args::parse();
+    // A write past `ulimit -f` then fails like any other, instead of killing the process.
+    let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
+
+    let mut console = Console::default();
+    match command {
+        Command::List { json } => list::run(json, &mut console),
+        Command::Compress {
+            level,
+            no_verify,
+            pairs,
+        } => {
+            let mut how = Compression::default();
+            (how.level, how.verify) = (level, !no_verify);
+            pairs::run(&pairs, &mut console, |src, dst, options| {
+                job::compress(src, dst, &how, options)
+            });
+        }
+        Command::Decompress { pairs } => pairs::run(&pairs, &mut console, |src, dst, options| {
+            job::decompress(src, dst, options)
+        }),
+    }
+    console.exit_code()
+}
