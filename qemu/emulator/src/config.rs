@@ -1,0 +1,169 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The `--csd` and `--ssd` options, and the functions that they describe.
+
+mod settings;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs::File;
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::thread;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use crate::counters::Counters;
+use crate::fault::Faults;
+use crate::namespace::{ComputeLimits, Definition, Disk};
+use crate::pcie::{Cmb, Function};
+use crate::subsystem::{Blueprint, Subsystem};
+
+use settings::Settings;
+
+const BLOCK_NSID: u32 = 1;
+const COMPUTE_NSID: u32 = 2;
+const MEMORY_NSID: u32 = 3;
+
+#[derive(Clone, Debug)]
+enum Kind {
+    Computational {
+        memory: u64,
+        engines: usize,
+        limits: ComputeLimits,
+    },
+    Ssd {
+        image: PathBuf,
+        block_size: u64,
+    },
+}
+
+/// One device to emulate.
+#[derive(Clone, Debug)]
+pub struct Device {
+    /// Where QEMU connects.
+    pub socket: PathBuf,
+    serial: Option<String>,
+    cmb: u64,
+    max_transfer: u64,
+    sgl: bool,
+    kind: Kind,
+}
+
+impl Device {
+    /// Parses the value of `--csd`.
+    pub fn csd(text: &str) -> Result<Self> {
+        let mut settings = Settings::parse(text)?;
+        let cores = thread::available_parallelism().map_or(2, NonZeroUsize::get);
+        let usual = ComputeLimits::default();
+        let kind = Kind::Computational {
+            memory: settings.size("memory", 4 << 10..=1 << 40, 1 << 30)?,
+            engines: settings.number("engines", 1..=256, cores.clamp(2, 256))?,
+            limits: ComputeLimits {
+                active_programs: settings.number("maxact", 1..=0xfffe, usual.active_programs)?,
+                range_sets: settings.number("maxmemrs", 1..=0xfffe, usual.range_sets)?,
+                granularity: settings.number("mrsg", 0..=20, usual.granularity)?,
+                ranges: settings.number("maxmemr", 1..=128, usual.ranges)?,
+            },
+        };
+        Self::new(settings, kind, 64 << 20)
+    }
+
+    /// Parses the value of `--ssd`.
+    pub fn ssd(text: &str) -> Result<Self> {
+        let mut settings = Settings::parse(text)?;
+        let kind = Kind::Ssd {
+            image: settings.path("image")?,
+            block_size: settings.choice("block", &[("512", 512), ("4096", 4096)])?,
+        };
+        Self::new(settings, kind, 0)
+    }
+
+    fn new(mut settings: Settings<'_>, kind: Kind, usual_cmb: u64) -> Result<Self> {
+        let device = Self {
+            socket: settings.path("socket")?,
+            serial: settings.take("serial").map(str::to_owned),
+            cmb: settings.size("cmb", 0..=64 << 30, usual_cmb)?,
+            max_transfer: settings.size("mdts", 8 << 10..=64 << 20, 4 << 20)?,
+            sgl: settings.choice("sgl", &[("on", true), ("off", false)])?,
+            kind,
+        };
+        settings.finish()?;
+        ensure!(
+            device.cmb == 0 || (device.cmb.is_power_of_two() && device.cmb >= 2 << 20),
+            "cmb must be 0, or a power of two of at least 2M"
+        );
+        ensure!(
+            device.max_transfer.is_power_of_two(),
+            "mdts must be a power of two"
+        );
+        if let Some(serial) = &device.serial {
+            ensure!(
+                (1..=20).contains(&serial.len()) && serial.bytes().all(|b| b.is_ascii_graphic()),
+                "serial must be 1 to 20 printable ASCII characters, with no space"
+            );
+        }
+        Ok(device)
+    }
+
+    fn blueprint(&self, position: usize) -> Result<Blueprint> {
+        let (prefix, engines, namespaces) = match &self.kind {
+            Kind::Computational {
+                memory,
+                engines,
+                limits,
+            } => {
+                let compute = (COMPUTE_NSID, Definition::Compute(*limits));
+                let memory = (MEMORY_NSID, Definition::Memory(*memory));
+                ("CSD", *engines, BTreeMap::from([compute, memory]))
+            }
+            Kind::Ssd { image, block_size } => {
+                let file = File::options().read(true).write(true).open(image);
+                let disk = file.and_then(|file| Disk::new(file, *block_size));
+                let disk = disk.with_context(|| format!("cannot use {}", image.display()))?;
+                ("SSD", 0, [(BLOCK_NSID, Definition::Block(disk))].into())
+            }
+        };
+        Ok(Blueprint {
+            serial: self
+                .serial
+                .clone()
+                .unwrap_or_else(|| format!("{prefix}{position}")),
+            max_transfer: self.max_transfer,
+            engines,
+            namespaces,
+        })
+    }
+}
+
+/// A function for each of `devices`, all on one bus.
+pub fn build(
+    devices: &[Device],
+    counters: &Arc<Counters>,
+    faults: &Arc<Faults>,
+) -> Result<Vec<Arc<Function>>> {
+    let mut cmbs = BTreeMap::new();
+    for (position, device) in devices
+        .iter()
+        .enumerate()
+        .filter(|(_, device)| device.cmb > 0)
+    {
+        let cmb = Cmb::new(device.cmb).context("cannot make a CMB")?;
+        cmbs.insert(position, Arc::new(cmb));
+    }
+    let mut serials = BTreeSet::new();
+    let mut functions = Vec::new();
+    for (position, device) in devices.iter().enumerate() {
+        let blueprint = device.blueprint(position)?;
+        if let Some(serial) = serials.replace(blueprint.serial.clone()) {
+            bail!("two devices have the serial {serial}");
+        }
+        let subsystem = Subsystem::new(blueprint, Arc::clone(counters), Arc::clone(faults))
+            .context("cannot start a device's threads")?;
+        let mut peers = cmbs.clone();
+        let own = peers.remove(&position);
+        let peers = peers.into_values().collect();
+        functions.push(Function::new(subsystem, device.sgl, own, peers));
+    }
+    Ok(functions)
+}

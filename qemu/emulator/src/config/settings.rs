@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A list of the form `key=value,key=value`.
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+use std::path::PathBuf;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, bail};
+
+const UNITS: [(&str, u32); 4] = [("G", 30), ("M", 20), ("K", 10), ("", 0)];
+
+pub(super) struct Settings<'a> {
+    unread: BTreeMap<&'a str, &'a str>,
+    known: Vec<&'static str>,
+}
+
+impl<'a> Settings<'a> {
+    /// Of two values for one key, the later wins.
+    pub(super) fn parse(text: &'a str) -> Result<Self> {
+        let split = |item: &'a str| {
+            let pair = item.split_once('=');
+            pair.with_context(|| format!("'{item}' is not of the form key=value"))
+        };
+        Ok(Self {
+            unread: text.split(',').map(split).collect::<Result<_>>()?,
+            known: Vec::new(),
+        })
+    }
+
+    pub(super) fn take(&mut self, key: &'static str) -> Option<&'a str> {
+        self.known.push(key);
+        self.unread.remove(key)
+    }
+
+    pub(super) fn path(&mut self, key: &'static str) -> Result<PathBuf> {
+        let path = self.take(key).filter(|path| !path.is_empty());
+        Ok(path
+            .with_context(|| format!("{key}=PATH is missing"))?
+            .into())
+    }
+
+    /// The first of `choices` is the default.
+    pub(super) fn choice<T: Copy>(
+        &mut self,
+        key: &'static str,
+        choices: &[(&str, T); 2],
+    ) -> Result<T> {
+        let [(usual, _), (other, _)] = choices;
+        let text = self.take(key).unwrap_or(usual);
+        let chosen = choices.iter().find(|(name, _)| *name == text);
+        let chosen = chosen.with_context(|| format!("{key} must be {usual} or {other}"))?;
+        Ok(chosen.1)
+    }
+
+    pub(super) fn number<T: FromStr + PartialOrd + Display>(
+        &mut self,
+        key: &'static str,
+        allowed: RangeInclusive<T>,
+        default: T,
+    ) -> Result<T> {
+        let number = self
+            .take(key)
+            .map_or(Some(default), |text| text.parse().ok());
+        number
+            .filter(|number| allowed.contains(number))
+            .with_context(|| {
+                let (least, most) = allowed.into_inner();
+                format!("{key} must be a number from {least} to {most}")
+            })
+    }
+
+    pub(super) fn size(
+        &mut self,
+        key: &'static str,
+        allowed: RangeInclusive<u64>,
+        default: u64,
+    ) -> Result<u64> {
+        let size = self.take(key).map_or(Some(default), parse_size);
+        size.filter(|size| allowed.contains(size)).with_context(|| {
+            let (least, most) = (show_size(*allowed.start()), show_size(*allowed.end()));
+            format!("{key} must be a size from {least} to {most}")
+        })
+    }
+
+    /// Fails if a key was never asked for.
+    pub(super) fn finish(mut self) -> Result<()> {
+        self.known.sort_unstable();
+        match self.unread.keys().next() {
+            Some(key) => bail!(
+                "unknown key '{key}': the keys are {}",
+                self.known.join(", ")
+            ),
+            None => Ok(()),
+        }
+    }
+}
+
+fn parse_size(text: &str) -> Option<u64> {
+    let text = text.to_ascii_uppercase();
+    let split = |&(unit, shift): &(&str, u32)| Some((text.strip_suffix(unit)?, shift));
+    let (digits, shift) = UNITS.iter().find_map(split)?;
+    digits.parse::<u64>().ok()?.checked_mul(1 << shift)
+}
+
+fn show_size(size: u64) -> String {
+    let unit = UNITS.into_iter().find(|(_, shift)| size >> shift > 0);
+    let (unit, shift) = unit.unwrap_or_default();
+    format!("{}{unit}", size >> shift)
+}

@@ -1,0 +1,109 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The control socket, which `rigctl` talks to.
+//!
+//! A request is one line: a tag of the client's choosing, then words. The reply is one line: the
+//! same tag, `ok` or `error`, then text.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::thread;
+
+use crate::counters::Counters;
+use crate::fault::{Fault, Faults, Schedule};
+use crate::pcie::Function;
+
+const MAX_LINE: u64 = 1024;
+
+/// What the control socket can see and change.
+pub struct Control {
+    /// For `counters`.
+    pub counters: Arc<Counters>,
+    /// For `fault`.
+    pub faults: Arc<Faults>,
+    /// For `fault clear`, which puts pulled ones back.
+    pub functions: Vec<Arc<Function>>,
+}
+
+impl Control {
+    /// Serves any number of clients. Returns only if the listener fails.
+    pub fn serve(self, listener: &UnixListener) -> io::Error {
+        let control = Arc::new(self);
+        loop {
+            let control = Arc::clone(&control);
+            let served = listener.accept().and_then(|(stream, _)| {
+                let builder = thread::Builder::new().name("control".into());
+                builder.spawn(move || control.converse(&stream))
+            });
+            if let Err(error) = served {
+                return error;
+            }
+        }
+    }
+
+    fn converse(&self, mut stream: &UnixStream) -> io::Result<()> {
+        let mut reader = BufReader::new(stream);
+        loop {
+            let mut line = Vec::new();
+            if (&mut reader).take(MAX_LINE).read_until(b'\n', &mut line)? == 0 {
+                return Ok(());
+            }
+            // Half a request could mean something else than the whole.
+            if line.last() != Some(&b'\n') {
+                reader.skip_until(b'\n')?;
+                continue;
+            }
+            let line = String::from_utf8_lossy(&line);
+            let words: Vec<_> = line.split_whitespace().collect();
+            if let [tag, request @ ..] = words.as_slice() {
+                let reply = match self.answer(request) {
+                    Ok(text) => format!("{tag} ok {text}\n"),
+                    Err(text) => format!("{tag} error {text}\n"),
+                };
+                stream.write_all(reply.as_bytes())?;
+            }
+        }
+    }
+
+    fn answer(&self, request: &[&str]) -> Result<String, String> {
+        match request {
+            ["counters"] => return Ok(self.counters.to_json()),
+            ["fault", "clear"] => {
+                self.faults.clear();
+                self.functions
+                    .iter()
+                    .for_each(|function| function.reinsert());
+            }
+            ["fault", "clear", ..] => return Err("'fault clear' takes no options".into()),
+            ["fault", kind, when @ ..] => self.faults.arm(fault(kind)?, schedule(when)?),
+            _ => return Err(format!("'{}' is not a request", request.join(" "))),
+        }
+        Ok(String::new())
+    }
+}
+
+fn fault(kind: &str) -> Result<Fault, String> {
+    match kind {
+        "corrupt" => Ok(Fault::Corrupt),
+        "fail" => Ok(Fault::Fail),
+        "stall" => Ok(Fault::Stall),
+        "reset" => Ok(Fault::Reset),
+        "pull" => Ok(Fault::Pull),
+        _ => Err(format!("'{kind}' is not a kind of fault")),
+    }
+}
+
+fn schedule(options: &[&str]) -> Result<Schedule, String> {
+    let runs = |text: &str| {
+        let runs = text.parse();
+        runs.map_err(|_| format!("'{text}' is not a number of runs, which starts at 1"))
+    };
+    let words: Vec<_> = options.iter().flat_map(|word| word.split('=')).collect();
+    match words.as_slice() {
+        [] => runs("1").map(Schedule::After),
+        ["--after", count] => runs(count).map(Schedule::After),
+        ["--every", count] => runs(count).map(Schedule::Every),
+        _ => Err("a fault takes either --after N or --every N".into()),
+    }
+}

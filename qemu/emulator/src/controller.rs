@@ -1,0 +1,132 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! An enabled controller: everything that a reset destroys.
+//!
+//! A front end makes a new controller each time the host enables one. Work left over from the
+//! one before keeps only the old memory and tables alive, so a reset never waits for a program.
+
+mod events;
+mod features;
+mod identify;
+mod logs;
+
+use std::io;
+use std::sync::{Arc, Mutex};
+
+use crate::namespace::{Namespace, Namespaces};
+use crate::nvme::opcode::{FLUSH, admin};
+use crate::nvme::{ALL_NAMESPACES, CommandSet, Outcome, Status};
+use crate::request::Request;
+use crate::subsystem::Subsystem;
+use crate::sync::lock;
+
+pub(crate) use events::ErrorEvent;
+use events::Events;
+use features::Features;
+pub(crate) use features::NUMBER_OF_QUEUES;
+
+/// What a front end adds to the controller's description of itself.
+#[derive(Clone, Copy)]
+pub struct Port {
+    /// The PCI vendor identifier.
+    pub vendor: u16,
+    /// How many I/O queue pairs the host may create; at least one.
+    pub io_queues: u16,
+    /// The SGLS field of Identify Controller.
+    pub sgl_support: u32,
+    /// The admin commands that the front end serves itself.
+    pub admin_opcodes: &'static [u8],
+}
+
+/// The I/O command sets that the host chose in CC.CSS.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Selection {
+    /// Only block namespaces are active.
+    BlockOnly,
+    /// Every namespace is active.
+    All,
+}
+
+/// A controller from enable to reset.
+pub struct Controller {
+    subsystem: Arc<Subsystem>,
+    port: Port,
+    namespaces: Namespaces,
+    features: Mutex<Features>,
+    events: Events,
+}
+
+impl Controller {
+    /// A controller with zeroed local memory, no active program and default features.
+    pub fn enable(subsystem: &Arc<Subsystem>, port: Port, sets: Selection) -> io::Result<Self> {
+        Ok(Self {
+            subsystem: Arc::clone(subsystem),
+            port,
+            namespaces: Namespaces::new(subsystem, sets)?,
+            features: Mutex::default(),
+            events: Events::default(),
+        })
+    }
+
+    /// Starts a command. It may complete before this returns, or later on another thread.
+    pub fn submit(&self, request: Request) {
+        let command = request.command;
+        match (request.queue, command.opcode()) {
+            _ if command.is_fused() => request.complete(Err(Status::INVALID_FIELD)),
+            (0, admin::EVENT_REQUEST) => self.events.request(request),
+            (0, _) => request.finish(|request| self.admin(request)),
+            (_, FLUSH) if command.nsid() == ALL_NAMESPACES => request.complete(Ok(0)),
+            _ => self.io(request),
+        }
+    }
+
+    pub(crate) fn report(&self, event: ErrorEvent) {
+        self.events.report(event);
+    }
+
+    fn admin(&self, request: &Request) -> Outcome {
+        let command = &request.command;
+        let computational = self.supports(CommandSet::Compute);
+        match command.opcode() {
+            admin::IDENTIFY => identify::identify(self, request),
+            admin::GET_LOG_PAGE => logs::get_log_page(self, request),
+            admin::GET_FEATURES => lock(&self.features).get(self.port, request),
+            admin::SET_FEATURES => lock(&self.features).set(self.port, request),
+            admin::ABORT => Ok(1), // "Not aborted", which a controller may always answer.
+            admin::PROGRAM_ACTIVATION if computational => {
+                let namespace = self.namespaces.compute(command.nsid())?;
+                namespace.manage_activation(command)
+            }
+            admin::RANGE_SET if computational => {
+                let namespace = self.namespaces.compute(command.nsid())?;
+                namespace.manage_range_set(&self.namespaces, request)
+            }
+            _ => Err(Status::INVALID_OPCODE),
+        }
+    }
+
+    fn io(&self, request: Request) {
+        match self.namespaces.active(request.command.nsid()) {
+            Err(status) => request.complete(Err(status)),
+            // No namespace has a cache in front of it.
+            Ok(_) if request.command.opcode() == FLUSH => request.complete(Ok(0)),
+            Ok(Namespace::Block(disk)) => disk.submit(request),
+            Ok(Namespace::Memory(memory)) => {
+                let copy_formats = lock(&self.features).copy_formats();
+                memory.submit(&self.namespaces, copy_formats, request);
+            }
+            Ok(Namespace::Compute(compute)) => compute.submit(&self.namespaces, request),
+        }
+    }
+
+    fn supports(&self, set: CommandSet) -> bool {
+        let mut definitions = self.subsystem.namespaces.values();
+        set == CommandSet::Block || definitions.any(|definition| definition.command_set() == set)
+    }
+
+    /// The supported command set with this identifier.
+    fn command_set(&self, csi: u32) -> Option<CommandSet> {
+        let mut sets = CommandSet::ALL.into_iter();
+        sets.find(|&set| set as u32 == csi && self.supports(set))
+    }
+}

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The Get Log Page command.
+
+use super::Controller;
+use super::identify::FIRMWARE;
+use crate::nvme::fields::put_text;
+use crate::nvme::opcode::{FLUSH, admin, block, compute, memory};
+use crate::nvme::{ALL_NAMESPACES, Command, CommandSet, Outcome, PAGE, Status, require};
+use crate::request::Request;
+
+const SUPPORTED_LOGS: u8 = 0x00;
+pub(super) const ERROR_LOG: u8 = 0x01;
+const SMART: u8 = 0x02;
+const FIRMWARE_SLOTS: u8 = 0x03;
+const CHANGED_NAMESPACES: u8 = 0x04;
+const EFFECTS: u8 = 0x05;
+const PROGRAMS: u8 = 0x82;
+const PROGRAM_TYPES: u8 = 0x83;
+const RANGE_SETS: u8 = 0x84;
+
+pub(super) fn get_log_page(controller: &Controller, request: &Request) -> Outcome {
+    let command = &request.command;
+    let dwords = u64::from((command.bits(11, 15, 0) << 16) | command.bits(10, 31, 16)) + 1;
+    let len = request.check_len(4 * dwords)?;
+    let offset = command.qword(12);
+    let offset_is_index = command.bit(14, 23);
+
+    let mut log = whole_log(controller, command)?;
+    let inside = offset.is_multiple_of(4) && offset <= log.len() as u64;
+    require(inside && !offset_is_index, Status::INVALID_FIELD)?;
+    log.drain(..offset as usize);
+    log.resize(len, 0);
+    request.send(&log)?;
+
+    let retain_event = command.bit(10, 15);
+    if command.dword(10) as u8 == ERROR_LOG && !retain_event {
+        controller.events.acknowledge_errors();
+    }
+    Ok(0)
+}
+
+fn whole_log(controller: &Controller, command: &Command) -> Result<Vec<u8>, Status> {
+    let health = &controller.subsystem.health;
+    let set = controller.command_set(command.bits(14, 31, 24));
+    let set = set.ok_or(Status::INVALID_FIELD);
+    let compute = || controller.namespaces.compute(command.nsid());
+    let is_compute = set == Ok(CommandSet::Compute);
+    Ok(match command.dword(10) as u8 {
+        SUPPORTED_LOGS => supported_logs(set?),
+        ERROR_LOG => health.error_log(),
+        SMART => {
+            let whole_controller = matches!(command.nsid(), 0 | ALL_NAMESPACES);
+            require(whole_controller, Status::INVALID_FIELD)?;
+            health.smart_log()
+        }
+        FIRMWARE_SLOTS => {
+            let mut log = vec![0; 512];
+            log[0] = 1;
+            put_text(&mut log, 8, 8, FIRMWARE);
+            log
+        }
+        CHANGED_NAMESPACES => vec![0; PAGE],
+        EFFECTS => effects(controller, set?),
+        PROGRAMS if is_compute => compute()?.program_log(),
+        PROGRAM_TYPES if is_compute => compute()?.program_type_log(),
+        RANGE_SETS if is_compute => compute()?.range_set_log(!command.bit(10, 8)),
+        _ => return Err(Status::INVALID_LOG_PAGE),
+    })
+}
+
+fn supported_logs(set: CommandSet) -> Vec<u8> {
+    let compute = (PROGRAMS..=RANGE_SETS).filter(|_| set == CommandSet::Compute);
+    let mut log = vec![0; 1024];
+    for id in (SUPPORTED_LOGS..=EFFECTS).chain(compute) {
+        log[4 * usize::from(id)] = 1;
+    }
+    log
+}
+
+fn effects(controller: &Controller, set: CommandSet) -> Vec<u8> {
+    const SUPPORTED: u8 = 0b01;
+    const CHANGES_CONTENTS: u8 = 0b11;
+    const ADMIN: &[u8] = &[
+        admin::GET_LOG_PAGE,
+        admin::IDENTIFY,
+        admin::ABORT,
+        admin::SET_FEATURES,
+        admin::GET_FEATURES,
+        admin::EVENT_REQUEST,
+    ];
+    let mut log = vec![0; PAGE];
+    let mut mark = |table: usize, opcodes: &[u8], effects: u8| {
+        for &opcode in opcodes {
+            log[table + 4 * usize::from(opcode)] = effects;
+        }
+    };
+    mark(0, ADMIN, SUPPORTED);
+    mark(0, controller.port.admin_opcodes, SUPPORTED);
+    mark(1024, &[FLUSH], SUPPORTED);
+    match set {
+        CommandSet::Block => {
+            let writes = [block::WRITE, block::WRITE_ZEROES, block::DATASET_MANAGEMENT];
+            mark(1024, &[block::READ], SUPPORTED);
+            mark(1024, &writes, CHANGES_CONTENTS);
+        }
+        CommandSet::Memory => {
+            let writes = [memory::WRITE, memory::FILL, memory::COPY];
+            mark(1024, &[memory::READ], SUPPORTED);
+            mark(1024, &writes, CHANGES_CONTENTS);
+        }
+        CommandSet::Compute => {
+            mark(0, &[admin::PROGRAM_ACTIVATION, admin::RANGE_SET], SUPPORTED);
+            mark(1024, &[compute::EXECUTE], SUPPORTED);
+        }
+    }
+    log
+}

@@ -1,0 +1,25 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Emulated NVMe devices: computational ones, and plain SSDs that can reach them peer-to-peer.
+//!
+//! The model ([`subsystem`], [`controller`], [`namespace`]) knows no transport. A front end such
+//! as [`pcie`] turns each command into a [`request::Request`] and hands it to a controller.
+
+#![deny(unsafe_code)]
+
+pub mod buffer;
+pub mod config;
+pub mod control;
+pub mod controller;
+pub mod counters;
+pub mod fault;
+mod health;
+pub mod namespace;
+pub mod nvme;
+pub mod pcie;
+pub mod request;
+pub mod subsystem;
+mod sync;
+#[allow(unsafe_code)]
+pub mod sys;
+mod workers;

@@ -1,0 +1,118 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The three kinds of namespace, and a controller's set of them.
+
+mod block;
+mod compute;
+#[allow(unsafe_code)]
+mod local_memory;
+mod memory;
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use crate::controller::Selection;
+use crate::nvme::{CommandSet, Status, require};
+use crate::subsystem::Subsystem;
+
+pub use block::Disk;
+pub use compute::ComputeLimits;
+use compute::ComputeNamespace;
+use local_memory::LocalMemory;
+pub(crate) use memory::COPY_FORMATS;
+use memory::MemoryNamespace;
+
+/// A namespace as a subsystem holds it.
+pub enum Definition {
+    /// Logical blocks, which all controllers share.
+    Block(Arc<Disk>),
+    /// This many bytes of local memory for each controller.
+    Memory(u64),
+    /// The built-in programs, with a table of them for each controller.
+    Compute(ComputeLimits),
+}
+
+impl Definition {
+    pub(crate) fn command_set(&self) -> CommandSet {
+        match self {
+            Self::Block(_) => CommandSet::Block,
+            Self::Memory(_) => CommandSet::Memory,
+            Self::Compute(_) => CommandSet::Compute,
+        }
+    }
+}
+
+/// A namespace as one controller sees it.
+pub(crate) enum Namespace {
+    Block(Arc<Disk>),
+    Memory(MemoryNamespace),
+    Compute(Arc<ComputeNamespace>),
+}
+
+impl Namespace {
+    pub(crate) fn command_set(&self) -> CommandSet {
+        match self {
+            Self::Block(_) => CommandSet::Block,
+            Self::Memory(_) => CommandSet::Memory,
+            Self::Compute(_) => CommandSet::Compute,
+        }
+    }
+}
+
+/// A controller's active namespaces.
+pub(crate) struct Namespaces {
+    active: BTreeMap<u32, Namespace>,
+    last_nsid: u32,
+    /// Every memory namespace is a part of this, so one claim can cover ranges in several.
+    local_memory: Arc<LocalMemory>,
+}
+
+impl Namespaces {
+    pub(crate) fn new(subsystem: &Subsystem, sets: Selection) -> io::Result<Self> {
+        let mut active = BTreeMap::new();
+        let mut memory_len = 0;
+        for (&nsid, definition) in &subsystem.namespaces {
+            let namespace = match definition {
+                Definition::Block(disk) => Namespace::Block(Arc::clone(disk)),
+                _ if sets == Selection::BlockOnly => continue,
+                Definition::Memory(len) => {
+                    let start = memory_len;
+                    memory_len += *len as usize;
+                    Namespace::Memory(MemoryNamespace::new(start..memory_len))
+                }
+                Definition::Compute(limits) => Namespace::Compute(ComputeNamespace::new(*limits)),
+            };
+            active.insert(nsid, namespace);
+        }
+        Ok(Self {
+            active,
+            last_nsid: subsystem.last_nsid(),
+            local_memory: LocalMemory::new(memory_len, subsystem.movers.clone())?,
+        })
+    }
+
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &Namespace)> {
+        self.active
+            .iter()
+            .map(|(&nsid, namespace)| (nsid, namespace))
+    }
+
+    /// The namespace with a valid NSID, or nothing if that is inactive.
+    pub(crate) fn find(&self, nsid: u32) -> Result<Option<&Namespace>, Status> {
+        let valid = (1..=self.last_nsid).contains(&nsid);
+        require(valid, Status::INVALID_NAMESPACE)?;
+        Ok(self.active.get(&nsid))
+    }
+
+    pub(crate) fn active(&self, nsid: u32) -> Result<&Namespace, Status> {
+        self.find(nsid)?.ok_or(Status::INVALID_FIELD)
+    }
+
+    pub(crate) fn compute(&self, nsid: u32) -> Result<&Arc<ComputeNamespace>, Status> {
+        match self.active(nsid)? {
+            Namespace::Compute(namespace) => Ok(namespace),
+            _ => Err(Status::INVALID_NAMESPACE),
+        }
+    }
+}

@@ -1,0 +1,39 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! Opcodes, by command set.
+
+pub(crate) mod admin {
+    pub(crate) const DELETE_SQ: u8 = 0x00;
+    pub(crate) const CREATE_SQ: u8 = 0x01;
+    pub(crate) const GET_LOG_PAGE: u8 = 0x02;
+    pub(crate) const DELETE_CQ: u8 = 0x04;
+    pub(crate) const CREATE_CQ: u8 = 0x05;
+    pub(crate) const IDENTIFY: u8 = 0x06;
+    pub(crate) const ABORT: u8 = 0x08;
+    pub(crate) const SET_FEATURES: u8 = 0x09;
+    pub(crate) const GET_FEATURES: u8 = 0x0a;
+    pub(crate) const EVENT_REQUEST: u8 = 0x0c;
+    pub(crate) const PROGRAM_ACTIVATION: u8 = 0x88;
+    pub(crate) const RANGE_SET: u8 = 0x89;
+}
+
+/// The same in every I/O command set.
+pub(crate) const FLUSH: u8 = 0x00;
+
+pub(crate) mod block {
+    pub(crate) const WRITE: u8 = 0x01;
+    pub(crate) const READ: u8 = 0x02;
+    pub(crate) const WRITE_ZEROES: u8 = 0x08;
+    pub(crate) const DATASET_MANAGEMENT: u8 = 0x09;
+}
+
+pub(crate) mod memory {
+    pub(crate) const COPY: u8 = 0x01;
+    pub(crate) const READ: u8 = 0x02;
+    pub(crate) const FILL: u8 = 0x04;
+    pub(crate) const WRITE: u8 = 0x05;
+}
+
+pub(crate) mod compute {
+    pub(crate) const EXECUTE: u8 = 0x01;
+}

@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! One PCIe function, and the life of its controller.
+//!
+//! Locks nest in this order: the function's state, a submission queue's gate, a completion queue,
+//! then the address space or an interrupt vector.
+
+use std::fs::File;
+use std::io;
+use std::sync::{Arc, Mutex, RwLock};
+
+use super::cmb::{Cmb, Window};
+use super::config_space::ConfigSpace;
+use super::dma::AddressSpace;
+use super::interrupts::Interrupts;
+use super::queue::SubmissionQueue;
+use super::queues::{ADMIN_OPCODES, Queues};
+use super::registers::{CC, CSTS, Registers};
+use super::{DOORBELLS, IO_QUEUES, MSIX_TABLE, VENDOR};
+use crate::controller::{Controller, ErrorEvent, Port};
+use crate::nvme::fields::u32_at;
+use crate::request::Outage;
+use crate::subsystem::Subsystem;
+use crate::sync::{lock, write};
+use crate::sys::Mapping;
+
+struct State {
+    config: ConfigSpace,
+    registers: Registers,
+    /// Present while the controller takes commands.
+    queues: Option<Queues>,
+    pulled: bool,
+}
+
+/// An NVMe controller as a PCIe function.
+pub struct Function {
+    pub(super) subsystem: Arc<Subsystem>,
+    pub(super) sgl: bool,
+    pub(super) cmb: Option<Arc<Cmb>>,
+    pub(super) memory: RwLock<AddressSpace>,
+    pub(super) interrupts: Interrupts,
+    state: Mutex<State>,
+}
+
+impl Function {
+    /// A function as it is at power-on. `peers` are the CMBs of the other functions.
+    pub fn new(
+        subsystem: Arc<Subsystem>,
+        sgl: bool,
+        cmb: Option<Arc<Cmb>>,
+        peers: Vec<Arc<Cmb>>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            state: Mutex::new(power_on(&subsystem, cmb.as_deref())),
+            memory: RwLock::new(AddressSpace::new(cmb.clone(), peers)),
+            interrupts: Interrupts::default(),
+            subsystem,
+            sgl,
+            cmb,
+        })
+    }
+
+    /// Reads configuration space.
+    pub fn read_config(&self, offset: u64, data: &mut [u8]) {
+        let state = lock(&self.state);
+        data.fill(0xff);
+        if !state.pulled {
+            state.config.read(offset, data);
+        }
+    }
+
+    /// Writes configuration space. That works even when pulled, to stay in step with QEMU's copy.
+    pub fn write_config(&self, offset: u64, data: &[u8]) {
+        let mut state = lock(&self.state);
+        state.config.write(offset, data);
+        self.update_decoding(&state);
+    }
+
+    /// Reads BAR 0.
+    pub fn read_registers(&self, offset: u64, data: &mut [u8]) {
+        let mut state = lock(&self.state);
+        if offset == CSTS && state.queues.as_ref().is_some_and(Queues::is_broken) {
+            self.fail(&mut state);
+        }
+        data.fill(0xff);
+        if !state.pulled {
+            for (byte, at) in data.iter_mut().zip(offset..u64::MAX) {
+                *byte = state.registers.read(at & !3).to_le_bytes()[at as usize % 4];
+            }
+        }
+    }
+
+    /// Writes BAR 0. Anything but whole, aligned dwords is ignored.
+    pub fn write_registers(self: &Arc<Self>, offset: u64, data: &[u8]) {
+        let mut state = lock(&self.state);
+        if state.pulled || !offset.is_multiple_of(4) {
+            return;
+        }
+        for (dword, at) in data.chunks_exact(4).zip((offset..MSIX_TABLE).step_by(4)) {
+            let value = u32_at(dword, 0);
+            match at {
+                CC => self.configure(&mut state, value),
+                DOORBELLS.. => self.ring(&mut state, ((at - DOORBELLS) / 4) as u16, value),
+                _ => {
+                    state.registers.write(at, value);
+                    self.update_decoding(&state);
+                }
+            }
+        }
+    }
+
+    /// Lets the function reach `len` bytes of `file`, from `offset`, at bus address `address`.
+    pub fn map_ram(
+        &self,
+        address: u64,
+        file: &File,
+        offset: u64,
+        len: u64,
+        writable: bool,
+    ) -> io::Result<()> {
+        let mapping = Mapping::shared(file, offset, len)?;
+        write(&self.memory).map(address, mapping, writable);
+        Ok(())
+    }
+
+    /// Takes RAM away again, once no transfer is under way.
+    pub fn unmap_ram(&self, address: u64, len: u64) {
+        write(&self.memory).unmap(address, len);
+    }
+
+    /// Goes back to the state at power-on.
+    pub fn reset(&self) {
+        let mut state = lock(&self.state);
+        self.stop(&mut state);
+        *state = power_on(&self.subsystem, self.cmb.as_deref());
+        self.update_decoding(&state);
+    }
+
+    /// Puts a pulled function back. It reports a fatal status until the host resets it.
+    pub fn reinsert(&self) {
+        let mut state = lock(&self.state);
+        state.pulled = false;
+        self.update_decoding(&state);
+    }
+
+    /// Takes the controller down for a command of `queue`, unless a reset got there first.
+    pub(super) fn break_down(&self, queue: &SubmissionQueue, outage: Outage) {
+        let mut state = lock(&self.state);
+        if queue.while_open(|| Ok(())).is_err() {
+            return;
+        }
+        match outage {
+            Outage::Fatal => self.fail(&mut state),
+            Outage::Pulled => {
+                state.pulled = true;
+                state.registers.fatal = true;
+                self.update_decoding(&state);
+                self.stop(&mut state);
+            }
+        }
+    }
+
+    fn configure(&self, state: &mut State, value: u32) {
+        let was_enabled = state.registers.enabled();
+        state.registers.write(CC, value);
+        if !state.registers.enabled() {
+            self.stop(state);
+            self.interrupts.forget_pending();
+            state.registers.ready = false;
+            state.registers.fatal = false;
+            state.registers.shut_down = false;
+        } else if !was_enabled {
+            state.queues = self.start(&state.registers);
+            state.registers.ready = state.queues.is_some();
+            state.registers.fatal = state.queues.is_none();
+            state.registers.shut_down = false;
+        }
+        if state.registers.shutdown_requested() {
+            self.stop(state);
+            state.registers.shut_down = true;
+        }
+        if let Some(queues) = &mut state.queues {
+            queues.entry_sizes_set = state.registers.entry_sizes_set();
+        }
+    }
+
+    fn start(&self, registers: &Registers) -> Option<Queues> {
+        let setup = registers.setup()?;
+        let port = Port {
+            vendor: VENDOR,
+            io_queues: IO_QUEUES,
+            sgl_support: self.sgl.into(),
+            admin_opcodes: ADMIN_OPCODES,
+        };
+        let controller = Controller::enable(&self.subsystem, port, setup.sets)
+            .inspect_err(|error| eprintln!("nvme-csd-emulator: cannot map local memory: {error}"))
+            .ok()?;
+        Some(Queues::new(controller, setup.submission, setup.completion))
+    }
+
+    fn ring(self: &Arc<Self>, state: &mut State, doorbell: u16, value: u32) {
+        self.subsystem.counters.doorbells.add(1);
+        let queues = state.queues.as_mut();
+        if queues.is_some_and(|queues| queues.ring(self, doorbell, value).is_err()) {
+            self.fail(state);
+        }
+    }
+
+    /// The state stays locked from the event to the status, so a host that reacts to the one
+    /// always sees the other.
+    fn fail(&self, state: &mut State) {
+        if let Some(queues) = &state.queues {
+            queues
+                .controller
+                .report(ErrorEvent::PersistentInternalError);
+        }
+        self.stop(state);
+        state.registers.fatal = true;
+    }
+
+    /// Abandons every command, and only then loses the CMB, which they might have been writing.
+    fn stop(&self, state: &mut State) {
+        if let Some(queues) = state.queues.take() {
+            drop(queues);
+            self.subsystem.counters.resets.add(1);
+            if let Some(cmb) = &self.cmb {
+                cmb.erase();
+            }
+        }
+    }
+
+    fn update_decoding(&self, state: &State) {
+        write(&self.memory).bus_master = state.config.is_bus_master();
+        if let Some(cmb) = &self.cmb {
+            let on_bus = state.config.cmb_address().filter(|_| !state.pulled);
+            cmb.place(Window::Bus, on_bus);
+            cmb.place(Window::Controller, state.registers.cmb_base());
+        }
+    }
+}
+
+fn power_on(subsystem: &Subsystem, cmb: Option<&Cmb>) -> State {
+    let device = if subsystem.is_computational() {
+        0xc5d0
+    } else {
+        0x55d0
+    };
+    let cmb_len = cmb.map(Cmb::len);
+    State {
+        config: ConfigSpace::new(device, cmb_len),
+        registers: Registers::new(cmb_len),
+        queues: None,
+        pulled: false,
+    }
+}

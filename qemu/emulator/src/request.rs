@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! One command in flight, and all that the model asks of a transport.
+
+use std::sync::Arc;
+
+use crate::buffer::{Buffer, Direction};
+use crate::nvme::{Command, Outcome, Status, require};
+use crate::subsystem::Subsystem;
+
+/// A failure of a whole controller.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outage {
+    /// It reports a fatal status until the host resets it.
+    Fatal,
+    /// It stops answering.
+    Pulled,
+}
+
+/// What a transport does with a data buffer once it has found it.
+pub type BufferWork<'a> = &'a mut dyn FnMut(&Buffer<'_>) -> Result<(), Status>;
+
+/// The way back to the host for one command.
+pub trait Transport: Send {
+    /// Runs `work` on the command's data buffer, which must be exactly `len` bytes and not empty.
+    fn transfer(
+        &self,
+        len: usize,
+        direction: Direction,
+        work: BufferWork<'_>,
+    ) -> Result<(), Status>;
+
+    /// Runs `work` unless the command's queue has gone, and keeps the queue from going meanwhile.
+    /// Once it has, the command can neither move data nor complete.
+    fn unless_abandoned(&self, work: &mut dyn FnMut() -> Result<(), Status>) -> Result<(), Status>;
+
+    /// Tells the host how the command ended.
+    fn complete(self: Box<Self>, outcome: Outcome);
+
+    /// Takes the controller down instead of completing. Never called from within
+    /// [`Controller::submit`](crate::controller::Controller::submit).
+    fn break_down(self: Box<Self>, outage: Outage);
+}
+
+/// A command that has yet to complete. If it is dropped, the host never hears of it again.
+pub struct Request {
+    pub(crate) command: Command,
+    pub(crate) queue: u16,
+    pub(crate) subsystem: Arc<Subsystem>,
+    transport: Box<dyn Transport>,
+}
+
+impl Request {
+    /// Wraps a command that arrived on submission queue `queue`.
+    pub fn new(
+        subsystem: &Arc<Subsystem>,
+        queue: u16,
+        command: Command,
+        transport: Box<dyn Transport>,
+    ) -> Self {
+        subsystem.counters.commands.add(1);
+        Self {
+            command,
+            queue,
+            subsystem: Arc::clone(subsystem),
+            transport,
+        }
+    }
+
+    /// Refuses a length above the transfer limit (MDTS).
+    pub(crate) fn check_len(&self, len: u64) -> Result<usize, Status> {
+        require(len <= self.subsystem.max_transfer, Status::INVALID_FIELD)?;
+        Ok(len as usize)
+    }
+
+    pub(crate) fn transfer(
+        &self,
+        len: usize,
+        direction: Direction,
+        mut work: impl FnMut(&Buffer<'_>) -> Result<(), Status>,
+    ) -> Result<(), Status> {
+        match self.check_len(len as u64)? {
+            0 => Ok(()),
+            _ => self.transport.transfer(len, direction, &mut work),
+        }
+    }
+
+    pub(crate) fn receive_into(&self, target: &mut [u8]) -> Result<(), Status> {
+        self.transfer(target.len(), Direction::FromHost, |buffer| {
+            buffer.copy_to(target);
+            Ok(())
+        })
+    }
+
+    pub(crate) fn receive(&self, len: u64) -> Result<Vec<u8>, Status> {
+        let mut data = vec![0; self.check_len(len)?];
+        self.receive_into(&mut data)?;
+        Ok(data)
+    }
+
+    pub(crate) fn send(&self, source: &[u8]) -> Result<(), Status> {
+        self.transfer(source.len(), Direction::ToHost, |buffer| {
+            buffer.copy_from(source);
+            Ok(())
+        })
+    }
+
+    /// For changes to a medium, which must not land after a reset.
+    pub(crate) fn unless_abandoned(
+        &self,
+        mut work: impl FnMut() -> Result<(), Status>,
+    ) -> Result<(), Status> {
+        self.transport.unless_abandoned(&mut work)
+    }
+
+    pub(crate) fn is_abandoned(&self) -> bool {
+        self.unless_abandoned(|| Ok(())).is_err()
+    }
+
+    /// Completes with what `work` returns, unless the command was abandoned while it waited.
+    pub(crate) fn finish(self, work: impl FnOnce(&Self) -> Outcome) {
+        if !self.is_abandoned() {
+            let outcome = work(&self);
+            self.complete(outcome);
+        }
+    }
+
+    pub(crate) fn complete(self, outcome: Outcome) {
+        if let Err(status) = outcome {
+            self.subsystem.counters.errors.add(1);
+            let health = &self.subsystem.health;
+            health.record_error(self.queue, &self.command, status);
+        }
+        self.transport.complete(outcome);
+    }
+
+    pub(crate) fn break_down(self, outage: Outage) {
+        self.transport.break_down(outage);
+    }
+}

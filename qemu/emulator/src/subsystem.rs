@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A device as it is between resets: its identity, its media and its threads.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::sync::Arc;
+
+use crate::counters::Counters;
+use crate::fault::Faults;
+use crate::health::Health;
+use crate::namespace::Definition;
+use crate::workers::Workers;
+
+/// Enough that a slow write to an image does not hold up everything else.
+const MOVERS: usize = 2;
+
+/// What a subsystem is made of.
+pub struct Blueprint {
+    /// Up to 20 ASCII characters. The NQN and the namespaces' UUIDs derive from it.
+    pub serial: String,
+    /// The most bytes that one command may transfer: a power of two, at least 8 KiB.
+    pub max_transfer: u64,
+    /// How many programs run at once. At least one, if there is a compute namespace.
+    pub engines: usize,
+    /// The namespaces, by NSID.
+    pub namespaces: BTreeMap<u32, Definition>,
+}
+
+/// An NVM subsystem. Each of its controllers has local memory and programs of its own.
+pub struct Subsystem {
+    pub(crate) serial: String,
+    pub(crate) max_transfer: u64,
+    pub(crate) namespaces: BTreeMap<u32, Definition>,
+    pub(crate) health: Health,
+    pub(crate) counters: Arc<Counters>,
+    pub(crate) faults: Arc<Faults>,
+    /// Run programs, and nothing else.
+    pub(crate) engines: Workers,
+    /// Move data for commands that are too slow for a front end's thread, or had to wait.
+    pub(crate) movers: Workers,
+}
+
+impl Subsystem {
+    /// Starts the subsystem's threads.
+    pub fn new(
+        blueprint: Blueprint,
+        counters: Arc<Counters>,
+        faults: Arc<Faults>,
+    ) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            serial: blueprint.serial,
+            max_transfer: blueprint.max_transfer,
+            namespaces: blueprint.namespaces,
+            health: Health::default(),
+            counters,
+            faults,
+            engines: Workers::spawn("engine", blueprint.engines)?,
+            movers: Workers::spawn("mover", MOVERS)?,
+        }))
+    }
+
+    pub(crate) fn is_computational(&self) -> bool {
+        let is_compute = |definition| matches!(definition, &Definition::Compute(_));
+        self.namespaces.values().any(is_compute)
+    }
+
+    /// The highest valid NSID (NN).
+    pub(crate) fn last_nsid(&self) -> u32 {
+        self.namespaces.keys().next_back().copied().unwrap_or(0)
+    }
+
+    pub(crate) fn nqn(&self) -> String {
+        format!("nqn.2026-01.invalid.nvme-csd:{}", self.serial)
+    }
+
+    /// A version 8 UUID that is the same on every run: FNV-1a of the NSID and the NQN.
+    pub(crate) fn namespace_uuid(&self, nsid: u32) -> [u8; 16] {
+        const BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
+        const PRIME: u128 = (1 << 88) + 0x13b;
+        let name = format!("{nsid}:{}", self.nqn());
+        let step = |hash: u128, byte| (hash ^ u128::from(byte)).wrapping_mul(PRIME);
+        let mut uuid = name.bytes().fold(BASIS, step).to_be_bytes();
+        uuid[6] = (uuid[6] & 0x0f) | 0x80;
+        uuid[8] = (uuid[8] & 0x3f) | 0x80;
+        uuid
+    }
+}
