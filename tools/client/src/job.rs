@@ -19,6 +19,8 @@ mod options;
 mod pair;
 mod relay;
 mod report;
+#[cfg(test)]
+mod scratch;
 mod source;
 
 pub use compress::{Compression, compress};

@@ -146,3 +146,6 @@ impl Job<'_> {
         Ok(Region::start_of(PACKED, written as usize))
     }
 }
+
+#[cfg(test)]
+mod tests;

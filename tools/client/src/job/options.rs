@@ -17,7 +17,7 @@ pub struct Options {
     /// Replace a destination that exists. Even so, compressing replaces only an empty or compressed
     /// file and decompressing never a compressed one, so that a shell glob cannot destroy an input.
     pub force: bool,
-    protected: HashSet<(u64, u64)>,
+    pub(super) protected: HashSet<(u64, u64)>,
 }
 
 impl Options {

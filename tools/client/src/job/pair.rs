@@ -44,3 +44,6 @@ pub(super) fn run(
         reason,
     })
 }
+
+#[cfg(test)]
+mod tests;

@@ -121,3 +121,6 @@ impl<T> Drop for Turn<'_, T> {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Units of compression on an engine that misbehaves.
+
+use std::fs;
+use std::ops::ControlFlow;
+use std::path::Path;
+
+use nvme_csd_programs::{DEFLATE, Failure};
+
+use super::{CHUNK_BYTES, Compression, Job, PACKED};
+use crate::job::Reason;
+use crate::job::engine::{CpuEngine, Done, Engine, Fault, Region, Step};
+use crate::job::file::JobFile;
+use crate::job::relay::Relay;
+use crate::job::scratch::Scratch;
+
+/// The CPU's engine, with a hook after each step.
+struct Faulty<F>(CpuEngine, F);
+
+impl<F> Engine for Faulty<F>
+where
+    F: FnMut(&mut CpuEngine, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
+{
+    fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason> {
+        self.0.allocate(sizes)
+    }
+
+    fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault> {
+        let run = |&step| {
+            let mut done = self.0.run(&[step])?.remove(0);
+            (self.1)(&mut self.0, step, &mut done).map(|()| done)
+        };
+        chain.iter().map(run).collect()
+    }
+
+    fn node(&self) -> Option<&Path> {
+        self.0.node()
+    }
+
+    fn staging(&self) -> Option<Reason> {
+        self.0.staging()
+    }
+
+    fn store_alignment(&self, file: &JobFile) -> usize {
+        self.0.store_alignment(file)
+    }
+}
+
+/// Compresses three chunks, and redoes a unit in new buffers after each of its first `redos`
+/// faults. Gives the fault that ended the job, if any, and what was stored.
+fn compress_with(
+    verify: bool,
+    mut redos: u32,
+    hook: impl FnMut(&mut CpuEngine, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
+) -> (Option<Fault>, Vec<u8>) {
+    let scratch = Scratch::new();
+    let input: Vec<_> = (0..2 * CHUNK_BYTES + 5).map(|i| (i / 1000) as u8).collect();
+    let job = Job {
+        from: &scratch.file("src", &input),
+        size: input.len() as u64,
+        to: &scratch.file("dst", b""),
+        pad_unit: 4096,
+        how: &Compression { level: 1, verify },
+    };
+    let mut engine = Faulty(CpuEngine::default(), hook);
+    let relay = Relay::new(0);
+    let mut turn = relay.take_turn().unwrap();
+    let fault = loop {
+        engine.allocate(&job.buffers()).unwrap();
+        match job.unit(&mut engine, &mut turn) {
+            Ok(ControlFlow::Continue(())) => turn = relay.take_turn().unwrap(),
+            Ok(ControlFlow::Break(_)) => break None,
+            Err(_) if redos > 0 => redos -= 1,
+            Err(fault) => break Some(fault),
+        }
+    };
+    (fault, fs::read(scratch.path("dst")).unwrap())
+}
+
+fn is_deflate(step: Step<'_>) -> bool {
+    matches!(step, Step::Execute { program, .. } if program.id == DEFLATE.id)
+}
+
+#[test]
+fn a_damaged_chunk_is_stored_only_without_verification() {
+    let scratch = Scratch::new();
+    let file = &scratch.file("damage", b"oops");
+    let damage = |engine: &mut CpuEngine, step: Step<'_>, done: &mut Done| {
+        if is_deflate(step) {
+            let to = Region {
+                buffer: PACKED,
+                offset: done.result as usize - 12,
+                length: 4,
+            };
+            let position = 0;
+            engine.run(&[Step::Load { file, position, to }])?;
+        }
+        Ok(())
+    };
+    let (fault, stored) = compress_with(true, 0, damage);
+    assert!(matches!(
+        fault,
+        Some(Fault::Program(_, Failure::Difference))
+    ));
+    assert!(stored.is_empty());
+    let (fault, stored) = compress_with(false, 0, damage);
+    assert!(fault.is_none() && stored.windows(4).any(|bytes| bytes == b"oops"));
+}
+
+#[test]
+fn a_wrong_length_from_deflate_stores_nothing() {
+    for (verify, length) in [(true, 4096), (false, 0), (false, u64::MAX)] {
+        let (fault, stored) = compress_with(verify, 0, |_, step, done| {
+            if is_deflate(step) {
+                done.result = length;
+            }
+            Ok(())
+        });
+        assert!(matches!(fault, Some(Fault::Engine(_))) && stored.is_empty());
+    }
+}
+
+#[test]
+fn a_unit_that_is_redone_after_any_step_gives_the_same_file() {
+    let (_, expected) = compress_with(true, 0, |_, _, _| Ok(()));
+    for failing in 1..=12 {
+        let mut steps = 0;
+        let (fault, stored) = compress_with(true, 1, |_, _, _| {
+            steps += 1;
+            if steps == failing {
+                return Err(Fault::Engine("reset".into()));
+            }
+            Ok(())
+        });
+        assert!(
+            fault.is_none() && steps > 12 && stored == expected,
+            "step {failing}"
+        );
+    }
+}

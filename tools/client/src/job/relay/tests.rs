@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The order that the relay keeps, whatever order the units run in.
+
+use std::path::Path;
+use std::thread;
+
+use super::Relay;
+use crate::job::ErrorKind;
+use crate::job::engine::Fault;
+
+#[test]
+fn batons_go_in_unit_order() {
+    let relay = Relay::new(0);
+    let turns: Vec<_> = (0..8).map(|_| relay.take_turn().unwrap()).collect();
+    thread::scope(|scope| {
+        for mut turn in turns.into_iter().rev() {
+            scope.spawn(move || {
+                let digits = turn.receive().unwrap();
+                turn.pass(10 * digits + turn.unit());
+            });
+        }
+    });
+    assert_eq!(relay.take_turn().unwrap().receive().unwrap(), 1_234_567);
+}
+
+#[test]
+fn the_earliest_unit_decides_how_the_job_ends() {
+    for order in [[0, 1], [1, 0]] {
+        let relay = Relay::new(0);
+        let mut turns = [relay.take_turn(), relay.take_turn()];
+        for unit in order {
+            let failure = ErrorKind::CutOff.at(Path::new("file"));
+            let outcome = if unit == 0 { Ok(7) } else { Err(failure) };
+            turns[unit].take().unwrap().end(outcome);
+        }
+        drop(turns);
+        assert!(relay.take_turn().is_none());
+        assert_eq!(relay.into_outcome().unwrap(), 7);
+    }
+}
+
+#[test]
+fn a_unit_that_panics_releases_later_units_and_not_earlier_ones() {
+    let relay = Relay::new(5);
+    let [mut earlier, turn, mut later] = [(); 3].map(|()| relay.take_turn().unwrap());
+    thread::scope(|scope| {
+        let waiting = scope.spawn(move || later.receive());
+        let panicking = scope.spawn(move || panic!("in unit {}", turn.unit()));
+        assert!(panicking.join().is_err());
+        assert!(matches!(waiting.join().unwrap(), Err(Fault::Superseded)));
+    });
+    assert_eq!(earlier.receive().unwrap(), 5);
+}

@@ -1,0 +1,9 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! `csdctl` from the outside, against stock tools. The host has no device, so this is the `cpu` path.
+
+mod damage;
+mod destination;
+mod foreign;
+mod reports;
+mod round_trip;
+mod support;

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The gzip member.
+
+use nvme_csd_programs::Framing;
+use nvme_csd_programs::member::{Header, MAX_PAD_UNIT};
+
+use crate::support::{check, deflate, inflate, noise, python};
+
+/// The example of `Documentation/format.md`. Files like it exist, so it may never change.
+const SAMPLE: &[u8] = include_bytes!("sample.gz");
+const SAMPLE_MEMBERS: [(&[u8], u64); 2] = [(b"hello, ", 64), (b"world\n", 0)];
+
+#[test]
+fn the_sample_is_still_read_and_written_byte_for_byte() {
+    assert_eq!(
+        python("emit(gzip.decompress(data))", SAMPLE),
+        b"hello, world\n"
+    );
+    let mut rest = SAMPLE;
+    for (input, unit) in SAMPLE_MEMBERS {
+        let header = Header::parse(rest).unwrap();
+        assert_eq!(header.input_bytes as usize, input.len());
+        assert_eq!(header.is_padded(), unit > 0);
+        let member = rest.split_off(..header.member_bytes as usize).unwrap();
+        assert_eq!(
+            inflate(Framing::Gzip, member, 7),
+            Ok((input.to_vec(), member.len()))
+        );
+        assert_eq!(
+            check(Framing::Gzip, unit, input, member),
+            Ok(member.len() as u64)
+        );
+        assert_eq!(deflate(Framing::Gzip, 6, unit, input), member);
+    }
+    assert!(rest.is_empty());
+}
+
+#[test]
+fn a_member_that_would_be_aligned_anyway_still_gets_padding() {
+    let bare = |length| deflate(Framing::Gzip, 1, 0, &noise(length)).len();
+    for unit in [512, MAX_PAD_UNIT] {
+        let length = (unit - 64..unit)
+            .find(|&length| bare(length) == unit)
+            .unwrap();
+        let member = deflate(Framing::Gzip, 1, unit as u64, &noise(length));
+        assert_eq!(member.len(), 2 * unit);
+        assert!(Header::parse(&member).unwrap().is_padded());
+        assert_eq!(
+            python("emit(gzip.decompress(data))", &member),
+            noise(length)
+        );
+    }
+}
+
+#[test]
+fn the_bound_holds_for_large_input_that_does_not_compress() {
+    for level in [1, 6, 9] {
+        let member = deflate(Framing::Gzip, level, 0, &noise(4 << 20));
+        assert!(member.len() > 4 << 20);
+    }
+}

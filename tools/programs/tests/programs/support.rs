@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Short ways to call the programs, test data, and the rig's Python.
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+use nvme_csd_programs::{Call, DEFLATE, DEFLATE_CHECK, Failure, Framing, INFLATE, Program, member};
+
+pub const FRAMINGS: [Framing; 3] = [Framing::Raw, Framing::Zlib, Framing::Gzip];
+
+pub fn run(
+    program: &Program,
+    ranges: &mut [&mut [u8]],
+    [cparam1, cparam2]: [u64; 2],
+    data: &[u8],
+) -> Result<u64, Failure> {
+    program.run(Call {
+        ranges,
+        cparam1,
+        cparam2,
+        data,
+    })
+}
+
+pub fn deflate(framing: Framing, level: u8, unit: u64, input: &[u8]) -> Vec<u8> {
+    // Not zeros, so that padding which is merely skipped shows.
+    let mut output = vec![0xa5; member::bound(input.len(), unit as usize)];
+    let cparams = [framing.cparam1_with_level(level), unit];
+    let written = run(
+        &DEFLATE,
+        &mut [&mut input.to_vec(), &mut output],
+        cparams,
+        &[],
+    );
+    output.truncate(written.unwrap() as usize);
+    output
+}
+
+/// The decoded bytes, and how many were read.
+pub fn inflate(framing: Framing, packed: &[u8], room: usize) -> Result<(Vec<u8>, usize), Failure> {
+    let mut output = vec![0; room];
+    let cparams = [framing.cparam1(), 0];
+    let result = run(
+        &INFLATE,
+        &mut [&mut packed.to_vec(), &mut output],
+        cparams,
+        &[],
+    )?;
+    output.truncate(result as u32 as usize);
+    Ok((output, (result >> 32) as usize))
+}
+
+pub fn check(framing: Framing, unit: u64, input: &[u8], packed: &[u8]) -> Result<u64, Failure> {
+    let ranges = &mut [&mut input.to_vec()[..], &mut packed.to_vec()];
+    run(&DEFLATE_CHECK, ranges, [framing.cparam1(), unit], &[])
+}
+
+pub fn noise(length: usize) -> Vec<u8> {
+    let mut state = 0x9e37_79b9_7f4a_7c15_u64;
+    let next = || {
+        state ^= state << 13;
+        state ^= state >> 7;
+        state ^= state << 17;
+        (state >> 32) as u8
+    };
+    std::iter::repeat_with(next).take(length).collect()
+}
+
+pub fn text(length: usize) -> Vec<u8> {
+    const WORDS: [&str; 7] = ["load ", "execute ", "store ", "the ", "buffer", ".\n", "a "];
+    let words = noise(length)
+        .into_iter()
+        .map(|n| WORDS[usize::from(n) % WORDS.len()]);
+    words.flat_map(str::bytes).take(length).collect()
+}
+
+/// Runs a script with `data` set to these bytes, and gives what it passes to `emit`.
+pub fn python(script: &str, data: &[u8]) -> Vec<u8> {
+    let prelude = "import sys, zlib, gzip\n\
+                   data, emit = sys.stdin.buffer.read(), sys.stdout.buffer.write\n";
+    let mut python = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/../../qemu/enter"))
+        .args([
+            "python3",
+            "-W",
+            "error",
+            "-c",
+            &format!("{prelude}{script}"),
+        ])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    python.stdin.take().unwrap().write_all(data).unwrap();
+    let output = python.wait_with_output().unwrap();
+    assert!(output.status.success());
+    output.stdout
+}
+
+/// What Python's zlib calls the framing.
+pub fn wbits(framing: Framing) -> i32 {
+    match framing {
+        Framing::Raw => -15,
+        Framing::Zlib => 15,
+        Framing::Gzip => 31,
+    }
+}
