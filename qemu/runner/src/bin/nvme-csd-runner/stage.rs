@@ -20,7 +20,11 @@ pub fn prepare(options: &Options, artifacts: &Artifacts, scratch: &Scratch) -> R
     let programs = PROGRAMS.iter().map(|name| artifacts.programs.join(name));
     let programs = programs.filter(|path| !options.no_build || path.exists());
     copy(programs.chain(options.program.clone()), &stage.join("bin"))?;
-    copy(built_modules(&artifacts.modules), &stage.join("modules"))?;
+    let modules = built_modules(&artifacts.modules);
+    let names = modules.iter().filter_map(|module| module.file_name());
+    let order: String = names.map(|name| format!("{}\n", name.display())).collect();
+    copy(modules, &stage.join("modules"))?;
+    fs::write(stage.join("modules/order"), order)?;
 
     let plan = plan(
         options,

@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The tests. Each starts with empty SSDs, an empty /tmp, no fault armed and the module loaded.
+
+mod bad_input;
+mod fallback;
+mod format;
+mod lifecycle;
+mod nvme_cli;
+mod peer_to_peer;
+mod round_trip;
+mod runner;
+mod runner_faults;
+mod stale_data;
+mod verification;
+
+use crate::registry::Test;
+
+pub const MODULES: &[&[Test]] = &[
+    peer_to_peer::TESTS,
+    round_trip::TESTS,
+    format::TESTS,
+    stale_data::TESTS,
+    verification::TESTS,
+    bad_input::TESTS,
+    fallback::TESTS,
+    nvme_cli::TESTS,
+    lifecycle::TESTS,
+    runner::TESTS,
+    runner_faults::TESTS,
+];

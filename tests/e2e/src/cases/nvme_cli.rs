@@ -1,0 +1,200 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! nvme-cli works beside the module. Its commands are spelled out here from the standard, so these tests also check
+//! the emulator against something other than the driver.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use nvme_csd_harness::cmd;
+use nvme_csd_harness::command::{Run, stderr};
+use serde_json::Value;
+
+use crate::registry::tests;
+use crate::support::csdctl::round_trip;
+use crate::support::data::{MIB, expect_same, names, random, text};
+use crate::support::machine::Controller;
+
+tests! {
+    list_shows_the_ssds: [STANDARD],
+    id_ctrl_and_smart_log_work_on_every_controller: [STANDARD],
+    local_memory_can_be_written_filled_and_read: [STANDARD],
+    a_program_runs_by_passthrough_and_the_module_works_on: [STANDARD],
+}
+
+const CSI_MEMORY: u64 = 3;
+const CSI_COMPUTE: u64 = 4;
+const CRC32_PROGRAM: u64 = 0x0243_5344_0000_0004;
+const DATA_FILE: &str = "/tmp/data";
+
+/// A namespace of the first computational device.
+struct Namespace {
+    id: u32,
+    node: String,
+}
+
+impl Namespace {
+    fn with_command_set(csi: u64) -> Result<Self> {
+        let controller = Controller::csd()?;
+        for name in names(controller.sysfs())?
+            .iter()
+            .filter(|name| name.starts_with("nvme"))
+        {
+            let attribute = |file| fs::read_to_string(controller.sysfs().join(name).join(file));
+            if attribute("csi")?.trim() == csi.to_string() {
+                return Ok(Self {
+                    id: attribute("nsid")?.trim().parse()?,
+                    node: name.replace("nvme", "/dev/ng"),
+                });
+            }
+        }
+        anyhow::bail!("the device has no namespace of command set {csi}")
+    }
+
+    /// `nvme SUBCOMMAND` on this namespace, with numeric options.
+    fn nvme(&self, subcommand: &str, options: &[(&str, u32)]) -> Command {
+        let mut command = cmd!(
+            "nvme",
+            subcommand,
+            &self.node,
+            format!("--namespace-id={}", self.id)
+        );
+        command.args(
+            options
+                .iter()
+                .map(|(name, value)| format!("--{name}={value}")),
+        );
+        command
+    }
+}
+
+/// Makes a passthrough command carry data to the device.
+fn sending(mut command: Command, data: &[u8]) -> Result<Command> {
+    fs::write(DATA_FILE, data)?;
+    command
+        .args(["--write", "--input-file", DATA_FILE])
+        .arg(format!("--data-len={}", data.len()));
+    Ok(command)
+}
+
+/// Dword 0 of a passthrough command's completion.
+fn result(mut command: Command) -> Result<u32> {
+    let message = stderr(&command.succeed()?);
+    let (_, hex) = message
+        .trim()
+        .rsplit_once("0x")
+        .with_context(|| format!("no result in: {message}"))?;
+    Ok(u32::from_str_radix(hex, 16)?)
+}
+
+fn memory_write(memory: &Namespace, start: u32, data: &[u8]) -> Result<()> {
+    let write = memory.nvme(
+        "io-passthru",
+        &[
+            ("opcode", 0x05),
+            ("cdw10", start),
+            ("cdw12", data.len().try_into()?),
+        ],
+    );
+    result(sending(write, data)?).map(drop)
+}
+
+fn list_shows_the_ssds() -> Result<()> {
+    let list: Value = cmd!("nvme", "list", "--output-format=json").json()?;
+    let devices = list["Devices"]
+        .as_array()
+        .context("nvme list shows no devices")?;
+    for disk in names("/dev/disk")? {
+        assert!(
+            devices.iter().any(|device| device["SerialNumber"] == disk),
+            "{disk} is not in {list}"
+        );
+    }
+    Ok(())
+}
+
+fn id_ctrl_and_smart_log_work_on_every_controller() -> Result<()> {
+    for controller in Controller::all()? {
+        let query = |what| {
+            cmd!("nvme", what, controller.nvme_node(), "--output-format=json").json::<Value>()
+        };
+        let identity = query("id-ctrl")?;
+        assert_eq!(
+            identity["sn"].as_str().map(str::trim),
+            Some(&*controller.serial)
+        );
+        assert!(identity["ver"].as_u64() >= Some(0x2_0000), "{identity}");
+        assert_eq!(query("smart-log")?["critical_warning"], 0);
+    }
+    Ok(())
+}
+
+fn local_memory_can_be_written_filled_and_read() -> Result<()> {
+    let memory = Namespace::with_command_set(CSI_MEMORY)?;
+    let mut data = random(8192);
+    memory_write(&memory, 4100, &data)?;
+    result(memory.nvme(
+        "io-passthru",
+        &[("opcode", 0x04), ("cdw10", 4200), ("cdw12", 40)],
+    ))?;
+    data[100..140].fill(0);
+
+    let mut read = memory.nvme(
+        "io-passthru",
+        &[
+            ("opcode", 0x02),
+            ("cdw10", 4100),
+            ("cdw12", 8192),
+            ("data-len", 8192),
+        ],
+    );
+    expect_same(
+        "local memory",
+        &read.args(["--read", "--raw-binary"]).succeed()?.stdout,
+        &data,
+    )
+}
+
+fn a_program_runs_by_passthrough_and_the_module_works_on() -> Result<()> {
+    let memory = Namespace::with_command_set(CSI_MEMORY)?;
+    let compute = Namespace::with_command_set(CSI_COMPUTE)?;
+    let (start, data) = (0x10_0000, random(4096));
+    memory_write(&memory, start, &data)?;
+    let gzip = cmd!("gzip", "-c", DATA_FILE).bytes()?;
+    let crc = u32::from_le_bytes(gzip[gzip.len() - 8..][..4].try_into()?);
+
+    let mut program_list = compute.nvme(
+        "get-log",
+        &[("log-id", 0x82), ("csi", 4), ("log-len", 4096)],
+    );
+    let program_list = program_list.arg("--raw-binary").bytes()?;
+    let index = program_list[64..]
+        .chunks(64)
+        .position(|program| program[8..16] == CRC32_PROGRAM.to_le_bytes());
+    let index = u32::try_from(index.context("the Program List has no CRC-32")?)?;
+    result(compute.nvme(
+        "admin-passthru",
+        &[("opcode", 0x88), ("cdw10", 1 << 16 | index)],
+    ))?;
+
+    let range = [memory.id, 4096, start, 0, 0, 0, 0, 0]
+        .map(u32::to_le_bytes)
+        .concat();
+    let set = result(sending(
+        compute.nvme("admin-passthru", &[("opcode", 0x89), ("cdw11", 1)]),
+        &range,
+    )?)?;
+    assert_eq!(
+        result(compute.nvme(
+            "io-passthru",
+            &[("opcode", 0x01), ("cdw2", set << 16 | index)]
+        ))?,
+        crc
+    );
+    result(compute.nvme(
+        "admin-passthru",
+        &[("opcode", 0x89), ("cdw10", set << 16 | 1)],
+    ))?;
+
+    round_trip(&text(MIB)?).map(drop)
+}

@@ -1,0 +1,56 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! End-to-end tests. On the host this program boots each rig in turn, and has a copy of itself in the guest run that
+//! rig's tests, each in a process of its own.
+
+mod cases;
+mod driver;
+mod executor;
+mod guest;
+mod registry;
+mod rigs;
+mod support;
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+use clap::Parser;
+
+/// Runs the end-to-end tests.
+#[derive(Parser)]
+struct Options {
+    /// Run only the tests whose RIG/MODULE::NAME contains one of these
+    filters: Vec<String>,
+    /// Name the tests instead of running them
+    #[arg(long)]
+    list: bool,
+    /// Test what was last built
+    #[arg(long)]
+    no_build: bool,
+    /// Be the guest's half
+    #[arg(long, hide = true)]
+    serve: bool,
+    /// Be one test's process
+    #[arg(long, hide = true)]
+    case: Option<String>,
+}
+
+fn main() -> Result<ExitCode> {
+    let options = Options::parse();
+    if let Some(name) = &options.case {
+        return executor::run_here(name);
+    }
+    if options.serve {
+        guest::serve()?;
+        return Ok(ExitCode::SUCCESS);
+    }
+    let schedule = driver::schedule(&options.filters)?;
+    if options.list {
+        for (rig, tests) in &schedule {
+            tests
+                .iter()
+                .for_each(|test| println!("{}", test.label(rig)));
+        }
+        return Ok(ExitCode::SUCCESS);
+    }
+    Ok(driver::run(&schedule, !options.no_build)?.exit_code())
+}

@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The configurations that tests run in. Each costs one boot.
+
+#[derive(PartialEq)]
+pub struct Rig {
+    pub name: &'static str,
+    pub kernel: &'static str,
+    /// Options for `qemu/run`.
+    pub options: &'static [&'static str],
+}
+
+/// No guest: these tests run on the host, and start guests of their own.
+pub const HOST: Rig = stock("host", &[]);
+
+/// The default rig, with three more SSDs.
+pub const STANDARD: Rig = stock(
+    "standard",
+    &[
+        "--disk=ext4-4k,fs=ext4,block=4096",
+        "--disk=xfs-4k,fs=xfs,block=4096",
+        "--disk=small,size=16M",
+    ],
+);
+
+/// The same on the debug kernel, which is several times slower.
+pub const DEBUG: Rig = Rig {
+    name: "debug",
+    kernel: "debug",
+    ..STANDARD
+};
+
+/// QEMU's own SSDs, which share no code with the emulator, and two computational devices.
+pub const QEMU_SSD: Rig = stock(
+    "qemu-ssd",
+    &["--ssd=qemu", "--disk=dst,block=4096", "--devices=2"],
+);
+
+/// A device that is as awkward as the standard allows.
+pub const ODD_LIMITS: Rig = stock(
+    "odd-limits",
+    &["--csd=mdts=128K,sgl=off,mrsg=12,maxact=1,cmb=2M"],
+);
+
+pub const NO_CMB: Rig = stock("no-cmb", &["--csd=cmb=0"]);
+
+pub const NO_ROUTE: Rig = stock("no-route", &["--topology=no-route"]);
+
+const fn stock(name: &'static str, options: &'static [&'static str]) -> Rig {
+    Rig {
+        name,
+        kernel: "stock",
+        options,
+    }
+}

@@ -1,0 +1,37 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! What tests in the guest have in common.
+
+pub mod csdctl;
+pub mod data;
+pub mod machine;
+pub mod members;
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::Result;
+use nvme_csd_harness::cmd;
+use nvme_csd_harness::command::Run;
+
+/// Undoes what the last test did, even if it failed halfway.
+pub fn tidy() -> Result<()> {
+    let mut folders = vec![PathBuf::from("/tmp")];
+    for disk in fs::read_dir("/dev/disk")? {
+        folders.push(PathBuf::from("/mnt").join(disk?.file_name()));
+    }
+    for folder in folders.iter().filter(|folder| folder.exists()) {
+        for entry in fs::read_dir(folder)? {
+            let entry = entry?;
+            if entry.file_type()?.is_dir() {
+                fs::remove_dir_all(entry.path())?
+            } else {
+                fs::remove_file(entry.path())?
+            }
+        }
+    }
+    cmd!("rigctl", "fault", "clear").succeed()?;
+    if !machine::module_is_loaded() {
+        machine::load_module()?;
+    }
+    Ok(())
+}

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Jobs, and what must hold for all of them.
+
+use std::fs;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use nvme_csd_harness::cmd;
+use nvme_csd_harness::command::{Run, stderr};
+use nvme_csd_harness::job::{self, Job};
+
+use super::data::{expect_file, expect_same};
+
+/// The usual three files: an input on ext4, its compressed form on XFS, and what comes back from that.
+pub const PLAIN: &str = "/mnt/src/plain";
+pub const PACKED: &str = "/mnt/dst/packed.gz";
+pub const UNPACKED: &str = "/mnt/src/unpacked";
+
+/// Runs a job that must take `path`, and checks its report and its notes.
+pub fn run_on(path: &str, arguments: &[&str], src: &str, dst: &str) -> Result<Job> {
+    let job = job::run(arguments, src, dst)?;
+    let report = &job.report;
+    ensure!(
+        report.path == path,
+        "{arguments:?} should take the {path} path: {job:?}"
+    );
+    ensure!(
+        report.src == src,
+        "the report names the wrong source: {job:?}"
+    );
+    let sizes = (fs::metadata(src)?.len(), fs::metadata(dst)?.len());
+    ensure!(
+        (report.bytes_in, report.bytes_out) == sizes,
+        "the files' sizes are {sizes:?}: {job:?}"
+    );
+    match &report.reason {
+        None => ensure!(
+            path == "p2p" && job.notes.is_empty(),
+            "only p2p has no reason, and no note: {job:?}"
+        ),
+        Some(reason) => {
+            let said_once = job.notes.lines().count() == 1
+                && job.notes.contains(path)
+                && job.notes.contains(reason);
+            ensure!(
+                path != "p2p" && said_once,
+                "a lesser path is noted once, with its reason: {job:?}"
+            );
+        }
+    }
+    Ok(job)
+}
+
+pub fn compress(src: &str, dst: &str) -> Result<Job> {
+    run_on("p2p", &["compress"], src, dst)
+}
+
+pub fn decompress(src: &str, dst: &str) -> Result<Job> {
+    run_on("p2p", &["decompress"], src, dst)
+}
+
+/// Checks a compressed file with stock gzip.
+pub fn expect_gunzip(packed: &str, expected: &[u8]) -> Result<()> {
+    expect_same(
+        &format!("gzip -d of {packed}"),
+        &cmd!("gzip", "-dc", packed).bytes()?,
+        expected,
+    )
+}
+
+/// Takes `data` from one folder to another and back on `path`, checks both outputs, and removes the files.
+/// Returns the compress job.
+pub fn round_trip_between(from: &str, to: &str, path: &str, data: &[u8]) -> Result<Job> {
+    let files = [
+        format!("{from}/plain"),
+        format!("{to}/packed.gz"),
+        format!("{from}/unpacked"),
+    ];
+    let [plain, packed, unpacked] = &files;
+    let trip = || -> Result<Job> {
+        fs::write(plain, data)?;
+        let job = run_on(path, &["compress"], plain, packed)?;
+        expect_gunzip(packed, data)?;
+        run_on(path, &["decompress"], packed, unpacked)?;
+        expect_file(unpacked, data)?;
+        files.iter().try_for_each(fs::remove_file)?;
+        Ok(job)
+    };
+    trip().with_context(|| format!("taking {} bytes from {from} to {to} and back", data.len()))
+}
+
+/// [`round_trip_between`] the two usual SSDs, peer-to-peer.
+pub fn round_trip(data: &[u8]) -> Result<Job> {
+    round_trip_between("/mnt/src", "/mnt/dst", "p2p", data)
+}
+
+/// Runs a command that must fail with status 1, and a message that has each of `words`, and change no folder.
+pub fn expect_refusal(mut command: Command, words: &[&str]) -> Result<()> {
+    let before = listing()?;
+    let output = command.attempt()?;
+    let message = stderr(&output);
+    ensure!(
+        output.status.code() == Some(1),
+        "{command:?} ended with {}: {message}",
+        output.status
+    );
+    for word in words {
+        ensure!(
+            message.contains(word),
+            "{command:?} should say '{word}': {message}"
+        );
+    }
+    let after = listing()?;
+    ensure!(
+        before == after,
+        "{command:?} changed\n{before}into\n{after}"
+    );
+    Ok(())
+}
+
+/// Every file on the SSDs and in /tmp, with all that shows whether it was touched.
+fn listing() -> Result<String> {
+    let mut find = cmd!(
+        "find", "/mnt", "/tmp", "-fstype", "9p", "-prune", "-o", "-type", "f"
+    );
+    find.args(["-printf", "%p %i %s %C@\n"]).text()
+}

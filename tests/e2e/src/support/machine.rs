@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The guest's controllers and module.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use nvme_csd_harness::cmd;
+use nvme_csd_harness::command::Run;
+
+use super::data::names;
+
+/// An NVMe controller, by its current name.
+pub struct Controller {
+    /// Such as `nvme0`.
+    pub name: String,
+    pub serial: String,
+}
+
+impl Controller {
+    pub fn all() -> Result<Vec<Self>> {
+        let describe = |name| {
+            let serial = fs::read_to_string(format!("/sys/class/nvme/{name}/serial"))?
+                .trim()
+                .into();
+            Ok(Self { name, serial })
+        };
+        names("/sys/class/nvme")?
+            .into_iter()
+            .map(describe)
+            .collect()
+    }
+
+    /// The first computational device.
+    pub fn csd() -> Result<Self> {
+        Self::all()?
+            .into_iter()
+            .find(|controller| controller.serial == "CSD0")
+            .context("the guest has no CSD0")
+    }
+
+    /// The inbox driver's node.
+    pub fn nvme_node(&self) -> String {
+        format!("/dev/{}", self.name)
+    }
+
+    /// The module's node.
+    pub fn csd_node(&self) -> String {
+        self.nvme_node().replace("nvme", "nvme-csd")
+    }
+
+    pub fn sysfs(&self) -> PathBuf {
+        Path::new("/sys/class/nvme").join(&self.name)
+    }
+}
+
+/// The module's nodes, sorted.
+pub fn csd_nodes() -> Result<Vec<String>> {
+    Ok(names("/dev")?
+        .iter()
+        .filter(|name| name.starts_with("nvme-csd"))
+        .map(|name| format!("/dev/{name}"))
+        .collect())
+}
+
+pub fn module_is_loaded() -> bool {
+    Path::new("/sys/module/nvme_csd").exists()
+}
+
+pub fn load_module() -> Result<()> {
+    cmd!("insmod", "/rig/modules/nvme_csd.ko").bytes().map(drop)
+}
+
+pub fn unload_module() -> Result<()> {
+    cmd!("rmmod", "nvme_csd").bytes().map(drop)
+}
+
+/// Waits for something that happens in the background.
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result<()> {
+    let start = Instant::now();
+    while !holds()? {
+        ensure!(
+            start.elapsed() < Duration::from_secs(120),
+            "gave up waiting until {what}"
+        );
+        thread::sleep(Duration::from_millis(50));
+    }
+    Ok(())
+}
