@@ -5,7 +5,7 @@ use std::cell::RefCell;
 
 use zlib_rs::{Inflate, InflateFlush, Status};
 
-use super::{Framing, WINDOW_BITS, ZLIB_HEADER, zlib_trailer};
+use super::{Framing, WINDOW_BITS, zlib_trailer};
 use crate::member::{self, HEADER_BYTES, Header};
 use crate::{Call, Failure};
 
@@ -50,10 +50,19 @@ fn raw(original: &[u8], packed: &[u8]) -> Option<usize> {
 }
 
 fn zlib(original: &[u8], packed: &[u8]) -> Option<usize> {
-    let rest = packed.strip_prefix(&ZLIB_HEADER)?;
+    let (_, rest) = packed
+        .split_first_chunk()
+        .filter(|(header, _)| is_zlib_header(**header))?;
     let stream_bytes = raw(original, rest)?;
     let after = rest[stream_bytes..].strip_prefix(&zlib_trailer(original))?;
     Some(packed.len() - after.len())
+}
+
+/// Any header that inflate takes, so that its output can be checked as well as deflate's.
+fn is_zlib_header(header: [u8; 2]) -> bool {
+    let [method, flags] = header;
+    let (is_deflate, has_dictionary) = (method & 0x8f == 8, flags & 0x20 != 0);
+    is_deflate && !has_dictionary && u16::from_be_bytes(header).is_multiple_of(31)
 }
 
 fn gzip(unit: usize, original: &[u8], packed: &[u8]) -> Option<usize> {

@@ -98,3 +98,15 @@ fn a_good_stream_of_other_data_is_a_difference() {
         );
     }
 }
+
+#[test]
+fn a_zlib_stream_from_anyone_passes() {
+    let input = text(5000);
+    for (level, window_bits) in [(1, 15), (9, 15), (6, 9)] {
+        let script = format!("import zlib; emit(zlib.compress(data, {level}, {window_bits}))");
+        let packed = python(&script, &input);
+        assert_ne!(packed[..2], [0x78, 0x9c]);
+        let length = packed.len() as u64;
+        assert_eq!(check(Framing::Zlib, 0, &input, &packed), Ok(length));
+    }
+}
