@@ -12,61 +12,72 @@ use crate::{
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
-/// An extent of local memory that holds nothing of an earlier owner.
+/// An extent of local memory, in whole range units.
 ///
 /// Every operation holds its buffers, so an extent is reused only once the device is done with it.
 pub(crate) struct Buffer {
-    reservation: Reservation,
+    controller: Arc<Controller>,
+    extent: Range<u64>,
     size: u64,
     /// It died if this is not the controller's epoch any more.
     epoch: u64,
-}
-
-/// An extent of whole range units, which may still hold an earlier owner's data.
-struct Reservation {
-    controller: Arc<Controller>,
-    extent: Range<u64>,
     _charge: Charge,
 }
 
-impl Drop for Reservation {
+impl Drop for Buffer {
     fn drop(&mut self) {
         self.controller.extents.lock().free(&self.extent);
     }
 }
 
 impl Buffer {
+    /// Sends no command, so the buffer holds an earlier owner's data. Not for user space.
+    pub(crate) fn uncleared(
+        controller: &Arc<Controller>,
+        size: u64,
+        quota: &Arc<Quota>,
+    ) -> Result<Self> {
+        let length = controller.link.compute_limits.range_unit.up(size);
+        Ok(Self {
+            _charge: quota.charge(length).ok_or(EDQUOT)?,
+            extent: without_io(|| controller.extents.lock().allocate(length))?,
+            controller: controller.clone(),
+            size,
+            // Epochs are numbered by the resets before them.
+            epoch: controller.resets(),
+        })
+    }
+
     /// Sends commands, so it is for workers.
-    pub(crate) fn allocate(
+    pub(crate) fn zeroed(
         controller: &Arc<Controller>,
         size: u64,
         quota: &Arc<Quota>,
     ) -> Outcome<Arc<Self>> {
-        let length = controller.link.compute_limits.range_unit.up(size);
-        let reservation = Reservation {
-            _charge: quota.charge(length).ok_or(EDQUOT)?,
-            extent: without_io(|| controller.extents.lock().allocate(length))?,
-            controller: controller.clone(),
-        };
+        let mut buffer = Self::uncleared(controller, size, quota)?;
+        let Range { start, end } = buffer.extent;
         let clear = || {
             controller.guarded(|epoch| {
-                controller.link.fill(reservation.extent.start, length)?;
-                Ok(epoch.number)
+                controller
+                    .link
+                    .fill(start, end - start)
+                    .map(|()| epoch.number)
             })
         };
         // The first try is how a reset of an idle device comes to light.
-        let epoch = match clear() {
+        buffer.epoch = match clear() {
             Err(Failure::Reset) => clear(),
             outcome => outcome,
         }?;
-        Ok(Arc::new(
-            Self {
-                reservation,
-                size,
-                epoch,
-            },
-            GFP_KERNEL,
-        )?)
+        Ok(Arc::new(buffer, GFP_KERNEL)?)
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub(crate) fn is_on(&self, controller: &Arc<Controller>) -> bool {
+        Arc::ptr_eq(&self.controller, controller)
     }
 }
 
@@ -75,6 +86,7 @@ impl Buffer {
 /// # Invariants
 ///
 /// It starts on a dword and lies inside the buffer, as it does when rounded up to a dword.
+#[derive(Clone)]
 pub(crate) struct Operand {
     buffer: Arc<Buffer>,
     offset: u64,
@@ -100,8 +112,15 @@ impl Operand {
         })
     }
 
+    pub(crate) fn part(&self, offset: u64, length: u64) -> Result<Self> {
+        if offset.saturating_add(length) > self.length {
+            return Err(ERANGE);
+        }
+        Self::new(self.buffer.clone(), self.offset + offset, length)
+    }
+
     pub(crate) fn address(&self) -> u64 {
-        self.buffer.reservation.extent.start + self.offset
+        self.buffer.extent.start + self.offset
     }
 
     pub(crate) fn length(&self) -> u64 {

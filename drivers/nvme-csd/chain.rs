@@ -15,6 +15,14 @@ pub(crate) struct Step<T> {
     pub(crate) context: T,
 }
 
+/// What a front end keeps with a step.
+pub(crate) trait Context {
+    /// Can fail a step for its result, so that the links after it do not run.
+    fn judge(&self, result: u64, _previous: u64) -> Outcome<u64> {
+        Ok(result)
+    }
+}
+
 impl<T> Step<T> {
     pub(crate) fn new(op: Op, context: T) -> Self {
         let outcome = Err(Failure::Canceled);
@@ -29,7 +37,11 @@ impl<T> Step<T> {
 /// Runs `steps` in order, until one fails or `abandoned` says that no one wants the rest.
 ///
 /// It waits for the device without limit, so it is for workers.
-pub(crate) fn run<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: impl Fn() -> bool) {
+pub(crate) fn run<T: Context>(
+    controller: &Controller,
+    steps: &mut [Step<T>],
+    abandoned: impl Fn() -> bool,
+) {
     if abandoned() {
         return;
     }
@@ -43,7 +55,10 @@ pub(crate) fn run<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: 
         let mut previous = 0;
         for step in steps.iter_mut().take_while(|_| !abandoned()) {
             controller.check_present()?;
-            step.outcome = step.op.run(controller, epoch, previous);
+            step.outcome = step
+                .op
+                .run(controller, epoch, previous)
+                .and_then(|result| step.context.judge(result, previous));
             match step.outcome {
                 Ok(result) => previous = result,
                 Err(lost @ (Failure::Reset | Failure::Gone)) => return Err(lost),

@@ -9,6 +9,7 @@ use crate::{
     },
     failure::{Failure, Outcome},
     ioctl::Session,
+    kapi,
     nvme::{
         command::{Cns, Csi},
         identify::{command_set, Identity},
@@ -133,6 +134,7 @@ impl WorkItem for Registry {
             .lock()
             .controllers
             .retain(|controller| !controller.is_gone());
+        kapi::devices::prune();
         nodes.retain(|node| !node.device().is_gone());
         if let Err(error) = this.bind_all(&mut nodes) {
             pr_err!("cannot look for devices: {error:?}\n");
@@ -195,6 +197,7 @@ impl Registry {
             .map_err(Failure::from)
             .and_then(|node| {
                 self.list(&controller)?;
+                kapi::devices::add(&controller)?;
                 Ok(nodes.push(node, GFP_KERNEL)?)
             });
         // The node may have been opened already.

@@ -22,6 +22,8 @@ pub(crate) enum Failure {
     /// The length taken from a result exceeds the operand.
     TooLong,
     NoProgram,
+    /// A result was not the one that its front end expected.
+    Unconfirmed,
     Host(Error),
 }
 

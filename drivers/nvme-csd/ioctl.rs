@@ -15,7 +15,7 @@ use crate::{
     controller::Controller,
     quota::Quota,
     route::Route,
-    sys::{file::DataFile, node::OpenFile, workers::USER},
+    sys::{event::Event, file::DataFile, node::OpenFile, workers::USER},
     target::Target,
     uapi,
 };
@@ -110,7 +110,8 @@ impl Session {
             return Err(EINVAL);
         }
         let (controller, quota) = (self.controller.clone(), self.memory.clone());
-        let buffer = USER.call(move || Buffer::allocate(&controller, request.size, &quota))??;
+        let allocate = move || Buffer::zeroed(&controller, request.size, &quota);
+        let buffer = USER.call(allocate, Event::wait_killable)??;
         self.buffers.insert(buffer, |buffer| {
             user::write(argument, &uapi::nvme_csd_alloc { buffer, ..request })
         })

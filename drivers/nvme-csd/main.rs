@@ -21,6 +21,7 @@ mod discovery;
 mod extents;
 mod failure;
 mod ioctl;
+mod kapi;
 mod nvme;
 mod op;
 mod quota;
@@ -43,6 +44,10 @@ module! {
             default: 30000,
             description: "How long a command may take before it is aborted (at least 100)",
         },
+        call_timeout_ms: u32 {
+            default: 5000,
+            description: "How long a call from another module waits before it falls back",
+        },
     },
 }
 
@@ -58,6 +63,7 @@ impl kernel::Module for NvmeCsd {
             pr_err!("timeout_ms must be at least 100\n");
             return Err(EINVAL);
         }
+        kapi::devices::init();
         let workers = sys::workers::Workers::start()?;
         Ok(Self {
             _discovery: discovery::Discovery::start()?,

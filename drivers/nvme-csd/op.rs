@@ -39,6 +39,8 @@ pub(crate) struct Call {
     operands: KVec<Operand>,
     /// The range descriptors, and then the parameter block.
     data: KVec<u8>,
+    /// Whether the first dword of the parameter block is taken from the result before.
+    first_param_from_result: bool,
 }
 
 /// The memory that an operation moves is its own, and reaches to the dword after the operand.
@@ -48,7 +50,8 @@ pub(crate) enum Op {
     StoreFile(Operand, Place, Length),
     StoreMemory(Operand, KVVec<u8>, Length),
     Execute(Call),
-    Fill(Operand),
+    /// Zeroes all but this many leading bytes, which are under 4.
+    Fill(Operand, u64),
     Copy([Operand; 2]),
 }
 
@@ -103,8 +106,8 @@ impl Length {
     }
 }
 
-impl Op {
-    pub(crate) fn execute(
+impl Call {
+    pub(crate) fn new(
         controller: &Controller,
         program: u64,
         cparam: [u64; 2],
@@ -141,19 +144,39 @@ impl Op {
             data.extend_from_slice(&range, GFP_KERNEL)?;
         }
         data.extend_from_slice(params, GFP_KERNEL)?;
-        Ok(Self::Execute(Call {
+        Ok(Self {
             program,
             cparam,
             operands,
             data,
-        }))
+            first_param_from_result: false,
+        })
     }
 
+    pub(crate) fn with_first_param_from_result(self) -> Self {
+        Self {
+            first_param_from_result: true,
+            ..self
+        }
+    }
+
+    fn run(&mut self, controller: &Controller, epoch: &Epoch, previous: u64) -> Outcome<u64> {
+        let ranges = self.operands.len();
+        if self.first_param_from_result {
+            let params = self.data.get_mut(ranges * DESCRIPTOR_BYTES..);
+            *params.and_then(<[u8]>::first_chunk_mut).ok_or(EINVAL)? =
+                (previous as u32).to_le_bytes();
+        }
+        controller.execute(epoch, self.program, self.cparam, ranges as u32, &self.data)
+    }
+}
+
+impl Op {
     pub(crate) fn fill(to: Operand) -> Result<Self> {
         if !Align::DWORD.divides(to.length()) {
             return Err(EINVAL);
         }
-        Ok(Self::Fill(to))
+        Ok(Self::Fill(to, 0))
     }
 
     pub(crate) fn copy(from: Operand, to: Operand) -> Result<Self> {
@@ -170,7 +193,7 @@ impl Op {
             | Self::LoadMemory(operand, _)
             | Self::StoreFile(operand, ..)
             | Self::StoreMemory(operand, ..)
-            | Self::Fill(operand) => core::slice::from_ref(operand),
+            | Self::Fill(operand, _) => core::slice::from_ref(operand),
             Self::Execute(call) => &call.operands,
             Self::Copy(operands) => operands,
         }
@@ -217,11 +240,11 @@ impl Op {
                 link.read(from.address(), dwords(data, length)?)?;
                 Ok(length)
             }
-            Self::Execute(call) => {
-                let ranges = call.operands.len() as u32;
-                controller.execute(epoch, call.program, call.cparam, ranges, &call.data)
+            Self::Execute(call) => call.run(controller, epoch, previous),
+            Self::Fill(to, keep) => {
+                link.zero(to.address() + *keep..to.address() + to.length())?;
+                Ok(to.length())
             }
-            Self::Fill(to) => link.fill(to.address(), to.length()).map(|()| to.length()),
             Self::Copy([from, to]) => {
                 if epoch.has_memory_copy {
                     link.copy(from.address(), to.address(), to.length())?;

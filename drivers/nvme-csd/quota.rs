@@ -33,6 +33,10 @@ impl Quota {
         self.limit
     }
 
+    pub(crate) fn used(&self) -> u64 {
+        self.used.load(Relaxed)
+    }
+
     pub(crate) fn charge(self: &Arc<Self>, amount: u64) -> Option<Charge> {
         let mut used = self.used.load(Relaxed);
         loop {

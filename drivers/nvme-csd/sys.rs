@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Safe types over the C interfaces that the `kernel` crate lacks. All `unsafe` code is here.
+//! Safe types over the C interfaces that the `kernel` crate lacks.
 
 pub(crate) mod cmb;
 pub(crate) mod event;
 pub(crate) mod file;
+pub(crate) mod memory;
 pub(crate) mod namespace;
 pub(crate) mod node;
 pub(crate) mod watch;
@@ -20,7 +21,8 @@ mod shim {
 
 /// Runs `work` so that its allocations start no I/O.
 ///
-/// Writeback may be waiting for the device, so this is needed under any lock that a command needs.
+/// Writeback may be waiting for the device, so this is needed while holding any lock or window
+/// that a command needs.
 pub(crate) fn without_io<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: It only sets a flag of the current task.
     let flags = unsafe { shim::csd_noio_save() };
@@ -28,4 +30,10 @@ pub(crate) fn without_io<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: `flags` is from the call above, on this task.
     unsafe { shim::csd_noio_restore(flags) };
     result
+}
+
+/// Whether the current task is reclaiming memory, so that its allocations use up the reserves.
+pub(crate) fn in_reclaim() -> bool {
+    // SAFETY: It only reads a flag of the current task.
+    unsafe { shim::csd_in_reclaim() }
 }

@@ -8,7 +8,7 @@ use crate::{
     failure::{Failure, Outcome},
     route::{Peer, Route},
     staging::Staging,
-    sys::{cmb::Span, file::Access},
+    sys::{cmb::Span, file::Access, without_io},
     target::{Run, Target},
 };
 use kernel::prelude::*;
@@ -59,7 +59,7 @@ impl Transfer<'_> {
         let mut rest = self;
         if let (Route::Peer(peer), Ok(staging)) = (route, controller.staging()) {
             while peer.write_unit.down(rest.length) > 0 {
-                rest = rest.skip(rest.store_through_cmb(link, staging, peer)?);
+                rest = rest.skip(without_io(|| rest.store_through_cmb(link, staging, peer))?);
             }
         }
         while rest.length > 0 {
@@ -90,7 +90,7 @@ impl Transfer<'_> {
             // The run may have ended with the file, which may have grown since.
             Run::Data { end } => {
                 let length = up_to(peer.read_unit.up(end));
-                Self { length, ..self }.load_through_cmb(link, staging, peer)
+                without_io(|| Self { length, ..self }.load_through_cmb(link, staging, peer))
             }
         }
     }

@@ -6,10 +6,12 @@
 
 use super::link::Link;
 use crate::{
+    align::Align,
     failure::Outcome,
     nvme::command::{copy_descriptor, Command},
     sys::{cmb::Span, namespace::Data},
 };
+use core::ops::Range;
 use kernel::prelude::*;
 
 /// Bounds the work of one command that moves no data, because a slow one resets the controller.
@@ -76,6 +78,24 @@ impl Link {
                 Data::None,
             )
         })
+    }
+
+    /// Like [`Self::fill`], for any bytes. The device only takes dwords, so the host rewrites those
+    /// that are to be zeroed in part.
+    pub(crate) fn zero(&self, bytes: Range<u64>) -> Outcome {
+        let start = Align::DWORD.up(bytes.start).min(bytes.end);
+        let end = Align::DWORD.down(bytes.end).max(start);
+        for part in [bytes.start..start, end..bytes.end] {
+            if !part.is_empty() {
+                let address = Align::DWORD.down(part.start);
+                let mut dword = KVec::zeroed(4, GFP_KERNEL)?;
+                self.read(address, &mut dword)?;
+                let inside = (part.start - address) as usize..(part.end - address) as usize;
+                dword.get_mut(inside).ok_or(ERANGE)?.fill(0);
+                self.write(address, &dword)?;
+            }
+        }
+        self.fill(start, end - start)
     }
 
     /// Uses Memory Copy, which must be enabled.

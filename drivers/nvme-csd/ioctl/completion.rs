@@ -4,7 +4,7 @@
 
 use super::user;
 use crate::{
-    chain::Step,
+    chain::{Context, Step},
     failure::{Failure, Outcome},
     op::Op,
     quota::Charge,
@@ -20,6 +20,8 @@ pub(super) struct Ticket {
     pub(super) _slot: Charge,
     pub(super) _staged: Option<Charge>,
 }
+
+impl Context for Ticket {}
 
 /// Where a store to memory goes.
 pub(super) struct Destination {
@@ -107,7 +109,7 @@ fn outcome_code(failure: Failure) -> u32 {
         Failure::Canceled => uapi::NVME_CSD_CANCELED,
         Failure::File(_) => uapi::NVME_CSD_FILE_ERROR,
         Failure::EndOfFile(_) => uapi::NVME_CSD_END_OF_FILE,
-        Failure::Device(_) => uapi::NVME_CSD_DEVICE_ERROR,
+        Failure::Device(_) | Failure::Unconfirmed => uapi::NVME_CSD_DEVICE_ERROR,
         Failure::Reset => uapi::NVME_CSD_RESET,
         Failure::Gone => uapi::NVME_CSD_GONE,
         Failure::NotP2p => uapi::NVME_CSD_NOT_P2P,

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     buffer::Operand,
     chain::Step,
-    op::{Length, Op, Place, MAX_PARAMS_BYTES},
+    op::{Call, Length, Op, Place, MAX_PARAMS_BYTES},
     quota::Charge,
     sys::file::Access,
     transfer::host_buffer,
@@ -102,7 +102,7 @@ impl Batch<'_> {
                 ticket.destination = Some(Destination::in_current_task(raw.position)?);
                 Op::StoreMemory(from, data, length)
             }
-            uapi::NVME_CSD_OP_EXECUTE => self.execute(raw)?,
+            uapi::NVME_CSD_OP_EXECUTE => Op::Execute(self.call(raw)?),
             uapi::NVME_CSD_OP_FILL => Op::fill(self.operand(raw, 0)?)?,
             uapi::NVME_CSD_OP_COPY => Op::copy(self.operand(raw, 0)?, self.operand(raw, 1)?)?,
             _ => return Err(EINVAL),
@@ -110,9 +110,9 @@ impl Batch<'_> {
         Ok(Step::new(op, ticket))
     }
 
-    fn execute(&self, raw: &nvme_csd_op) -> Result<Op> {
+    fn call(&self, raw: &nvme_csd_op) -> Result<Call> {
         let controller = &self.session.controller;
-        // `Op::execute` checks these too, but only after they have sized allocations.
+        // `Call::new` checks these too, but only after they have sized allocations.
         if raw.nr_operands > controller.link.compute_limits.max_ranges
             || raw.params_len > MAX_PARAMS_BYTES
         {
@@ -124,7 +124,7 @@ impl Batch<'_> {
         }
         let mut params = KVec::zeroed(raw.params_len as usize, GFP_KERNEL)?;
         user::read_bytes(user::pointer(raw.params)?, &mut params)?;
-        Op::execute(
+        Call::new(
             controller,
             raw.program,
             [raw.cparam1, raw.cparam2],

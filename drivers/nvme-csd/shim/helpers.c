@@ -23,6 +23,11 @@ struct workqueue_struct *csd_alloc_workqueue(const char *name, bool reclaim, int
 	return alloc_workqueue("%s", WQ_UNBOUND | (reclaim ? WQ_MEM_RECLAIM : 0), max_active, name);
 }
 
+bool csd_in_reclaim(void)
+{
+	return current->flags & PF_MEMALLOC;
+}
+
 unsigned int csd_noio_save(void)
 {
 	return memalloc_noio_save();

@@ -8,10 +8,6 @@
 
 #include <linux/types.h>
 
-#ifndef __KERNEL__
-#define bool _Bool
-#endif
-
 struct class;
 struct cred;
 struct device;
@@ -69,6 +65,7 @@ __s64 csd_file_io(struct file *file, const struct cred *cred, bool write, __u64 
 const struct cred *csd_current_cred(void);
 const char *csd_pci_name(struct pci_dev *function);
 struct workqueue_struct *csd_alloc_workqueue(const char *name, bool reclaim, int max_active);
+bool csd_in_reclaim(void);
 unsigned int csd_noio_save(void);
 void csd_noio_restore(unsigned int flags);
 

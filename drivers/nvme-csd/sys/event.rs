@@ -2,7 +2,7 @@
 
 //! A completion with the waits that `kernel::sync::Completion` lacks.
 
-use kernel::{bindings, error::to_result, prelude::*, types::Opaque};
+use kernel::{bindings, error::to_result, prelude::*, time::msecs_to_jiffies, types::Opaque};
 
 /// Something that happens once.
 ///
@@ -31,6 +31,17 @@ impl Event {
     pub(crate) fn signal(&self) {
         // SAFETY: By the invariant it is initialised.
         unsafe { bindings::complete_all(self.raw.get()) };
+    }
+
+    /// Fails with `ETIMEDOUT`, and ignores signals.
+    pub(crate) fn wait_ms(&self, timeout_ms: u32) -> Result {
+        // SAFETY: By the invariant it is initialised.
+        match unsafe {
+            bindings::wait_for_completion_timeout(self.raw.get(), msecs_to_jiffies(timeout_ms))
+        } {
+            0 => Err(ETIMEDOUT),
+            _ => Ok(()),
+        }
     }
 
     /// Fails if the task gets a fatal signal first.

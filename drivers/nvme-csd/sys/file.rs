@@ -41,6 +41,10 @@ impl DataFile {
     pub(crate) fn from_fd(fd: u32) -> Result<Self> {
         // SAFETY: An ioctl does not call `fdget_pos`, so this task has no such call in progress.
         let file = unsafe { LocalFile::assume_no_fdget_pos(LocalFile::fget(fd)?) };
+        Self::new(file)
+    }
+
+    pub(crate) fn new(file: ARef<File>) -> Result<Self> {
         // SAFETY: `file` is held.
         to_result(unsafe { shim::csd_file_check(file.as_ptr()) })?;
         // SAFETY: The current task's credentials are valid while it runs this.

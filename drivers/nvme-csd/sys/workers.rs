@@ -18,22 +18,27 @@ use kernel::{
 pub(crate) struct Pool {
     name: &'static CStr,
     max_active: c_int,
+    /// Whether it makes progress when no memory is left for a new thread.
+    reclaim: bool,
     raw: AtomicPtr<bindings::workqueue_struct>,
 }
 
 /// Binds and unbinds controllers.
-pub(crate) static SCAN: Pool = Pool::new(c"nvme_csd_scan", 1);
+pub(crate) static SCAN: Pool = Pool::new(c"nvme_csd_scan", 1, false);
 /// Runs the operations of open files.
-pub(crate) static USER: Pool = Pool::new(c"nvme_csd", 0);
+pub(crate) static USER: Pool = Pool::new(c"nvme_csd", 0, false);
+/// Runs the jobs of other modules, which writeback may be waiting for.
+pub(crate) static KERNEL: Pool = Pool::new(c"nvme_csd_kernel", 32, true);
 
-static POOLS: [&Pool; 2] = [&SCAN, &USER];
+static POOLS: [&Pool; 3] = [&SCAN, &USER, &KERNEL];
 
 impl Pool {
-    const fn new(name: &'static CStr, max_active: c_int) -> Self {
+    const fn new(name: &'static CStr, max_active: c_int, reclaim: bool) -> Self {
         let raw = AtomicPtr::new(null_mut());
         Self {
             name,
             max_active,
+            reclaim,
             raw,
         }
     }
@@ -51,11 +56,12 @@ impl Pool {
         unsafe { bindings::__flush_workqueue(self.raw.load(Relaxed)) };
     }
 
-    /// Has a worker call `work`, and waits for its result. If the task is killed first, the worker
+    /// Has a worker call `work`, and gives its result after `wait`. If the wait fails, the worker
     /// carries on and drops the result.
     pub(crate) fn call<T: Send + Unpin + 'static>(
         &self,
         work: impl FnOnce() -> T + Send + 'static,
+        wait: impl FnOnce(&Event) -> Result,
     ) -> Result<T> {
         let handover = Arc::pin_init(
             pin_init!(Handover {
@@ -70,7 +76,7 @@ impl Pool {
             *theirs.result.lock() = Some(result);
             theirs.done.signal();
         })?;
-        handover.done.wait_killable()?;
+        wait(&handover.done)?;
         let result = handover.result.lock().take();
         result.ok_or(EIO)
     }
@@ -94,7 +100,7 @@ impl Workers {
         for pool in POOLS {
             // SAFETY: The name is a C string.
             let raw = unsafe {
-                shim::csd_alloc_workqueue(pool.name.as_char_ptr(), false, pool.max_active)
+                shim::csd_alloc_workqueue(pool.name.as_char_ptr(), pool.reclaim, pool.max_active)
             };
             if raw.is_null() {
                 return Err(ENOMEM);

@@ -1,0 +1,104 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The controllers that other modules can use, and the choice among them.
+
+use crate::{
+    buffer::Buffer,
+    controller::Controller,
+    quota::{Charge, Quota},
+    sys::without_io,
+};
+use kernel::{
+    prelude::*,
+    sync::{global_lock, Arc},
+};
+
+/// Host memory for all callers of one device. It bounds what a stalled device can tie up.
+const MAX_STAGED_BYTES: u64 = 128 << 20;
+const MAX_JOBS: u64 = 4096;
+
+global_lock! {
+    // SAFETY: `init` is the first thing that the module does.
+    unsafe(uninit) static DEVICES: Mutex<KVec<Arc<Device>>> = KVec::new();
+}
+
+/// A controller, and the share of it that all other modules have together.
+pub(super) struct Device {
+    pub(super) controller: Arc<Controller>,
+    memory: Arc<Quota>,
+    staged: Arc<Quota>,
+    jobs: Arc<Quota>,
+    /// Jobs whose callers gave up waiting.
+    overdue: Arc<Quota>,
+}
+
+/// Called once, before anything else in this file.
+#[allow(unsafe_code)]
+pub(crate) fn init() {
+    // SAFETY: The module's `init` calls this once.
+    unsafe { DEVICES.init() };
+}
+
+pub(crate) fn add(controller: &Arc<Controller>) -> Result {
+    let device = Device {
+        controller: controller.clone(),
+        memory: Quota::new(controller.memory_bytes / 2)?,
+        staged: Quota::new(MAX_STAGED_BYTES)?,
+        jobs: Quota::new(MAX_JOBS)?,
+        overdue: Quota::new(MAX_JOBS)?,
+    };
+    let device = Arc::new(device, GFP_KERNEL)?;
+    Ok(without_io(|| DEVICES.lock().push(device, GFP_KERNEL))?)
+}
+
+/// Forgets the controllers that are gone. Each is dropped outside the lock, as that can sleep long.
+pub(crate) fn prune() {
+    loop {
+        let mut devices = DEVICES.lock();
+        let Some(index) = devices
+            .iter()
+            .position(|device| device.controller.is_gone())
+        else {
+            return;
+        };
+        let _device = devices.remove(index);
+        if devices.is_empty() {
+            // A static is never dropped, so this is what frees the vector before unloading.
+            *devices = KVec::new();
+        }
+        drop(devices);
+    }
+}
+
+/// The least busy device. One that is overdue is left alone, so that only one call waits for it.
+pub(super) fn pick() -> Result<Arc<Device>> {
+    let devices = DEVICES.lock();
+    let present = devices.iter().filter(|device| !device.controller.is_gone());
+    let load = |device: &Device| (device.overdue.used(), device.jobs.used());
+    match present.min_by_key(|device| load(device)) {
+        None => Err(ENODEV),
+        Some(device) if device.overdue.used() > 0 => Err(ETIMEDOUT),
+        Some(device) => Ok(device.clone()),
+    }
+}
+
+impl Device {
+    pub(super) fn allocate(&self, size: u64) -> Result<Arc<Buffer>> {
+        self.controller.check_present()?;
+        let buffer = Buffer::uncleared(&self.controller, size, &self.memory)?;
+        Ok(Arc::new(buffer, GFP_KERNEL)?)
+    }
+
+    pub(super) fn charge_staging(&self, bytes: u64) -> Result<Charge> {
+        self.staged.charge(bytes).ok_or(EDQUOT)
+    }
+
+    pub(super) fn charge_job(&self) -> Result<Charge> {
+        self.jobs.charge(1).ok_or(EDQUOT)
+    }
+
+    /// Keeps [`pick`] away while the result lives.
+    pub(super) fn mark_overdue(&self) -> Option<Charge> {
+        self.overdue.charge(1)
+    }
+}
