@@ -6,6 +6,7 @@ use super::{BAR0_LEN, CMB_BAR, MSIX_PENDING, MSIX_TABLE, VECTORS, VENDOR};
 use crate::nvme::fields::{put, u16_at, u64_at};
 
 pub(super) const CONFIG_LEN: usize = 4096;
+pub(super) const INTERRUPT_PIN: u64 = 0x3d;
 
 const COMMAND: usize = 0x04;
 const BAR0: usize = 0x10;

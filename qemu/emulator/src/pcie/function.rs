@@ -10,7 +10,7 @@ use std::io;
 use std::sync::{Arc, Mutex, RwLock};
 
 use super::cmb::{Cmb, Window};
-use super::config_space::ConfigSpace;
+use super::config_space::{ConfigSpace, INTERRUPT_PIN};
 use super::dma::AddressSpace;
 use super::interrupts::Interrupts;
 use super::queue::SubmissionQueue;
@@ -64,7 +64,8 @@ impl Function {
     pub fn read_config(&self, offset: u64, data: &mut [u8]) {
         let state = lock(&self.state);
         data.fill(0xff);
-        if !state.pulled {
+        // QEMU reads the interrupt pin for itself, and complains of all ones.
+        if !state.pulled || (offset, data.len()) == (INTERRUPT_PIN, 1) {
             state.config.read(offset, data);
         }
     }

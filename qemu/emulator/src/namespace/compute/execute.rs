@@ -4,9 +4,10 @@
 
 use std::sync::Arc;
 
-use nvme_csd_programs::{Call, Program};
+use nvme_csd_programs::Call;
 
 use super::ComputeNamespace;
+use super::programs::Resident;
 use super::range_sets::{DESCRIPTOR_LEN, RangeSet};
 use crate::fault::Fault;
 use crate::namespace::Namespaces;
@@ -21,7 +22,7 @@ const MAX_HELD_DATA: usize = 256 << 20;
 /// A command that has passed every check. Its program and its set are in use while it exists.
 struct Run {
     namespace: Arc<ComputeNamespace>,
-    program: Arc<&'static Program>,
+    program: Arc<Resident>,
     ranges: Arc<RangeSet>,
     data: Vec<u8>,
 }
@@ -103,15 +104,14 @@ impl Run {
     }
 
     fn perform(self, mut lease: Lease, command: &Command, corrupt: bool) -> Outcome {
+        let Resident(program) = *self.program;
         let mut ranges = lease.slices(&self.ranges.spans)?;
-        let result = self.program.run(self.call(&mut ranges, command));
+        let result = program.run(self.call(&mut ranges, command));
         let result = result.map_err(|failure| Status(failure.status()))?;
         if !corrupt {
             return Ok(result);
         }
-        let output = self
-            .program
-            .output(&self.call(&mut ranges, command), result);
+        let output = program.output(&self.call(&mut ranges, command), result);
         match output.and_then(|output| ranges.get_mut(output.range)?.get_mut(output.bytes / 2)) {
             Some(byte) => *byte ^= 1,
             None => return Ok(result ^ 1),

@@ -10,9 +10,12 @@ use super::ALL;
 use crate::nvme::fields::put;
 use crate::nvme::{Status, require};
 
+/// A program in the table.
+pub(super) struct Resident(pub(super) &'static Program);
+
 struct Slot {
     /// Each unfinished run holds a clone.
-    program: Arc<&'static Program>,
+    program: Arc<Resident>,
     active: bool,
 }
 
@@ -30,7 +33,7 @@ impl ProgramTable {
     /// guesses an index fails at once.
     pub(super) fn built_in() -> Self {
         let slots = PROGRAMS.iter().rev().map(|program| Slot {
-            program: Arc::new(program),
+            program: Arc::new(Resident(program)),
             active: false,
         });
         Self(slots.flat_map(|slot| [None, Some(slot)]).collect())
@@ -65,7 +68,7 @@ impl ProgramTable {
     }
 
     /// An active program, which is in use until the caller drops it.
-    pub(super) fn acquire(&mut self, index: u16) -> Result<Arc<&'static Program>, Status> {
+    pub(super) fn acquire(&mut self, index: u16) -> Result<Arc<Resident>, Status> {
         let slot = self.slot(index)?;
         require(slot.active, Status::PROGRAM_NOT_ACTIVATED)?;
         Ok(Arc::clone(&slot.program))
@@ -79,7 +82,7 @@ impl ProgramTable {
         for (descriptor, slot) in log.chunks_exact_mut(64).skip(1).zip(&self.0) {
             if let Some(slot) = slot {
                 descriptor[0] = DEVICE_DEFINED | (u8::from(slot.active) << 2) | HAS_UNIQUE_ID;
-                put(descriptor, 8, slot.program.id.to_le_bytes());
+                put(descriptor, 8, slot.program.0.id.to_le_bytes());
             }
         }
         log

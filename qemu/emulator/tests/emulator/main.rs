@@ -1,0 +1,21 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The emulator, as a host sees it. Opcodes, offsets and statuses are written out as numbers, so
+//! that a mistake in the emulator's own definitions cannot hide here.
+
+mod direct_host;
+mod pcie_host;
+mod wire;
+
+mod admin;
+mod block;
+mod compute;
+mod faults;
+mod memory;
+mod ordering;
+mod peers;
+mod pointers;
+mod process;
+mod queues;
+mod random;
+mod reset;
