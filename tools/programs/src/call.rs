@@ -17,25 +17,33 @@ pub struct Call<'call, 'memory> {
 }
 
 impl<'call> Call<'call, '_> {
-    /// Cuts the ranges to their exact lengths, for a program with `N` ranges and no data of its
-    /// own. Each is shorter than 4 GiB, so its length fits half a result.
+    /// The exact length of the range at `index`, unless there is none or it is too long. It is less
+    /// than 4 GiB, so it fits half a result.
+    pub(crate) fn exact_length(&self, index: usize) -> Option<usize> {
+        let whole = u32::try_from(self.ranges.get(index)?.len()).ok()?;
+        let exact = match self.data {
+            [] => whole,
+            data => u32::from_le_bytes(*data.as_chunks().0.get(index)?),
+        };
+        (exact <= whole).then_some(exact as usize)
+    }
+
+    /// Cuts the ranges to their exact lengths, for a program with no data of its own.
+    pub(crate) fn into_all_exact(self) -> Result<Vec<&'call mut [u8]>, Failure> {
+        if !self.data.is_empty() && self.data.len() != 4 * self.ranges.len() {
+            return Err(Failure::InvalidField);
+        }
+        let lengths = (0..self.ranges.len()).map(|index| self.exact_length(index));
+        let lengths: Vec<_> = lengths
+            .collect::<Option<_>>()
+            .ok_or(Failure::InvalidField)?;
+        let ranges = self.ranges.iter_mut().zip(lengths);
+        Ok(ranges.map(|(range, exact)| &mut range[..exact]).collect())
+    }
+
+    /// The same, for a program with `N` ranges.
     pub(crate) fn into_exact<const N: usize>(self) -> Result<[&'call mut [u8]; N], Failure> {
-        let ranges: &mut [_; N] = self.ranges.try_into().or(Err(Failure::InvalidField))?;
-        let mut ranges = ranges.each_mut().map(|range| &mut **range);
-        if ranges.iter().any(|r| u32::try_from(r.len()).is_err()) {
-            return Err(Failure::InvalidField);
-        }
-        if self.data.is_empty() {
-            return Ok(ranges);
-        }
-        if self.data.len() != 4 * N {
-            return Err(Failure::InvalidField);
-        }
-        for (range, length) in ranges.iter_mut().zip(self.data.as_chunks().0) {
-            *range = std::mem::take(range)
-                .get_mut(..u32::from_le_bytes(*length) as usize)
-                .ok_or(Failure::InvalidField)?;
-        }
-        Ok(ranges)
+        let ranges = self.into_all_exact()?;
+        ranges.try_into().or(Err(Failure::InvalidField))
     }
 }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The table of programs.
 
-use crate::{Call, Failure, crc32, flate};
+use crate::{Call, Failure, crc32, flate, fletcher4, parity, sha256, zero};
 
 /// A device-defined program.
 #[derive(Debug)]
@@ -14,13 +14,19 @@ pub struct Program {
     output: fn(&Call<'_, '_>, u64) -> Option<Output>,
 }
 
-/// The bytes that a successful run wrote.
+/// The bytes that a successful run wrote; if it wrote to several ranges, those in the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Output {
     /// An index into [`Call::ranges`], so 0 is range 1.
     pub range: usize,
     /// How many bytes, from the start of that range; never 0.
     pub bytes: usize,
+}
+
+impl Output {
+    pub(crate) fn new(range: usize, bytes: usize) -> Option<Self> {
+        (bytes > 0).then_some(Self { range, bytes })
+    }
 }
 
 impl Program {
@@ -41,7 +47,20 @@ impl Program {
 }
 
 /// Every built-in program.
-pub const PROGRAMS: &[Program] = &[DEFLATE, INFLATE, DEFLATE_CHECK, CRC32];
+pub const PROGRAMS: &[Program] = &[
+    DEFLATE,
+    INFLATE,
+    DEFLATE_CHECK,
+    CRC32,
+    CRC32C,
+    SHA256,
+    PARITY_GENERATE,
+    PARITY_CHECK,
+    PARITY_REBUILD,
+    FLETCHER4,
+    IS_ZERO,
+    BLOCK_CRC32C,
+];
 
 /// Compresses range 1 into range 2.
 pub const DEFLATE: Program = Program {
@@ -71,11 +90,75 @@ pub const DEFLATE_CHECK: Program = Program {
 pub const CRC32: Program = Program {
     id: 0x0243_5344_0000_0004,
     name: "crc32",
-    run: crc32::run,
+    run: crc32::gzip,
     output: |_, _| None,
+};
+
+/// The CRC-32C of range 1.
+pub const CRC32C: Program = Program {
+    id: 0x0243_5344_0000_0005,
+    name: "crc32c",
+    run: crc32::castagnoli,
+    output: |_, _| None,
+};
+
+/// Adds range 1 to the SHA-256 state in range 2.
+pub const SHA256: Program = Program {
+    id: 0x0243_5344_0000_0006,
+    name: "sha256",
+    run: sha256::run,
+    output: |call, _| sha256::output(call),
+};
+
+/// Computes the parity columns from the data columns.
+pub const PARITY_GENERATE: Program = Program {
+    id: 0x0243_5344_0000_0007,
+    name: "parity-generate",
+    run: parity::generate,
+    output: |call, _| parity::generated(call),
+};
+
+/// Says which parity columns are not those of the data columns.
+pub const PARITY_CHECK: Program = Program {
+    id: 0x0243_5344_0000_0008,
+    name: "parity-check",
+    run: parity::check,
+    output: |_, _| None,
+};
+
+/// Computes lost columns from the others.
+pub const PARITY_REBUILD: Program = Program {
+    id: 0x0243_5344_0000_0009,
+    name: "parity-rebuild",
+    run: parity::rebuild,
+    output: |call, _| parity::rebuilt(call),
+};
+
+/// Writes ZFS's Fletcher-4 sums of range 1 to range 2.
+pub const FLETCHER4: Program = Program {
+    id: 0x0243_5344_0000_000a,
+    name: "fletcher4",
+    run: fletcher4::run,
+    output: |_, _| Output::new(1, fletcher4::SUMS_BYTES),
+};
+
+/// Says whether range 1 holds only zeros.
+pub const IS_ZERO: Program = Program {
+    id: 0x0243_5344_0000_000b,
+    name: "is-zero",
+    run: zero::run,
+    output: |_, _| None,
+};
+
+/// Writes to the last range the CRC-32C of each block of the others.
+pub const BLOCK_CRC32C: Program = Program {
+    id: 0x0243_5344_0000_000c,
+    name: "block-crc32c",
+    run: crc32::blocks,
+    output: |call, _| crc32::table(call),
 };
 
 fn start_of_range_2(call: &Call<'_, '_>, result: u64) -> Option<Output> {
     let bytes = (result as u32 as usize).min(call.ranges.get(1)?.len());
-    (bytes > 0).then_some(Output { range: 1, bytes })
+    Output::new(1, bytes)
 }

@@ -5,11 +5,7 @@ use nvme_csd_programs::{
     CRC32, Call, DEFLATE, DEFLATE_CHECK, Failure, Framing, INFLATE, Output, PROGRAMS, Program,
 };
 
-use crate::support::{FRAMINGS, deflate, inflate, noise, python, run, text, wbits};
-
-fn lengths(lengths: &[u32]) -> Vec<u8> {
-    lengths.iter().flat_map(|n| n.to_le_bytes()).collect()
-}
+use crate::support::{FRAMINGS, deflate, inflate, lengths, noise, python, run, text, wbits};
 
 #[test]
 fn the_manual_lists_every_program_and_status() {

@@ -2,7 +2,9 @@
 //! The programs against `Documentation/programs.md`, `Documentation/format.md` and stock tools.
 
 mod check;
+mod checksums;
 mod contract;
 mod format;
+mod parity;
 mod properties;
 mod support;

@@ -22,6 +22,31 @@ pub fn run(
     })
 }
 
+/// A parameter block.
+pub fn lengths(lengths: &[u32]) -> Vec<u8> {
+    lengths.iter().flat_map(|n| n.to_le_bytes()).collect()
+}
+
+/// What [`Program::output`] says of a run on ranges of 256 bytes with these exact lengths.
+pub fn output(
+    program: &Program,
+    [cparam1, cparam2]: [u64; 2],
+    exact: &[u32],
+) -> Option<(usize, usize)> {
+    let mut memory = vec![[0; 256]; exact.len()];
+    let call = Call {
+        ranges: &mut memory
+            .iter_mut()
+            .map(|range| &mut range[..])
+            .collect::<Vec<_>>(),
+        cparam1,
+        cparam2,
+        data: &lengths(exact),
+    };
+    let output = program.output(&call, 0)?;
+    Some((output.range, output.bytes))
+}
+
 pub fn deflate(framing: Framing, level: u8, unit: u64, input: &[u8]) -> Vec<u8> {
     // Not zeros, so that padding which is merely skipped shows.
     let mut output = vec![0xa5; member::bound(input.len(), unit as usize)];
