@@ -43,12 +43,12 @@ lint: host
 	cargo fmt --all --check
 	cargo clippy --release --workspace --all-targets -- -D warnings
 	qemu/enter shellcheck -x $(scripts)
-	qemu/enter rustfmt --edition 2021 --check $(kernel_rust) </dev/null
+	@qemu/enter rustfmt --edition 2021 --check $(kernel_rust) </dev/null
 	qemu/module debug CLIPPY=1 >/dev/null
 
 format:
 	cargo fmt --all
-	qemu/enter rustfmt --edition 2021 $(kernel_rust) </dev/null
+	@qemu/enter rustfmt --edition 2021 $(kernel_rust) </dev/null
 
 clean:
 	rm -rf target
@@ -57,4 +57,4 @@ host stock debug:
 	@qemu/setup $@
 
 programs:
-	@qemu/programs
+	@MAKEFLAGS= qemu/programs
