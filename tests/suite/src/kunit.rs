@@ -10,13 +10,19 @@ use nvme_csd_harness::checkout;
 use nvme_csd_harness::command::Run;
 use nvme_csd_harness::tally::Tally;
 
-/// Loads, in Kbuild's order, every module but the driver, which the rig has loaded.
+/// Loads, in Kbuild's order, every module but the driver, which the rig has loaded. Then prints
+/// the results of the suites that this added, since the kernel has some of its own.
 const SCRIPT: &str = r#"
+    cd /sys/kernel/debug/kunit || exit
+    ls >/tmp/built-in
     status=0
     for module in $(grep -vx nvme_csd.ko /rig/modules/order); do
         insmod "/rig/modules/$module" || status=1
     done
-    cat /sys/kernel/debug/kunit/*/results && exit $status
+    for suite in $(ls | grep -vxFf /tmp/built-in); do
+        cat "$suite/results"
+    done
+    exit $status
 "#;
 
 pub fn run() -> Result<Tally> {
