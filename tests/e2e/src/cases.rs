@@ -4,6 +4,9 @@
 mod bad_input;
 mod fallback;
 mod format;
+mod ioctl_chains;
+mod ioctl_files;
+mod ioctl_refusals;
 mod lifecycle;
 mod nvme_cli;
 mod peer_to_peer;
@@ -24,6 +27,9 @@ pub const MODULES: &[&[Test]] = &[
     bad_input::TESTS,
     fallback::TESTS,
     nvme_cli::TESTS,
+    ioctl_files::TESTS,
+    ioctl_chains::TESTS,
+    ioctl_refusals::TESTS,
     lifecycle::TESTS,
     runner::TESTS,
     runner_faults::TESTS,

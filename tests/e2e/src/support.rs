@@ -5,6 +5,7 @@ pub mod csdctl;
 pub mod data;
 pub mod machine;
 pub mod members;
+pub mod raw;
 
 use std::fs;
 use std::path::PathBuf;
