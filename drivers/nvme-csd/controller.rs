@@ -19,11 +19,7 @@ use crate::{
 use epoch::Epoch;
 use kernel::{
     prelude::*,
-    sync::{
-        atomic::{Acquire, AtomicFlag, Release},
-        poll::PollCondVar,
-        Arc, Mutex, SpinLock,
-    },
+    sync::{poll::PollCondVar, Arc, Mutex, SpinLock},
 };
 use link::Link;
 
@@ -35,8 +31,7 @@ pub(crate) struct Controller {
     /// The local memory that buffers come from.
     pub(crate) memory_bytes: u64,
     staging: Option<Pin<KBox<Staging>>>,
-    gone: AtomicFlag,
-    /// Wakes pollers when `gone` is set.
+    /// Wakes pollers when the link is closed.
     #[pin]
     pub(crate) hangup: PollCondVar,
     /// Shared by all epochs: a command of a dead one may still be on its way to its own extent.
@@ -58,6 +53,14 @@ impl Controller {
         self.link.compute.controller()
     }
 
+    /// The most local memory that one client may have: half, in whole units.
+    pub(crate) fn memory_share(&self) -> u64 {
+        self.link
+            .compute_limits
+            .range_unit
+            .up(self.memory_bytes / 2)
+    }
+
     pub(crate) fn uses(&self, disk: DiskId) -> bool {
         self.link.compute.disk() == disk || self.link.memory.disk() == disk
     }
@@ -73,7 +76,7 @@ impl Controller {
     }
 
     pub(crate) fn is_gone(&self) -> bool {
-        self.gone.load(Acquire)
+        self.link.is_closed()
     }
 
     pub(crate) fn check_present(&self) -> Outcome {
@@ -85,7 +88,7 @@ impl Controller {
 
     /// Starts nothing more, and lets go of the CMB. It waits for nothing.
     pub(crate) fn disconnect(&self) {
-        self.gone.store(true, Release);
+        self.link.close();
         if let Some(staging) = &self.staging {
             staging.revoke();
         }

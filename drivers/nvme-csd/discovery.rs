@@ -26,11 +26,12 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::{Arc, ArcBorrow, Mutex},
+    time::{delay::fsleep, Delta},
     workqueue::{Work, WorkItem},
 };
 
-/// How often binding is tried while resets interrupt it.
-const ATTEMPTS: usize = 3;
+/// The pause before a scan is repeated, for a controller that is resetting or still draining.
+const RETRY_PAUSE: Delta = Delta::from_millis(250);
 
 /// Dropping this reports every namespace as removed, and the scan that follows unbinds them.
 pub(crate) struct Discovery {
@@ -54,6 +55,7 @@ pub(crate) struct Registry {
 struct Present {
     /// By controller, and then by NSID.
     namespaces: KVec<Arc<Namespace>>,
+    /// A controller stays after its node has gone, until its last command has ended.
     controllers: KVec<Arc<Controller>>,
 }
 
@@ -117,6 +119,14 @@ impl Present {
             .insert_within_capacity(index, Arc::new(namespace, GFP_KERNEL)?)?)
     }
 
+    fn take_drained(&mut self) -> Option<Arc<Controller>> {
+        let index = self
+            .controllers
+            .iter()
+            .position(|controller| controller.link.is_drained())?;
+        self.controllers.remove(index).ok()
+    }
+
     fn has(&self, disk: DiskId) -> bool {
         self.namespaces
             .iter()
@@ -128,16 +138,11 @@ impl WorkItem for Registry {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        let mut nodes = this.nodes.lock();
-        // Each node holds its controller, so none is freed under `present`.
-        this.present
-            .lock()
-            .controllers
-            .retain(|controller| !controller.is_gone());
-        kapi::devices::prune();
-        nodes.retain(|node| !node.device().is_gone());
-        if let Err(error) = this.bind_all(&mut nodes) {
-            pr_err!("cannot look for devices: {error:?}\n");
+        let settled = this.scan(&mut this.nodes.lock());
+        if !settled {
+            // Not delayed work, whose timer unloading would not wait for.
+            fsleep(RETRY_PAUSE);
+            Self::request_scan(this.as_arc_borrow());
         }
     }
 }
@@ -148,9 +153,23 @@ impl Registry {
         let _ = SCAN.queue().enqueue(Arc::from(this));
     }
 
-    fn bind_all(&self, nodes: &mut KVec<Node<Session>>) -> Result {
+    /// Gives false if something has to be tried again.
+    fn scan(&self, nodes: &mut KVec<Node<Session>>) -> bool {
+        kapi::devices::prune();
+        nodes.retain(|node| !node.device().is_gone());
+        // Each is dropped outside the lock, as that can sleep long.
+        core::iter::from_fn(|| self.present.lock().take_drained()).for_each(drop);
+
         let mut all = KVec::new();
-        all.extend_from_slice(&self.present.lock().namespaces, GFP_KERNEL)?;
+        let present = self.present.lock();
+        let mut settled = all
+            .extend_from_slice(&present.namespaces, GFP_KERNEL)
+            .is_ok()
+            && !present
+                .controllers
+                .iter()
+                .any(|controller| controller.is_gone());
+        drop(present);
 
         for namespaces in all.chunk_by(|a, b| a.shares_controller(b)) {
             // One alone cannot be both kinds; the other may still be on its way.
@@ -161,18 +180,17 @@ impl Registry {
             {
                 continue;
             }
-            let outcome = (0..ATTEMPTS)
-                .map(|_| self.bind(namespaces, nodes))
-                .find(|outcome| *outcome != Err(Failure::Reset));
-            match outcome.unwrap_or(Err(Failure::Reset)) {
+            match self.bind(namespaces, nodes) {
                 Ok(()) | Err(Failure::Gone) => {}
+                Err(Failure::Reset) => settled = false,
+                Err(Failure::Host(error)) if error == ENOMEM => settled = false,
                 Err(Failure::Protocol(why)) => {
                     pr_err!("nvme{}: refused: {why}\n", first.controller())
                 }
                 Err(failure) => pr_err!("nvme{}: cannot bind: {failure:?}\n", first.controller()),
             }
         }
-        Ok(())
+        settled
     }
 
     /// Binds the controller that has these namespaces, if it is one of ours.
@@ -181,8 +199,9 @@ impl Registry {
             return Ok(());
         };
         let identity = Identity::parse(&identify(&link.compute, Cns::Controller, 0, Csi::NVM)?);
-        // A second path to the same memory would hand out the same addresses.
-        if nodes.iter().map(Node::device).any(|other| {
+        // A second path to the same memory, or a controller that is still draining, uses the same
+        // addresses. When that one is dropped, a scan comes back to this.
+        if self.present.lock().controllers.iter().any(|other| {
             other.identity.subsystem == identity.subsystem
                 && other.link.memory.nsid() == link.memory.nsid()
         }) {

@@ -28,7 +28,7 @@ use kernel::{
 };
 use queue::Queue;
 
-// The limits of one open file. It may also have half of the local memory.
+// The limits of one open file.
 const MAX_OPS: u32 = 1024;
 const MAX_BUFFERS: u32 = 1024;
 const MAX_FILES: u32 = 1024;
@@ -38,6 +38,8 @@ const MAX_STAGED_BYTES: u64 = 64 << 20;
 #[pin_data]
 pub(crate) struct Session {
     controller: Arc<Controller>,
+    /// Otherwise it can only describe the device.
+    writable: bool,
     memory: Arc<Quota>,
     staged: Arc<Quota>,
     ops: Arc<Quota>,
@@ -51,11 +53,12 @@ pub(crate) struct Session {
 impl OpenFile for Session {
     type Device = Controller;
 
-    fn open(controller: &Arc<Controller>) -> Result<Arc<Self>> {
+    fn open(controller: &Arc<Controller>, writable: bool) -> Result<Arc<Self>> {
         controller.check_present()?;
         let session = try_pin_init!(Self {
             controller: controller.clone(),
-            memory: Quota::new(controller.memory_bytes / 2)?,
+            writable,
+            memory: Quota::new(controller.memory_share())?,
             staged: Quota::new(MAX_STAGED_BYTES)?,
             ops: Quota::new(MAX_OPS.into())?,
             queue: Queue::new(controller.clone())?,
@@ -70,20 +73,21 @@ impl OpenFile for Session {
     }
 
     fn ioctl(this: ArcBorrow<'_, Self>, command: u32, argument: UserPtr) -> Result<u32> {
-        let call = match command {
-            // The first three tidy up, so they go on working without the device.
+        match command {
+            uapi::IOC_INFO => this.info(argument)?,
+            uapi::IOC_PROGRAMS => this.programs(argument)?,
+            uapi::IOC_ALLOC | uapi::IOC_ADD_FILE | uapi::IOC_SUBMIT if !this.writable => {
+                return Err(EBADF)
+            }
+            uapi::IOC_ALLOC => this.alloc(argument)?,
+            uapi::IOC_FREE => this.buffers.remove(user::read(argument)?)?,
+            uapi::IOC_ADD_FILE => this.add_file(argument)?,
+            uapi::IOC_REMOVE_FILE => this.files.remove(user::read(argument)?)?,
+            uapi::IOC_SUBMIT => this.submit(argument)?,
             uapi::IOC_REAP => return this.queue.reap(&user::read(argument)?),
-            uapi::IOC_FREE => return this.buffers.remove(user::read(argument)?).map(|()| 0),
-            uapi::IOC_REMOVE_FILE => return this.files.remove(user::read(argument)?).map(|()| 0),
-            uapi::IOC_SUBMIT => return this.submit(argument).map(|()| 0),
-            uapi::IOC_INFO => Self::info,
-            uapi::IOC_PROGRAMS => Self::programs,
-            uapi::IOC_ALLOC => Self::alloc,
-            uapi::IOC_ADD_FILE => Self::add_file,
             _ => return Err(ENOTTY),
-        };
-        this.controller.check_present()?;
-        call(&this, argument).map(|()| 0)
+        }
+        Ok(0)
     }
 
     fn poll(&self, file: &File, table: &PollTable<'_>) -> u32 {
@@ -105,6 +109,7 @@ impl OpenFile for Session {
 
 impl Session {
     fn alloc(&self, argument: UserPtr) -> Result {
+        self.controller.check_present()?;
         let request: uapi::nvme_csd_alloc = user::read(argument)?;
         if request.size == 0 || request.flags != 0 {
             return Err(EINVAL);
@@ -118,6 +123,7 @@ impl Session {
     }
 
     fn add_file(&self, argument: UserPtr) -> Result {
+        self.controller.check_present()?;
         let request: uapi::nvme_csd_file = user::read(argument)?;
         if request.flags != 0 || request.reserved != [0; 2] {
             return Err(EINVAL);

@@ -22,6 +22,8 @@ pub(crate) struct Place {
     target: Arc<Target>,
     position: u64,
     require_p2p: bool,
+    /// Set once the transfer starts.
+    route: Option<Route>,
 }
 
 /// How much of its operand a store takes.
@@ -56,7 +58,7 @@ pub(crate) enum Op {
 }
 
 impl Place {
-    /// Checks that the current task may have `access` to `length` bytes there.
+    /// Checks that the file allows `access` to `length` bytes there.
     pub(crate) fn new(
         target: Arc<Target>,
         access: Access,
@@ -64,35 +66,41 @@ impl Place {
         length: u64,
         require_p2p: bool,
     ) -> Result<Self> {
-        let end = position
-            .checked_add(length)
-            .filter(|&end| i64::try_from(end).is_ok());
-        target.file.may(access, end.ok_or(ERANGE)?)?;
+        i64::try_from(position.saturating_add(length)).map_err(|_| ERANGE)?;
+        target.file.may(access)?;
         Ok(Self {
             target,
             position,
             require_p2p,
+            route: None,
         })
     }
 
-    fn transfer(&self, route: Route, operand: &Operand, length: u64) -> Outcome<Transfer<'_>> {
-        if self.require_p2p && matches!(route, Route::Host(_)) {
-            return Err(Failure::NotP2p);
-        }
-        Ok(Transfer {
+    /// Moves the first `length` bytes of `operand`, and gives that length.
+    fn transfer(
+        &mut self,
+        controller: &Controller,
+        access: Access,
+        operand: &Operand,
+        length: u64,
+    ) -> Outcome<u64> {
+        let route = match access {
+            Access::Read => self.target.route.for_load(self.position),
+            Access::Write => self.target.route.for_store(self.position),
+        };
+        let transfer = Transfer {
             target: &self.target,
             position: self.position,
             address: operand.address(),
             length,
-        })
-    }
-
-    fn load_route(&self) -> Route {
-        self.target.route.for_load(self.position)
-    }
-
-    fn store_route(&self) -> Route {
-        self.target.route.for_store(self.position)
+        };
+        transfer.run(
+            controller,
+            access,
+            self.route.insert(route),
+            self.require_p2p,
+        )?;
+        Ok(length)
     }
 }
 
@@ -123,8 +131,10 @@ impl Call {
             return Err(EINVAL);
         }
 
-        let mut data =
-            KVec::with_capacity(operands.len() * DESCRIPTOR_BYTES + params.len(), GFP_KERNEL)?;
+        let mut data = KVec::with_capacity(
+            operands.len() * DESCRIPTOR_BYTES + params.len(),
+            GFP_KERNEL_ACCOUNT,
+        )?;
         for (n, operand) in operands.iter().enumerate() {
             if operand.length() == 0
                 || !limits.range_unit.divides(operand.address())
@@ -199,11 +209,10 @@ impl Op {
         }
     }
 
-    /// The way that its file's data takes, if it has a file.
+    /// The way that its file's data took, or would have had to.
     pub(crate) fn route(&self) -> Option<Route> {
         match self {
-            Self::LoadFile(_, place) => Some(place.load_route()),
-            Self::StoreFile(_, place, _) => Some(place.store_route()),
+            Self::LoadFile(_, place) | Self::StoreFile(_, place, _) => place.route,
             _ => None,
         }
     }
@@ -217,23 +226,13 @@ impl Op {
     ) -> Outcome<u64> {
         let link = &controller.link;
         match self {
-            Self::LoadFile(to, place) => {
-                let route = place.load_route();
-                place
-                    .transfer(route, to, to.length())?
-                    .load(controller, route)?;
-                Ok(to.length())
-            }
+            Self::LoadFile(to, place) => place.transfer(controller, Access::Read, to, to.length()),
             Self::LoadMemory(to, data) => {
                 link.write(to.address(), dwords(data, to.length())?)?;
                 Ok(to.length())
             }
             Self::StoreFile(from, place, length) => {
-                let (route, length) = (place.store_route(), length.of(from, previous)?);
-                place
-                    .transfer(route, from, length)?
-                    .store(controller, route)?;
-                Ok(length)
+                place.transfer(controller, Access::Write, from, length.of(from, previous)?)
             }
             Self::StoreMemory(from, data, length) => {
                 let length = length.of(from, previous)?;

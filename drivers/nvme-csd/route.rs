@@ -22,6 +22,8 @@ pub(crate) enum Reason {
     Drive,
     NoRoute,
     Unaligned,
+    /// Every window is held by file I/O that makes no progress.
+    CmbBusy,
 }
 
 /// The way that data takes between a file and the device.

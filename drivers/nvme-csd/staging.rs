@@ -2,7 +2,7 @@
 
 //! Lends out windows of the CMB, each for one piece of one load or store.
 //!
-//! No caller can hold one, so removing the device waits only for I/O that is under way.
+//! An idle caller holds none, so removing the device waits only for I/O that is under way.
 
 use crate::{
     failure::{Failure, Outcome},
@@ -17,12 +17,16 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     sync::{Arc, CondVar, Mutex},
+    time::{msecs_to_jiffies, Instant, Monotonic},
 };
 
 /// A window holds a whole block wherever in a block a load starts.
 const MIN_WINDOW_BYTES: usize = 2 * MAX_BLOCK_BYTES as usize;
 const MAX_WINDOW_BYTES: usize = 4 << 20;
 const MAX_WINDOWS: usize = 16;
+/// File I/O can sleep without end, as on a frozen filesystem. When no window has come back for this
+/// long, waiters turn to host memory.
+const STUCK_MS: u32 = 5000;
 
 #[pin_data]
 pub(crate) struct Staging {
@@ -40,8 +44,9 @@ struct State {
     /// A bit for each window.
     free: u32,
     /// Waiters take a number, so that a busy client cannot overtake them.
-    next_ticket: u32,
-    serving: u32,
+    next_ticket: u64,
+    serving: u64,
+    last_loan: Instant<Monotonic>,
 }
 
 /// A window on loan. It holds whatever its last borrower left there.
@@ -68,6 +73,7 @@ impl Staging {
             free: (1 << windows) - 1,
             next_ticket: 0,
             serving: 0,
+            last_loan: Instant::now(),
         };
         let staging = pin_init!(Self {
             window_bytes,
@@ -95,18 +101,30 @@ impl Staging {
         Ok(self.arena()?.whole().read_dword(self.bytes())?)
     }
 
-    /// Waits for a window, in order of arrival. The caller must not have one.
+    /// Waits for a window, in order of arrival. Fails with `NotP2p` if they are all stuck.
+    ///
+    /// It is for workers, which get no signals. The caller must not have a window.
     pub(crate) fn borrow(&self) -> Outcome<Window<'_>> {
         let mut state = self.state.lock();
         let ticket = state.next_ticket;
-        state.next_ticket = ticket.wrapping_add(1);
+        state.next_ticket += 1;
         while state.arena.is_some() && (state.serving != ticket || state.free == 0) {
-            self.changed.wait(&mut state);
+            if state.free == 0 && state.last_loan.elapsed().as_millis() >= STUCK_MS.into() {
+                state.serving = state.next_ticket;
+                self.changed.notify_all();
+            }
+            if state.serving > ticket {
+                return Err(Failure::NotP2p);
+            }
+            let _ = self
+                .changed
+                .wait_interruptible_timeout(&mut state, msecs_to_jiffies(STUCK_MS / 4));
         }
         let arena = state.arena.clone().ok_or(Failure::Gone)?;
         let index = state.free.trailing_zeros() as usize;
         state.free &= state.free - 1;
-        state.serving = ticket.wrapping_add(1);
+        state.serving += 1;
+        state.last_loan = Instant::now();
         self.changed.notify_all();
         Ok(Window {
             staging: self,

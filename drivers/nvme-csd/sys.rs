@@ -6,6 +6,7 @@ pub(crate) mod cmb;
 pub(crate) mod event;
 pub(crate) mod file;
 pub(crate) mod memory;
+pub(crate) mod module;
 pub(crate) mod namespace;
 pub(crate) mod node;
 pub(crate) mod watch;
@@ -14,7 +15,7 @@ pub(crate) mod workers;
 #[allow(dead_code, improper_ctypes, non_camel_case_types, unreachable_pub)]
 #[allow(clippy::undocumented_unsafe_blocks)]
 mod shim {
-    use kernel::bindings::{class, cred, device, file, pci_dev, request_queue, workqueue_struct};
+    use kernel::bindings::{class, device, file, pci_dev, request_queue, workqueue_struct};
 
     include!(concat!(env!("NVME_CSD_GENERATED"), "/shim_generated.rs"));
 }
@@ -24,8 +25,17 @@ mod shim {
 /// Writeback may be waiting for the device, so this is needed while holding any lock or window
 /// that a command needs.
 pub(crate) fn without_io<T>(work: impl FnOnce() -> T) -> T {
-    // SAFETY: It only sets a flag of the current task.
-    let flags = unsafe { shim::csd_noio_save() };
+    with_flags(false, work)
+}
+
+/// Like [`without_io`], and `work` is not throttled for the dirty pages that it helps to clean.
+pub(crate) fn for_writeback<T>(work: impl FnOnce() -> T) -> T {
+    with_flags(true, work)
+}
+
+fn with_flags<T>(for_writeback: bool, work: impl FnOnce() -> T) -> T {
+    // SAFETY: It only sets flags of the current task.
+    let flags = unsafe { shim::csd_noio_save(for_writeback) };
     let result = work();
     // SAFETY: `flags` is from the call above, on this task.
     unsafe { shim::csd_noio_restore(flags) };

@@ -6,7 +6,7 @@ use crate::{
     align::Align,
     controller::{link::Link, Controller},
     failure::{Failure, Outcome},
-    route::{Peer, Route},
+    route::{Peer, Reason, Route},
     staging::Staging,
     sys::{cmb::Span, file::Access, without_io},
     target::{Run, Target},
@@ -37,33 +37,42 @@ pub(crate) fn host_buffer(bytes: u64, flags: kernel::alloc::Flags) -> Result<KVV
 }
 
 impl Transfer<'_> {
-    pub(crate) fn load(self, controller: &Controller, route: Route) -> Outcome {
+    /// Loads or stores. `route` becomes a lesser one if it has to.
+    pub(crate) fn run(
+        self,
+        controller: &Controller,
+        access: Access,
+        route: &mut Route,
+        require_p2p: bool,
+    ) -> Outcome {
         let link = &controller.link;
         let mut rest = self;
         while rest.length > 0 {
-            let moved = match (route, controller.staging()) {
-                (Route::Peer(peer), Ok(staging)) => rest.load_run(link, staging, peer)?,
-                _ => rest.load_through_host(link)?,
+            let moved = match (*route, controller.staging(), access) {
+                (Route::Host(_), ..) if require_p2p => return Err(Failure::NotP2p),
+                (Route::Peer(peer), Ok(staging), Access::Read) => {
+                    rest.load_run(link, staging, peer)
+                }
+                (Route::Peer(peer), Ok(staging), Access::Write)
+                    if peer.write_unit.down(rest.length) > 0 =>
+                {
+                    without_io(|| rest.store_through_cmb(link, staging, peer))
+                }
+                (.., Access::Read) => rest.load_through_host(link),
+                (.., Access::Write) => rest.store_through_host(link),
+            };
+            let moved = match moved {
+                Err(Failure::NotP2p) => {
+                    *route = Route::Host(Reason::CmbBusy);
+                    continue;
+                }
+                moved => moved?,
             };
             rest = rest.skip(moved);
             // Only the end of the file makes a piece stop inside a dword.
             if rest.length > 0 && (moved == 0 || !Align::DWORD.divides(moved)) {
                 return Err(Failure::EndOfFile(self.length - rest.length));
             }
-        }
-        Ok(())
-    }
-
-    pub(crate) fn store(self, controller: &Controller, route: Route) -> Outcome {
-        let link = &controller.link;
-        let mut rest = self;
-        if let (Route::Peer(peer), Ok(staging)) = (route, controller.staging()) {
-            while peer.write_unit.down(rest.length) > 0 {
-                rest = rest.skip(without_io(|| rest.store_through_cmb(link, staging, peer))?);
-            }
-        }
-        while rest.length > 0 {
-            rest = rest.skip(rest.store_through_host(link)?);
         }
         Ok(())
     }

@@ -9,11 +9,7 @@ use crate::{
     nvme::identify::Identity,
     staging::Staging,
 };
-use kernel::{
-    new_mutex, new_poll_condvar, new_spinlock,
-    prelude::*,
-    sync::{atomic::AtomicFlag, Arc},
-};
+use kernel::{new_mutex, new_poll_condvar, new_spinlock, prelude::*, sync::Arc};
 
 impl Controller {
     /// Writes to the local memory, so no other controller may be using it.
@@ -31,7 +27,6 @@ impl Controller {
             identity,
             memory_bytes: space.end - space.start,
             staging,
-            gone: AtomicFlag::new(false),
             hangup <- new_poll_condvar!(),
             extents <- new_mutex!(Extents::new(space)),
             epoch <- new_spinlock!(epoch),

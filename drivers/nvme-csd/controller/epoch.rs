@@ -4,7 +4,9 @@
 //!
 //! A command that is sent during a reset waits, and then succeeds on whatever the memory holds now.
 //! So each memory that carries data, local memory and the CMB, gets a canary. A result counts only
-//! if both still hold the value of the epoch in which the work began.
+//! if both still hold the value of the epoch in which the work began, and the inbox driver's count
+//! of resets is unchanged. The canaries catch a device that fails before the host knows. The count
+//! catches a reset that spares the memory but drops what a drive was writing to the CMB.
 
 use super::{link::Link, Controller};
 use crate::{
@@ -33,6 +35,7 @@ pub(crate) struct Epoch {
     pub(crate) number: u64,
     pub(crate) programs: KVVec<Program>,
     pub(crate) has_memory_copy: bool,
+    reset_count: u64,
     ended: AtomicFlag,
 }
 
@@ -51,7 +54,8 @@ impl Epoch {
         }
         let epoch = Self {
             number,
-            programs: link.programs()?,
+            reset_count: link.reset_count()?,
+            programs: link.ready_programs()?,
             has_memory_copy: identity.has_memory_copy
                 && link.memory_limits.max_copy_bytes != 0
                 && enable_copy(link)?,
@@ -104,7 +108,7 @@ impl Controller {
         let outcome = self.live_epoch().and_then(|epoch| {
             let outcome = match work(&epoch) {
                 Err(lost @ (Failure::Reset | Failure::Gone)) => Err(lost),
-                outcome => self.check_canaries(&epoch).and(outcome),
+                outcome => self.check_for_reset(&epoch).and(outcome),
             };
             if matches!(outcome, Err(Failure::Reset))
                 && !epoch.ended.xchg(true, Full)
@@ -149,7 +153,7 @@ impl Controller {
         Ok(next)
     }
 
-    fn check_canaries(&self, epoch: &Epoch) -> Outcome {
+    fn check_for_reset(&self, epoch: &Epoch) -> Outcome {
         let expected = canary(epoch.number);
         let mut found = KVec::zeroed(expected.len(), GFP_KERNEL)?;
         // This comes first because it waits for the end of a reset that is under way.
@@ -163,7 +167,8 @@ impl Controller {
             .staging
             .as_deref()
             .map_or(Ok(expected), Staging::read_canary)?;
-        if found != expected || in_cmb != expected || epoch.has_ended() {
+        let counted = self.link.reset_count()? != epoch.reset_count;
+        if found != expected || in_cmb != expected || counted || epoch.has_ended() {
             return Err(Failure::Reset);
         }
         Ok(())

@@ -13,10 +13,18 @@ use crate::{
     },
     sys::namespace::{Data, Namespace, Queue},
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{
+    prelude::*,
+    sync::{
+        atomic::{Acquire, Atomic, Full, Relaxed},
+        Arc,
+    },
+};
 
 /// The least transfer limit that holds the longest list of ranges and a parameter block.
 const MIN_TRANSFER_BYTES: u32 = 8192;
+
+const CLOSED: u64 = 1 << 63;
 
 pub(crate) struct Link {
     pub(crate) compute: Arc<Namespace>,
@@ -27,6 +35,8 @@ pub(crate) struct Link {
     pub(crate) max_cmb_transfer: u32,
     /// The same for host memory.
     pub(crate) max_host_transfer: u32,
+    /// The number of commands in flight, plus [`CLOSED`].
+    gate: Atomic<u64>,
 }
 
 /// Sends Identify with the default time-out, since the controller may be no concern of ours.
@@ -59,6 +69,7 @@ impl Link {
             memory: memory.clone(),
             max_cmb_transfer,
             max_host_transfer,
+            gate: Atomic::new(0),
         };
         Ok(link.reaches_memory()?.then_some(link))
     }
@@ -86,19 +97,56 @@ impl Link {
     }
 
     pub(super) fn admin(&self, command: &Command, data: Data<'_>) -> Outcome<u64> {
-        send(&self.compute, Queue::Admin, command, data)
+        self.send(&self.compute, Queue::Admin, command, data)
     }
 
     pub(super) fn to_compute(&self, command: &Command, data: Data<'_>) -> Outcome<u64> {
-        send(&self.compute, Queue::Io, command, data)
+        self.send(&self.compute, Queue::Io, command, data)
     }
 
     pub(super) fn to_memory(&self, command: &Command, data: Data<'_>) -> Outcome {
-        send(&self.memory, Queue::Io, command, data).map(|_| ())
+        self.send(&self.memory, Queue::Io, command, data)
+            .map(|_| ())
     }
-}
 
-fn send(namespace: &Namespace, queue: Queue, command: &Command, data: Data<'_>) -> Outcome<u64> {
-    let timeout_ms = module_parameters::timeout_ms.value();
-    namespace.send(queue, command, data, timeout_ms).outcome()
+    fn send(
+        &self,
+        namespace: &Namespace,
+        queue: Queue,
+        command: &Command,
+        data: Data<'_>,
+    ) -> Outcome<u64> {
+        let outcome = if self.gate.fetch_add(1, Full) < CLOSED {
+            let timeout_ms = module_parameters::timeout_ms.value();
+            namespace.send(queue, command, data, timeout_ms).outcome()
+        } else {
+            Err(Failure::Gone)
+        };
+        self.gate.fetch_sub(1, Full);
+        outcome
+    }
+
+    /// Refuses further commands. The memory namespace may well still be there, for a successor.
+    pub(super) fn close(&self) {
+        let mut gate = self.gate.load(Relaxed);
+        while let Err(now) = self.gate.cmpxchg(gate, gate | CLOSED, Full) {
+            gate = now;
+        }
+    }
+
+    pub(super) fn is_closed(&self) -> bool {
+        self.gate.load(Acquire) >= CLOSED
+    }
+
+    /// Whether it is closed, and will never touch the memory again.
+    pub(crate) fn is_drained(&self) -> bool {
+        self.gate.load(Acquire) == CLOSED
+    }
+
+    pub(super) fn reset_count(&self) -> Outcome<u64> {
+        match self.memory.reset_count() {
+            Err(error) if error == ENODEV => Err(Failure::Gone),
+            count => Ok(count?),
+        }
+    }
 }

@@ -3,7 +3,7 @@
 //! Finds, activates and runs programs.
 //!
 //! The driver keeps no record of what is active, which a reset or nvme-cli could falsify. It
-//! activates a program when the device says that it has to.
+//! activates what fits when an epoch begins, and after that when the device says that it has to.
 
 use super::{epoch::Epoch, link::Link, Controller};
 use crate::{
@@ -25,7 +25,24 @@ const LOG_PIECE_BYTES: usize = 4096;
 const BUSY_PAUSE: Delta = Delta::from_millis(2);
 
 impl Link {
-    pub(super) fn programs(&self) -> Outcome<KVVec<Program>> {
+    /// Lists the programs, and activates as many as the device allows, to keep its error log clean.
+    pub(super) fn ready_programs(&self) -> Outcome<KVVec<Program>> {
+        let programs = self.programs()?;
+        let active = programs.iter().filter(|program| program.active).count();
+        let idle = programs
+            .iter()
+            .filter(|program| !program.active && program.id.is_some());
+        for program in idle.take(self.compute_limits.max_active.saturating_sub(active)) {
+            match self.set_active(program.index, true) {
+                // Whoever runs it will hear why.
+                Err(Failure::Device(_)) => {}
+                outcome => outcome?,
+            }
+        }
+        Ok(programs)
+    }
+
+    fn programs(&self) -> Outcome<KVVec<Program>> {
         let read = |offset: usize, to: &mut [u8]| {
             let command =
                 Command::program_list(self.compute.nsid(), offset as u32, to.len() as u32);

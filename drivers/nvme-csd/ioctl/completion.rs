@@ -61,10 +61,7 @@ impl From<Step<Ticket>> for Completion {
         Self {
             ticket: step.context,
             outcome: step.outcome,
-            route: step
-                .op
-                .route()
-                .filter(|_| step.outcome != Err(Failure::Canceled)),
+            route: step.op.route(),
             data: match step.op {
                 Op::StoreMemory(_, data, _) => data,
                 _ => KVVec::new(),
@@ -130,6 +127,7 @@ pub(super) fn path_and_reason(route: Option<Route>) -> (u32, u32) {
         Some(Route::Host(Reason::Integrity)) => uapi::NVME_CSD_REASON_INTEGRITY,
         Some(Route::Host(Reason::Drive)) => uapi::NVME_CSD_REASON_DRIVE,
         Some(Route::Host(Reason::NoRoute)) => uapi::NVME_CSD_REASON_NO_ROUTE,
+        Some(Route::Host(Reason::CmbBusy)) => uapi::NVME_CSD_REASON_CMB_BUSY,
         Some(Route::Host(Reason::Unaligned)) => uapi::NVME_CSD_REASON_UNALIGNED,
     };
     (uapi::NVME_CSD_PATH_HOST_MEMORY, reason)

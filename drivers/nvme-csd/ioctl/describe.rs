@@ -22,6 +22,7 @@ fn text<const N: usize>(padded: &[u8]) -> [u8; N] {
 
 impl Session {
     pub(super) fn info(&self, argument: UserPtr) -> Result {
+        self.controller.check_present()?;
         let controller = &self.controller;
         let (link, identity) = (&controller.link, &controller.identity);
         let address = link.compute.pci_address();
@@ -58,6 +59,7 @@ impl Session {
     }
 
     pub(super) fn programs(&self, argument: UserPtr) -> Result {
+        self.controller.check_present()?;
         let mut request: uapi::nvme_csd_programs = user::read(argument)?;
         request.count = 0;
         for id in self

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     chain::{self, Step},
     controller::Controller,
-    sys::workers::USER,
+    sys::{module::ModuleRef, workers::USER},
     uapi,
 };
 use kernel::{
@@ -51,6 +51,8 @@ struct State {
     done: KVVec<Completion>,
     /// Operations that are waiting, running, done or being delivered.
     unreaped: usize,
+    /// Held while chains outlive the open file, since a filesystem can stall them without end.
+    module: Option<ModuleRef>,
 }
 
 #[pin_data]
@@ -122,6 +124,9 @@ impl Queue {
         }
         state.running -= 1;
         state.dispatch();
+        if state.running == 0 {
+            state.module = None;
+        }
         drop(state);
         self.progress.notify_all();
     }
@@ -129,7 +134,11 @@ impl Queue {
     /// Starts no further operation. It waits for nothing: the device may take a minute to let go.
     pub(super) fn close(&self) {
         self.closed.store(true, Relaxed);
-        let _waiting = core::mem::take(&mut self.state.lock().waiting);
+        let mut state = self.state.lock();
+        state.waiting.clear();
+        if state.running > 0 {
+            state.module = ModuleRef::get();
+        }
     }
 
     pub(super) fn has_completions(&self) -> bool {

@@ -148,13 +148,13 @@ impl Batch<'_> {
 
     fn place(&self, raw: &nvme_csd_op, access: Access, operand: &Operand) -> Result<Place> {
         let require_p2p = raw.flags & uapi::NVME_CSD_F_REQUIRE_P2P != 0;
-        Place::new(
-            self.session.files.get(raw.file)?,
-            access,
-            raw.position,
-            operand.length(),
-            require_p2p,
-        )
+        let target = self.session.files.get(raw.file)?;
+        let limit = target.file.size_limit();
+        let place = Place::new(target, access, raw.position, operand.length(), require_p2p)?;
+        if access == Access::Write && raw.position + operand.length() > limit {
+            return Err(EFBIG);
+        }
+        Ok(place)
     }
 
     /// Host memory for `operand`, paid for with `charge`.

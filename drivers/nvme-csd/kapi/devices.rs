@@ -15,7 +15,7 @@ use kernel::{
 
 /// Host memory for all callers of one device. It bounds what a stalled device can tie up.
 const MAX_STAGED_BYTES: u64 = 128 << 20;
-const MAX_JOBS: u64 = 4096;
+const MAX_JOBS: u64 = 256;
 
 global_lock! {
     // SAFETY: `init` is the first thing that the module does.
@@ -42,7 +42,7 @@ pub(crate) fn init() {
 pub(crate) fn add(controller: &Arc<Controller>) -> Result {
     let device = Device {
         controller: controller.clone(),
-        memory: Quota::new(controller.memory_bytes / 2)?,
+        memory: Quota::new(controller.memory_share())?,
         staged: Quota::new(MAX_STAGED_BYTES)?,
         jobs: Quota::new(MAX_JOBS)?,
         overdue: Quota::new(MAX_JOBS)?,

@@ -11,7 +11,12 @@ use crate::{
     module_parameters,
     op::{Length, Op, Place},
     quota::Charge,
-    sys::{file::Access, in_reclaim, memory::Lent, without_io, workers::KERNEL},
+    sys::{
+        file::Access,
+        for_writeback, in_reclaim,
+        memory::Lent,
+        workers::{Pool, KERNEL, KERNEL_FILES},
+    },
     target::Target,
     transfer::host_buffer,
 };
@@ -65,6 +70,7 @@ pub(super) type Digest = [u8; 32];
 pub(super) struct Job {
     pub(super) device: Arc<Device>,
     steps: KVVec<Step<Note>>,
+    pool: &'static Pool,
     _slot: Charge,
 }
 
@@ -81,6 +87,7 @@ impl Job {
         Ok(Self {
             _slot: device.charge_job()?,
             steps: KVVec::new(),
+            pool: &KERNEL,
             device,
         })
     }
@@ -173,6 +180,7 @@ impl Job {
     }
 
     pub(super) fn load(&mut self, to: Operand, target: Arc<Target>, position: u64) -> Result<Mark> {
+        self.choose_pool(&target);
         let place = Place::new(target, Access::Read, position, to.length(), false)?;
         self.push(Op::LoadFile(to, place), Expect::Anything)
     }
@@ -183,17 +191,25 @@ impl Job {
         target: Arc<Target>,
         position: u64,
     ) -> Result<Mark> {
+        self.choose_pool(&target);
         let place = Place::new(target, Access::Write, position, from.length(), false)?;
         self.push(Op::StoreFile(from, place, Length::Whole), Expect::Anything)
     }
 
+    fn choose_pool(&mut self, target: &Target) {
+        if !target.file.is_block_device() {
+            self.pool = &KERNEL_FILES;
+        }
+    }
+
     /// Has a worker run the job and call `done`. If that cannot be, `done` is dropped uncalled.
     pub(super) fn submit(mut self, done: impl FnOnce(Answer<Done>) + Send + 'static) -> Result {
+        let pool = self.pool;
         let work = move || {
             self.run(|| false);
             done(self.deliver());
         };
-        Ok(KERNEL.queue().try_spawn(GFP_KERNEL, work)?)
+        Ok(pool.queue().try_spawn(GFP_KERNEL, work)?)
     }
 
     /// Runs the job, and waits for no longer than `call_timeout_ms`. It must have no store to a
@@ -218,7 +234,7 @@ impl Job {
     }
 
     fn run(&mut self, abandoned: impl Fn() -> bool) {
-        without_io(|| chain::run(&self.device.controller, &mut self.steps, abandoned));
+        for_writeback(|| chain::run(&self.device.controller, &mut self.steps, abandoned));
     }
 
     fn deliver(self) -> Answer<Done> {

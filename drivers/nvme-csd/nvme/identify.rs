@@ -55,6 +55,7 @@ pub(crate) struct ComputeLimits {
     /// What a range's start and length are multiples of.
     pub(crate) range_unit: Align,
     pub(crate) max_ranges: u32,
+    pub(crate) max_active: usize,
 }
 
 impl ComputeLimits {
@@ -66,6 +67,10 @@ impl ComputeLimits {
             .ok_or(Failure::Protocol("the range unit (MRSG) exceeds 1 MiB"))?;
         Ok(Self {
             range_unit: range_unit.max(Align::DWORD),
+            max_active: match u16::from_le_bytes(field(data, 0)) {
+                0 => usize::MAX,
+                programs => programs.into(),
+            },
             max_ranges: match field(data, 6) {
                 [0] => MAX_RANGES,
                 [ranges] => MAX_RANGES.min(ranges.into()),

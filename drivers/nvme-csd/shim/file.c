@@ -3,19 +3,22 @@
 
 #include <linux/blk-integrity.h>
 #include <linux/blkdev.h>
+#include <linux/cgroup.h>
 #include <linux/cred.h>
 #include <linux/fileattr.h>
 #include <linux/fs.h>
-#include <linux/ioprio.h>
+#include <linux/kthread.h>
 #include <linux/magic.h>
+#include <linux/memcontrol.h>
 #include <linux/pagemap.h>
 #include <linux/pci-p2pdma.h>
+#include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/uio.h>
 
 #include "shim.h"
 
-static bool is_block_device(struct file *file)
+bool csd_file_is_block_device(struct file *file)
 {
 	return S_ISBLK(file_inode(file)->i_mode);
 }
@@ -25,7 +28,7 @@ static struct block_device *drive_of(struct file *file)
 {
 	struct super_block *sb = file_inode(file)->i_sb;
 
-	if (is_block_device(file))
+	if (csd_file_is_block_device(file))
 		return file_bdev(file);
 	if (sb->s_magic == EXT4_SUPER_MAGIC || sb->s_magic == XFS_SUPER_MAGIC)
 		return sb->s_bdev;
@@ -38,7 +41,7 @@ int csd_file_check(struct file *file)
 
 	if (S_ISDIR(inode->i_mode))
 		return -EISDIR;
-	if (is_block_device(file))
+	if (csd_file_is_block_device(file))
 		return 0;
 	/* SB_I_NOEXEC marks proc, sysfs and their like, whose files act on the task that writes. */
 	if (!S_ISREG(inode->i_mode) || (inode->i_sb->s_iflags & SB_I_NOEXEC))
@@ -46,8 +49,7 @@ int csd_file_check(struct file *file)
 	return 0;
 }
 
-/* Whether the current task may read, or write up to @end. A worker has no limits of its own. */
-int csd_file_may(struct file *file, bool write, __u64 end)
+int csd_file_may(struct file *file, bool write)
 {
 	struct inode *inode = file_inode(file);
 
@@ -57,9 +59,12 @@ int csd_file_may(struct file *file, bool write, __u64 end)
 		return 0;
 	if ((file->f_flags & O_APPEND) || IS_APPEND(inode) || IS_IMMUTABLE(inode))
 		return -EPERM;
-	if (!is_block_device(file) && end > rlimit(RLIMIT_FSIZE))
-		return -EFBIG;
 	return 0;
+}
+
+__u64 csd_file_size_limit(void)
+{
+	return rlimit(RLIMIT_FSIZE);
 }
 
 static bool is_transformed(struct file *file)
@@ -89,7 +94,7 @@ struct csd_file_facts csd_file_facts(struct file *file)
 	facts.block_size = i_blocksize(file->f_mapping->host);
 	facts.checksummed = bdev_get_integrity(drive) || mapping_stable_writes(file->f_mapping);
 	facts.p2p_queue = blk_queue_pci_p2pdma(bdev_get_queue(drive));
-	if (is_block_device(file)) {
+	if (csd_file_is_block_device(file)) {
 		facts.direct_alignment = bdev_logical_block_size(drive);
 		return facts;
 	}
@@ -126,10 +131,14 @@ int csd_file_distance(struct file *file, struct pci_dev *provider)
 	return distance;
 }
 
-/* A second open file to seek in, so that the caller's position stays. NULL if it has no holes. */
+/*
+ * A second open file to seek in, so that the caller's position stays. NULL if it has no holes to
+ * find, or if a storage manager fills them in when they are read.
+ */
 struct file *csd_file_reopen(struct file *file)
 {
-	if (is_block_device(file) || !(file->f_mode & FMODE_READ))
+	if (csd_file_is_block_device(file) || !(file->f_mode & FMODE_READ) ||
+	    FMODE_FSNOTIFY_HSM(file->f_mode))
 		return NULL;
 	return dentry_open_nonotify(&file->f_path, O_RDONLY | O_LARGEFILE, file->f_cred);
 }
@@ -139,47 +148,68 @@ __u64 csd_file_size(struct file *file)
 	return i_size_read(file->f_mapping->host);
 }
 
+void csd_owner_get(struct csd_owner *owner)
+{
+	*owner = (struct csd_owner) {
+		.cred = get_current_cred(),
+		.memory_group = get_mem_cgroup_from_mm(current->mm),
+#ifdef CONFIG_BLK_CGROUP
+		.io_group = task_get_css(current, io_cgrp_id),
+#endif
+	};
+}
+
+void csd_owner_put(const struct csd_owner *owner)
+{
+#ifdef CONFIG_BLK_CGROUP
+	css_put(owner->io_group);
+#endif
+	mem_cgroup_put(owner->memory_group);
+	put_cred(owner->cred);
+}
+
+static void associate_io_group(struct cgroup_subsys_state *group)
+{
+	if (IS_ENABLED(CONFIG_BLK_CGROUP))
+		kthread_associate_blkcg(group);
+}
+
 /*
- * Synchronous I/O. With a @provider of -1 it goes through the page cache. Otherwise @data lies in
- * the CMB of the controller with that number, and the I/O is direct. The file's own O_DIRECT and
- * O_APPEND are ignored, because its owner can change them at any moment.
+ * Synchronous I/O, as @owner: a worker would pass every quota and keep set-user-ID bits. The file's
+ * own O_DIRECT and O_APPEND are ignored, because they can change at any moment.
  */
-__s64 csd_file_io(struct file *file, const struct cred *cred, bool write, __u64 position,
-		  void *data, __u32 length, __s32 provider)
+__s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write, bool direct,
+		  __u64 position, void *data, __u32 length)
 {
 	struct kvec kvec = { .iov_base = data, .iov_len = length };
-	unsigned int direction = write ? ITER_SOURCE : ITER_DEST;
+	struct mem_cgroup *memory_group;
+	const struct cred *cred;
 	struct iov_iter iter;
-	struct bio_vec bvec;
 	struct kiocb kiocb;
 	ssize_t ret;
 
 	init_sync_kiocb(&kiocb, file);
 	kiocb.ki_pos = position;
 	kiocb.ki_flags &= IOCB_DSYNC | IOCB_SYNC;
-
-	if (provider < 0) {
-		iov_iter_kvec(&iter, direction, &kvec, 1, length);
-	} else {
-		/*
-		 * The block layer would merge this I/O with a neighbour in other memory, and then map
-		 * both as it maps the first. It merges only equal priorities, so each CMB gets a
-		 * priority hint of its own, from a range that means nothing to any driver.
-		 */
-		int hint = IOPRIO_NR_HINTS / 2 + provider % (IOPRIO_NR_HINTS / 2);
-
-		kiocb.ki_ioprio = IOPRIO_PRIO_VALUE_HINT(IOPRIO_CLASS_BE, IOPRIO_NORM, hint);
+	if (direct)
 		kiocb.ki_flags |= IOCB_DIRECT;
-		bvec_set_virt(&bvec, data, length);
-		iov_iter_bvec(&iter, direction, &bvec, 1, length);
-	}
 
-	/* A worker's own credentials would pass every quota and keep set-user-ID bits. */
-	cred = override_creds(cred);
+	/*
+	 * Not a bvec, though that is cheaper. The block layer adopts a bvec without marking the bio
+	 * REQ_NOMERGE, so CMB pages could merge with a neighbour's I/O from host memory, and the
+	 * whole request would be mapped as its first page is.
+	 */
+	iov_iter_kvec(&iter, write ? ITER_SOURCE : ITER_DEST, &kvec, 1, length);
+
+	cred = override_creds(owner->cred);
+	memory_group = set_active_memcg(owner->memory_group);
+	associate_io_group(owner->io_group);
 	if (write)
 		ret = vfs_iocb_iter_write(file, &kiocb, &iter);
 	else
 		ret = vfs_iocb_iter_read(file, &kiocb, &iter);
+	associate_io_group(NULL);
+	set_active_memcg(memory_group);
 	revert_creds(cred);
 	return ret;
 }

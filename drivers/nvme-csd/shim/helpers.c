@@ -1,17 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Macros and inline functions, as functions. */
 
-#include <linux/cred.h>
 #include <linux/pci.h>
 #include <linux/sched/mm.h>
 #include <linux/workqueue.h>
 
 #include "shim.h"
-
-const struct cred *csd_current_cred(void)
-{
-	return current_cred();
-}
 
 const char *csd_pci_name(struct pci_dev *function)
 {
@@ -28,12 +22,12 @@ bool csd_in_reclaim(void)
 	return current->flags & PF_MEMALLOC;
 }
 
-unsigned int csd_noio_save(void)
+unsigned int csd_noio_save(bool for_writeback)
 {
-	return memalloc_noio_save();
+	return memalloc_flags_save(PF_MEMALLOC_NOIO | (for_writeback ? PF_LOCAL_THROTTLE : 0));
 }
 
 void csd_noio_restore(unsigned int flags)
 {
-	memalloc_noio_restore(flags);
+	memalloc_flags_restore(flags);
 }

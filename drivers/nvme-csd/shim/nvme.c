@@ -62,6 +62,7 @@ SAME_PLACE(request, ctrl);
 static_assert(MIRROR_CANCELLED == NVME_REQ_CANCELLED);
 #else
 void nvme_init_request(struct request *req, struct nvme_command *cmd);
+extern const struct attribute_group nvme_dev_diag_attrs_group;
 #endif
 
 /* block_class is not exported, but every disk points to it, even one that is never added. */
@@ -132,6 +133,42 @@ struct csd_limits csd_queue_limits(struct request_queue *queue)
 		.contiguous_bytes = bytes,
 		.scattered_bytes = min(bytes, (u64)queue_max_segments(queue) * PAGE_SIZE),
 	};
+}
+
+static struct device_attribute *reset_count_attribute(void)
+{
+	for (struct attribute **attr = nvme_dev_diag_attrs_group.attrs; *attr; attr++)
+		if (!strcmp((*attr)->name, "reset_count"))
+			return container_of(*attr, struct device_attribute, attr);
+	return NULL;
+}
+
+/* Reads the controller's diag/reset_count, which counts a reset before it begins. */
+int csd_reset_count(struct request_queue *queue, __u64 *count)
+{
+	struct device_attribute *attr = reset_count_attribute();
+	struct ctrl_mirror *ctrl;
+	struct request *request;
+	char *text;
+	int ret;
+
+	if (!attr)
+		return -EPROTO;
+	text = (char *)__get_free_page(GFP_NOIO);
+	if (!text)
+		return -ENOMEM;
+
+	/* The request is never sent. Holding one keeps the controller from being freed. */
+	request = blk_mq_alloc_request(queue, REQ_OP_DRV_IN, 0);
+	ret = PTR_ERR_OR_ZERO(request);
+	if (!ret) {
+		ctrl = queue->tag_set->driver_data;
+		attr->show(&ctrl->ctrl_device, attr, text);
+		blk_mq_free_request(request);
+		ret = kstrtou64(text, 10, count);
+	}
+	free_page((unsigned long)text);
+	return ret;
 }
 
 /* Returns only once the device is done with @data. A @timeout_ms of 0 is the queue's default. */

@@ -8,10 +8,12 @@
 
 #include <linux/types.h>
 
+struct cgroup_subsys_state;
 struct class;
 struct cred;
 struct device;
 struct file;
+struct mem_cgroup;
 struct pci_dev;
 struct request_queue;
 struct workqueue_struct;
@@ -41,6 +43,7 @@ const struct class *csd_block_class(void);
 int csd_namespace_get(struct device *device, struct csd_namespace *ns);
 void csd_namespace_put(const struct csd_namespace *ns);
 struct csd_limits csd_queue_limits(struct request_queue *queue);
+int csd_reset_count(struct request_queue *queue, __u64 *count);
 int csd_execute(struct request_queue *queue, const __u32 *command, void *data, __u32 length,
 		__u32 timeout_ms, struct csd_reply *reply);
 
@@ -53,20 +56,30 @@ struct csd_file_facts {
 	bool p2p_queue;
 };
 
+/* References to what a task's file I/O is checked against and charged to. */
+struct csd_owner {
+	const struct cred *cred;
+	struct mem_cgroup *memory_group;
+	struct cgroup_subsys_state *io_group;
+};
+
+void csd_owner_get(struct csd_owner *owner);
+void csd_owner_put(const struct csd_owner *owner);
 int csd_file_check(struct file *file);
-int csd_file_may(struct file *file, bool write, __u64 end);
+bool csd_file_is_block_device(struct file *file);
+int csd_file_may(struct file *file, bool write);
+__u64 csd_file_size_limit(void);
 struct csd_file_facts csd_file_facts(struct file *file);
 int csd_file_distance(struct file *file, struct pci_dev *provider);
 struct file *csd_file_reopen(struct file *file);
 __u64 csd_file_size(struct file *file);
-__s64 csd_file_io(struct file *file, const struct cred *cred, bool write, __u64 position,
-		  void *data, __u32 length, __s32 provider);
+__s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write, bool direct,
+		  __u64 position, void *data, __u32 length);
 
-const struct cred *csd_current_cred(void);
 const char *csd_pci_name(struct pci_dev *function);
 struct workqueue_struct *csd_alloc_workqueue(const char *name, bool reclaim, int max_active);
 bool csd_in_reclaim(void);
-unsigned int csd_noio_save(void);
+unsigned int csd_noio_save(bool for_writeback);
 void csd_noio_restore(unsigned int flags);
 
 #endif /* _NVME_CSD_SHIM_H */

@@ -13,9 +13,9 @@ use kernel::{bindings, prelude::*, sync::Arc};
 ///
 /// # Invariants
 ///
-/// `start` is a live allocation of `length` bytes from the pool of `function`, which `owner` holds.
+/// `start` is a live allocation of `length` bytes from the pool of `function`, which `_owner` holds.
 pub(crate) struct Arena {
-    owner: Arc<Namespace>,
+    _owner: Arc<Namespace>,
     function: NonNull<bindings::pci_dev>,
     start: NonNull<u8>,
     length: usize,
@@ -58,7 +58,7 @@ impl Arena {
         // INVARIANT: It was just allocated.
         Some(Self {
             start: NonNull::new(start.cast())?,
-            owner: owner.clone(),
+            _owner: owner.clone(),
             function,
             length,
         })
@@ -106,11 +106,6 @@ impl Span<'_> {
 
     pub(super) fn as_ptr(self) -> *mut u8 {
         self.arena.start.as_ptr().wrapping_add(self.offset)
-    }
-
-    /// The number of the controller that has this memory.
-    pub(super) fn provider(self) -> u32 {
-        self.arena.owner.controller()
     }
 
     fn dword(self, offset: usize) -> Result<*mut u32> {

@@ -10,20 +10,32 @@ use crate::route::Facts;
 use core::ptr::NonNull;
 use kernel::{
     bindings,
-    cred::Credential,
     error::{from_err_ptr, to_result},
     fs::{File, LocalFile},
     prelude::*,
     sync::aref::ARef,
 };
 
-/// Tells `csd_file_io` that the data is in host memory.
-const NO_PROVIDER: i32 = -1;
-
-/// A regular file or block device, with the credentials of the task that offered it.
+/// A regular file or block device, with the credentials and cgroups of the task that offered it.
+///
+/// # Invariants
+///
+/// `owner` was filled by `csd_owner_get`, and this owns its references.
 pub(crate) struct DataFile {
     file: ARef<File>,
-    cred: ARef<Credential>,
+    owner: shim::csd_owner,
+}
+
+// SAFETY: The references may be dropped from any task.
+unsafe impl Send for DataFile {}
+// SAFETY: `owner` never changes, and what it points to may be used by many tasks at once.
+unsafe impl Sync for DataFile {}
+
+impl Drop for DataFile {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant `self` owns these references, and it is not used again.
+        unsafe { shim::csd_owner_put(&self.owner) };
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -47,15 +59,31 @@ impl DataFile {
     pub(crate) fn new(file: ARef<File>) -> Result<Self> {
         // SAFETY: `file` is held.
         to_result(unsafe { shim::csd_file_check(file.as_ptr()) })?;
-        // SAFETY: The current task's credentials are valid while it runs this.
-        let cred = unsafe { Credential::from_ptr(shim::csd_current_cred()) }.into();
-        Ok(Self { file, cred })
+        let mut owner = shim::csd_owner::default();
+        // SAFETY: `owner` is valid for writes.
+        unsafe { shim::csd_owner_get(&mut owner) };
+        // INVARIANT: It was just filled.
+        Ok(Self { file, owner })
     }
 
-    /// Whether the current task may have this access to the bytes before `end`.
-    pub(crate) fn may(&self, access: Access, end: u64) -> Result {
+    pub(crate) fn is_block_device(&self) -> bool {
         // SAFETY: The file is held.
-        to_result(unsafe { shim::csd_file_may(self.file.as_ptr(), access == Access::Write, end) })
+        unsafe { shim::csd_file_is_block_device(self.file.as_ptr()) }
+    }
+
+    /// Checks the access mode, and for a write the flags that forbid one.
+    pub(crate) fn may(&self, access: Access) -> Result {
+        // SAFETY: The file is held.
+        to_result(unsafe { shim::csd_file_may(self.file.as_ptr(), access == Access::Write) })
+    }
+
+    /// How far the current task may write to it. A worker has no such limit of its own.
+    pub(crate) fn size_limit(&self) -> u64 {
+        if self.is_block_device() {
+            return u64::MAX;
+        }
+        // SAFETY: It only reads a limit of the current task.
+        unsafe { shim::csd_file_size_limit() }
     }
 
     /// `None` unless it is a block device, or on ext4 or XFS.
@@ -82,7 +110,7 @@ impl DataFile {
         unsafe { shim::csd_file_size(self.file.as_ptr()) }
     }
 
-    /// `None` for a block device, or a file that cannot be read.
+    /// `None` if holes have to be read like data.
     pub(crate) fn seeker(&self) -> Result<Option<Seeker>> {
         // SAFETY: The file is held.
         let file = from_err_ptr(unsafe { shim::csd_file_reopen(self.file.as_ptr()) })?;
@@ -93,50 +121,40 @@ impl DataFile {
     /// Reads through the page cache.
     pub(crate) fn read(&self, position: u64, to: &mut [u8]) -> Result<usize> {
         // SAFETY: `to` is borrowed exclusively.
-        unsafe {
-            self.io(
-                Access::Read,
-                position,
-                to.as_mut_ptr(),
-                to.len(),
-                NO_PROVIDER,
-            )
-        }
+        unsafe { self.io(Access::Read, position, to.as_mut_ptr(), to.len(), false) }
     }
 
     /// Writes through the page cache.
     pub(crate) fn write(&self, position: u64, from: &[u8]) -> Result<usize> {
         let data = from.as_ptr().cast_mut();
         // SAFETY: `from` is borrowed, and a write only reads it.
-        unsafe { self.io(Access::Write, position, data, from.len(), NO_PROVIDER) }
+        unsafe { self.io(Access::Write, position, data, from.len(), false) }
     }
 
     /// Direct I/O, for a file whose [`Self::facts`] allow it. Any other filesystem might take
     /// references to the pages.
     pub(crate) fn direct(&self, access: Access, position: u64, span: Span<'_>) -> Result<usize> {
-        let provider = span.provider().try_into()?;
-        // SAFETY: `span` borrows its arena, which is contiguous CMB memory of that controller.
-        unsafe { self.io(access, position, span.as_ptr(), span.len(), provider) }
+        // SAFETY: `span` borrows its arena.
+        unsafe { self.io(access, position, span.as_ptr(), span.len(), true) }
     }
 
     /// # Safety
     ///
-    /// `data` has `length` bytes that stay valid for the call, and are writable for a read. They
-    /// are in the CMB of controller `provider`, unless that is [`NO_PROVIDER`].
+    /// `data` has `length` bytes that stay valid for the call, and are writable for a read.
     unsafe fn io(
         &self,
         access: Access,
         position: u64,
         data: *mut u8,
         length: usize,
-        provider: i32,
+        direct: bool,
     ) -> Result<usize> {
-        let (file, cred) = (self.file.as_ptr(), self.cred.as_ptr());
+        let (file, owner) = (self.file.as_ptr(), &self.owner);
         let (write, bytes) = (access == Access::Write, length.try_into()?);
-        // SAFETY: The file and credentials are held, the caller vouches for the data, and the I/O
+        // SAFETY: The file and its owner are held, the caller vouches for the data, and the I/O
         // is over when the call returns.
         let ret =
-            unsafe { shim::csd_file_io(file, cred, write, position, data.cast(), bytes, provider) };
+            unsafe { shim::csd_file_io(file, owner, write, direct, position, data.cast(), bytes) };
         Ok(length.min(to_count(ret)? as usize))
     }
 }

@@ -99,6 +99,14 @@ impl Namespace {
         (limits.contiguous_bytes, limits.scattered_bytes)
     }
 
+    /// Changes at each controller reset. It sleeps while the queue is frozen.
+    pub(crate) fn reset_count(&self) -> Result<u64> {
+        let mut count = 0;
+        // SAFETY: By the invariant the queue is allocated, and its controller's layout was checked.
+        to_result(unsafe { shim::csd_reset_count(self.raw.io_queue, &mut count) })?;
+        Ok(count)
+    }
+
     /// Sends a command and waits until the device is done with it, or was reset.
     ///
     /// Nothing interrupts the wait, so only workers call this. A time-out of 0 is the default.

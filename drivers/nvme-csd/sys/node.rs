@@ -6,7 +6,10 @@ use core::marker::PhantomData;
 use kernel::{
     bindings,
     error::{from_result, to_result},
-    fs::File,
+    fs::{
+        file::flags::{O_ACCMODE, O_RDWR, O_WRONLY},
+        File,
+    },
     module::this_module,
     prelude::*,
     str::CString,
@@ -19,7 +22,7 @@ pub(crate) trait OpenFile: Send + Sync + Sized + 'static {
     /// What the node stands for.
     type Device: Send + Sync;
 
-    fn open(device: &Arc<Self::Device>) -> Result<Arc<Self>>;
+    fn open(device: &Arc<Self::Device>, writable: bool) -> Result<Arc<Self>>;
     fn release(&self);
     fn ioctl(this: ArcBorrow<'_, Self>, command: u32, argument: UserPtr) -> Result<u32>;
     fn poll(&self, file: &File, table: &PollTable<'_>) -> u32;
@@ -100,7 +103,9 @@ impl<T: OpenFile> Operations<T> {
             // SAFETY: `misc_open` put the misc device there, which starts an `Inner<T>`, and holds
             // the lock that deregistering takes.
             let inner = unsafe { &*(*file).private_data.cast::<Inner<T>>() };
-            let state = T::open(&inner.device)?;
+            // SAFETY: The file is valid for the call.
+            let mode = unsafe { (*file).f_flags } & O_ACCMODE;
+            let state = T::open(&inner.device, mode == O_WRONLY || mode == O_RDWR)?;
             // SAFETY: No one else has the file yet.
             unsafe { (*file).private_data = state.into_foreign() };
             Ok(0)

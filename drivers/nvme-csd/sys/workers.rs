@@ -23,14 +23,19 @@ pub(crate) struct Pool {
     raw: AtomicPtr<bindings::workqueue_struct>,
 }
 
+/// Clients have limits of their own, so that those of a stalled device cannot take every worker.
+const MAX_ACTIVE: c_int = 2048;
+
 /// Binds and unbinds controllers.
 pub(crate) static SCAN: Pool = Pool::new(c"nvme_csd_scan", 1, false);
 /// Runs the operations of open files.
-pub(crate) static USER: Pool = Pool::new(c"nvme_csd", 0, false);
+pub(crate) static USER: Pool = Pool::new(c"nvme_csd", MAX_ACTIVE, false);
 /// Runs the jobs of other modules, which writeback may be waiting for.
-pub(crate) static KERNEL: Pool = Pool::new(c"nvme_csd_kernel", 32, true);
+pub(crate) static KERNEL: Pool = Pool::new(c"nvme_csd_kernel", MAX_ACTIVE, true);
+/// Runs those that use a filesystem, which may wait for workqueues that reclaim cannot rely on.
+pub(crate) static KERNEL_FILES: Pool = Pool::new(c"nvme_csd_files", MAX_ACTIVE, false);
 
-static POOLS: [&Pool; 3] = [&SCAN, &USER, &KERNEL];
+static POOLS: [&Pool; 4] = [&SCAN, &USER, &KERNEL, &KERNEL_FILES];
 
 impl Pool {
     const fn new(name: &'static CStr, max_active: c_int, reclaim: bool) -> Self {
@@ -45,8 +50,8 @@ impl Pool {
 
     pub(crate) fn queue(&self) -> &Queue {
         // SAFETY: `Workers` is the first thing that the module makes and the last that it drops.
-        // By then the only other code of the module that runs is work on this queue, which
-        // `destroy_workqueue` waits for.
+        // By then every caller is unloaded or closed, and the only code of the module that adds
+        // to this queue is work on it, which `destroy_workqueue` waits for.
         unsafe { Queue::from_raw(self.raw.load(Relaxed)) }
     }
 

@@ -23,7 +23,7 @@
  * @memory_free: the part of it that is not allocated now
  * @cmb_bytes: the part of the CMB that the driver stages through; 0 without one
  * @resets: controller resets that the driver has noticed
- * @max_memory_bytes: limit on the sizes of this file's buffers, added up
+ * @max_memory_bytes: limit on the sizes of this file's buffers, each rounded up to @alignment
  * @max_staged_bytes: limit on the lengths of this file's LOAD_MEMORY and STORE_MEMORY operations
  *	that are submitted and not yet reaped, added up
  * @controller: N of /dev/nvmeN
@@ -106,7 +106,7 @@ struct nvme_csd_alloc {
 };
 
 /* The way that a file's data takes. */
-#define NVME_CSD_PATH_NONE		0 /* no file data was moved */
+#define NVME_CSD_PATH_NONE		0 /* the operation has no file, or did not start */
 #define NVME_CSD_PATH_P2P		1
 #define NVME_CSD_PATH_HOST_MEMORY	2
 
@@ -120,6 +120,7 @@ struct nvme_csd_alloc {
 #define NVME_CSD_REASON_DRIVE		6 /* no single PCIe drive that can do P2P DMA holds it */
 #define NVME_CSD_REASON_NO_ROUTE	7 /* PCIe does not route between the drive and the device */
 #define NVME_CSD_REASON_UNALIGNED	8 /* see load_alignment and store_alignment */
+#define NVME_CSD_REASON_CMB_BUSY	9 /* file I/O that is stuck holds all of the CMB */
 
 /**
  * struct nvme_csd_file - argument of NVME_CSD_IOC_ADD_FILE
@@ -178,7 +179,10 @@ struct nvme_csd_operand {
  * it. The operand's length is the most that this may be.
  */
 #define NVME_CSD_F_LENGTH_FROM_RESULT	(1U << 1)
-/* For LOAD_FILE and STORE_FILE: fail instead of staging through host memory. */
+/*
+ * For LOAD_FILE and STORE_FILE: fail instead of taking NVME_CSD_PATH_HOST_MEMORY. The last partial
+ * unit of a store, which may be all of it, still goes through the page cache.
+ */
 #define NVME_CSD_F_REQUIRE_P2P		(1U << 2)
 
 /**

@@ -15,6 +15,7 @@ pub const NVME_CSD_REASON_INTEGRITY: u32 = 5;
 pub const NVME_CSD_REASON_DRIVE: u32 = 6;
 pub const NVME_CSD_REASON_NO_ROUTE: u32 = 7;
 pub const NVME_CSD_REASON_UNALIGNED: u32 = 8;
+pub const NVME_CSD_REASON_CMB_BUSY: u32 = 9;
 pub const NVME_CSD_OP_LOAD_FILE: u32 = 1;
 pub const NVME_CSD_OP_LOAD_MEMORY: u32 = 2;
 pub const NVME_CSD_OP_STORE_FILE: u32 = 3;

@@ -12,7 +12,10 @@ use crate::{
         job::{Done, Expect, Job, Mark},
     },
     op::{Length, Op},
-    sys::{without_io, workers::KERNEL},
+    sys::{
+        without_io,
+        workers::{KERNEL, KERNEL_FILES},
+    },
     target::Target,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -39,6 +42,7 @@ export! {
 
     fn nvme_csd_barrier() {
         KERNEL.flush();
+        KERNEL_FILES.flush();
     }
 }
 

@@ -174,15 +174,9 @@ fn each_completion_reports_its_own_path() -> Result<()> {
 
 fn a_file_whose_data_the_cpu_must_see_is_staged() -> Result<()> {
     let node = Node::open()?;
-    for (path, attribute) in [("/mnt/src/journalled", "+j"), ("/mnt/src/indirect", "-e")] {
-        let file = File::create_new(path)?;
-        cmd!("chattr", attribute, path).succeed()?;
-        assert_eq!(
-            node.add_file(file)?.reason,
-            sys::NVME_CSD_REASON_FILE,
-            "{path}"
-        );
-    }
+    let file = File::create_new("/mnt/src/no-extents")?;
+    cmd!("chattr", "-e", "/mnt/src/no-extents").succeed()?;
+    assert_eq!(node.add_file(file)?.reason, sys::NVME_CSD_REASON_FILE);
     let tmpfs = node.add_file(File::create_new("/tmp/file")?)?;
     assert_eq!(tmpfs.reason, sys::NVME_CSD_REASON_FILESYSTEM);
     Ok(())

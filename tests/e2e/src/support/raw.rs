@@ -131,7 +131,11 @@ impl<'a> Op<'a> {
 impl Node {
     /// The first computational device.
     pub fn open() -> Result<Self> {
-        Ok(Self(File::open(Controller::csd()?.csd_node())?))
+        Ok(Self(
+            File::options()
+                .write(true)
+                .open(Controller::csd()?.csd_node())?,
+        ))
     }
 
     pub fn call<T>(&self, ioctl: Ioctl<T>, argument: &mut T) -> nix::Result<i32> {

@@ -38,6 +38,8 @@ pub enum Staging {
     NoRoute,
     /// The operation's file offset is not aligned.
     Unaligned,
+    /// File I/O that makes no progress holds all of the CMB.
+    CmbBusy,
     /// A reason that is newer than this library.
     Unknown,
 }
@@ -99,6 +101,7 @@ impl Staging {
             sys::NVME_CSD_REASON_DRIVE => Self::Drive,
             sys::NVME_CSD_REASON_NO_ROUTE => Self::NoRoute,
             sys::NVME_CSD_REASON_UNALIGNED => Self::Unaligned,
+            sys::NVME_CSD_REASON_CMB_BUSY => Self::CmbBusy,
             _ => Self::Unknown,
         }
     }
@@ -115,6 +118,7 @@ impl fmt::Display for Staging {
             Self::Drive => "it is not on a single PCIe drive that can do peer-to-peer DMA",
             Self::NoRoute => "PCIe does not route between its drive and the device",
             Self::Unaligned => "some of its data is not aligned for direct I/O",
+            Self::CmbBusy => "file I/O that is stuck, as on a frozen filesystem, holds the CMB",
             Self::Unknown => "the driver gave a reason that is newer than this program",
         })
     }
