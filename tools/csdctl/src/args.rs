@@ -11,6 +11,9 @@ use nvme_csd::job::{Compression, DataPath};
 #[derive(Parser)]
 #[command(name = "csdctl", version)]
 pub enum Command {
+    /// Write the man pages or the shell completions
+    #[command(hide = true)]
+    Generate(crate::generate::Arguments),
     /// Show the computational storage devices
     List {
         /// Print one JSON object a line for each device

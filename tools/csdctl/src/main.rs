@@ -4,6 +4,7 @@
 
 mod args;
 mod console;
+mod generate;
 mod list;
 mod pairs;
 
@@ -21,6 +22,7 @@ fn main() -> ExitCode {
 
     let mut console = Console::default();
     match command {
+        Command::Generate(arguments) => generate::run(&arguments, &mut console),
         Command::List { json } => list::run(json, &mut console),
         Command::Compress {
             level,
