@@ -22,9 +22,11 @@ mod report;
 #[cfg(test)]
 mod scratch;
 mod source;
+mod temporaries;
 
 pub use compress::{Compression, compress};
 pub use decompress::decompress;
 pub use error::{Error, ErrorKind};
 pub use options::Options;
-pub use report::{DataPath, Reason, Report};
+pub use report::{DataPath, Reason, Report, Retries};
+pub use temporaries::abandon_all;

@@ -7,6 +7,7 @@ mod console;
 mod generate;
 mod list;
 mod pairs;
+mod signals;
 
 use std::process::ExitCode;
 
@@ -19,6 +20,7 @@ fn main() -> ExitCode {
     let command = args::parse();
     // A write past `ulimit -f` then fails like any other, instead of killing the process.
     let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
+    signals::tidy_up_when_stopped();
 
     let mut console = Console::default();
     match command {

@@ -27,9 +27,8 @@ pub fn run(
         match job(src, dst, &options) {
             Ok(report) => {
                 options.protect(dst);
-                if let Some(reason) = &report.reason {
-                    let path = report.path();
-                    console.note(format_args!("{src:?} took the {path} path: {reason}"));
+                if let Some(note) = report.note() {
+                    console.note(format_args!("{src:?} {note}"));
                 }
                 if pairs.json {
                     console.print(to_json(src, dst, &report));
@@ -47,6 +46,8 @@ fn to_json(src: &Path, dst: &Path, report: &Report) -> Value {
         "seconds": report.elapsed.as_secs_f64(),
         "path": report.path().to_string(),
         "reason": report.reason.as_ref().map(ToString::to_string),
+        "retries": report.retries.as_ref().map_or(0, |retries| retries.count),
+        "fault": report.retries.as_ref().map(ToString::to_string),
     });
     for (key, name) in [("src", src), ("dst", dst)] {
         object[key] = json!(name.to_string_lossy());

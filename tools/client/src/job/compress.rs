@@ -96,12 +96,13 @@ impl Job<'_> {
         }
         let member = self.pack(engine, turn.unit())?;
         let position = turn.receive()?;
-        turn.pass(position + member.length as u64);
         engine.run(&[Step::Store {
             from: member,
             file: self.to,
             position,
         }])?;
+        // Not sooner: were the store to fail, another engine might make a longer member.
+        turn.pass(position + member.length as u64);
         Ok(ControlFlow::Continue(()))
     }
 

@@ -6,7 +6,7 @@ mod stream;
 
 use std::path::Path;
 
-use nvme_csd_programs::INFLATE;
+use nvme_csd_programs::{CRC32, INFLATE};
 use stream::Stream;
 
 use super::destination::Content;
@@ -34,7 +34,8 @@ pub fn decompress(
 ) -> Result<Report, Error> {
     let names = [src.as_ref(), dst.as_ref()];
     let writes = Content::Plain;
-    pair::run(names, writes, &[&INFLATE], options, |lanes, source, to| {
+    let programs = &[&INFLATE, &CRC32];
+    pair::run(names, writes, programs, options, |lanes, source, to| {
         let reached = members::decode(lanes, source, to)?;
         if reached.packed == source.size() && !reached.member_due {
             return Ok(reached.plain);

@@ -94,7 +94,10 @@ impl<'a> Destination<'a> {
     fn replace(&mut self) -> nix::Result<()> {
         let temporary = match self.temporary.take() {
             Some(name) => name,
-            None => folder::with_unused_name(|name| self.folder.link(&self.file, name))?.1,
+            None => {
+                let link = |name: &OsStr| self.folder.link(&self.file, name);
+                self.folder.with_temporary_name(link)?.1
+            }
         };
         self.folder
             .rename(self.temporary.insert(temporary), self.leaf)

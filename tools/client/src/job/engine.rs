@@ -3,11 +3,13 @@
 
 mod cpu;
 mod device;
+mod line;
 
 use std::path::Path;
 
 pub(super) use cpu::CpuEngine;
 pub(super) use device::DeviceEngine;
+pub(super) use line::LONGEST_WAIT;
 use nvme_csd_programs::{Failure, Program};
 
 use super::file::JobFile;
@@ -23,6 +25,11 @@ pub(super) trait Engine: Send {
 
     /// The device's node; `None` for the CPU.
     fn node(&self) -> Option<&Path>;
+
+    /// Whether another job waits for memory such as it holds.
+    fn is_in_demand(&self) -> bool {
+        false
+    }
 
     /// Why some of the data so far was staged on its way to or from the device.
     fn staging(&self) -> Option<Reason>;
@@ -82,9 +89,10 @@ pub(super) enum Fault {
     File(Error),
     /// The data would have had to take a path that is ruled out.
     Path(Reason),
-    /// A program said no: to its input, or to what the engine had made of it.
+    /// A program said no: to its input, or to what the engine had made of it. A job that would
+    /// blame the input asks the CPU first.
     Program(&'static Program, Failure),
-    /// The engine, in these words.
+    /// The engine, in these words. Its buffers may be lost.
     Engine(String),
     /// Nobody: the job has ended at an earlier unit.
     Superseded,

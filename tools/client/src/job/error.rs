@@ -83,15 +83,10 @@ pub enum ErrorKind {
     /// The level is not one of the format's.
     #[error("cannot compress at level {0}; choose 1 to 9")]
     Level(u8),
-    /// The device, or the computation on the CPU, failed in the middle of the job.
-    #[error(
-        "failed on {}: {why}; try again",
-        .node.as_ref().map_or("the CPU".into(), |node| Name(node).to_string())
-    )]
+    /// The computation on the CPU failed its check, or could not be done.
+    #[error("failed on the CPU: {why}; try again")]
     #[non_exhaustive]
     Compute {
-        /// The device's node; `None` for the CPU.
-        node: Option<PathBuf>,
         /// What happened, in words.
         why: String,
     },

@@ -32,17 +32,16 @@ pub(super) fn run(
     let files = [&source.file, &destination.file];
     let mut lanes = Lanes::open(src, &files, programs, options.require)?;
     let outcome = work(&mut lanes, &source, &destination.file);
-    let reason = lanes.close();
+    let course = lanes.close();
     // A changing source also explains whatever else went wrong, such as a bad checksum.
     source.expect_unchanged()?;
     let bytes_out = outcome?;
+    // A store that failed may have been longer than the one that redid it.
+    if destination.file.metadata()?.len() > bytes_out {
+        destination.file.truncate(bytes_out)?;
+    }
     destination.publish()?;
-    Ok(Report {
-        bytes_in: source.size(),
-        bytes_out,
-        elapsed: start.elapsed(),
-        reason,
-    })
+    Ok(Report::new(start, source.size(), bytes_out, course))
 }
 
 #[cfg(test)]

@@ -98,7 +98,13 @@ impl<T: Copy> Turn<'_, T> {
         Ok(*self.received.insert(state.baton))
     }
 
-    /// Lets the next unit go on. It follows [`Self::receive`], and only the first call counts.
+    /// Whether an earlier unit has ended the job.
+    pub(super) fn is_superseded(&self) -> bool {
+        self.unit >= self.relay.lock().end
+    }
+
+    /// Lets the next unit go on. It follows [`Self::receive`], and only the first call counts: a
+    /// baton that another engine could make differently is passed once nothing more can fail.
     pub(super) fn pass(&mut self, baton: T) {
         let mut state = self.relay.lock();
         if state.holder == self.unit {

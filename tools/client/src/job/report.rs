@@ -3,7 +3,7 @@
 
 use std::fmt;
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use super::error::Name;
 use crate::device::Staging;
@@ -20,9 +20,62 @@ pub struct Report {
     pub elapsed: Duration,
     /// Why it was not peer-to-peer throughout; `None` if it was.
     pub reason: Option<Reason>,
+    /// The work that was done again because a device failed at it; `None` if there was none.
+    pub retries: Option<Retries>,
+}
+
+/// Work that a job did again, on the same device or elsewhere.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Retries {
+    /// How often a piece of the job was begun again. One reset can spoil several.
+    pub count: u64,
+    /// The device of the first fault.
+    pub node: PathBuf,
+    /// That fault, in words.
+    pub why: String,
+}
+
+/// The part of a report that the lanes know.
+#[derive(Clone, Default)]
+pub(super) struct Course {
+    pub(super) reason: Option<Reason>,
+    pub(super) retries: Option<Retries>,
 }
 
 impl Report {
+    pub(super) fn new(start: Instant, bytes_in: u64, bytes_out: u64, course: Course) -> Self {
+        Self {
+            bytes_in,
+            bytes_out,
+            elapsed: start.elapsed(),
+            reason: course.reason,
+            retries: course.retries,
+        }
+    }
+
+    /// What a user should hear of the job, in one line that follows its name; `None` if it went
+    /// peer-to-peer at the first try.
+    pub fn note(&self) -> Option<String> {
+        let path = self.path();
+        let retried = |Retries { count, .. }: &Retries| match count {
+            1 => "needed 1 retry".into(),
+            _ => format!("needed {count} retries"),
+        };
+        Some(match (&self.retries, &self.reason) {
+            (None, None) => return None,
+            (None, Some(reason)) => format!("took the {path} path: {reason}"),
+            (Some(retries), None) => format!("{}: {retries}", retried(retries)),
+            (Some(retries), Some(reason @ Reason::Failed { .. })) => {
+                format!("{} and took the {path} path: {reason}", retried(retries))
+            }
+            (Some(retries), Some(reason)) => {
+                let retried = retried(retries);
+                format!("{retried} ({retries}) and took the {path} path: {reason}")
+            }
+        })
+    }
+
     /// The least path that any part of the job took.
     pub fn path(&self) -> DataPath {
         Reason::path_of(self.reason.as_ref())
@@ -62,6 +115,20 @@ pub enum Reason {
         /// What stands in the way, in words.
         why: String,
     },
+    /// The device failed during the job, again and again or for good, and no other took over.
+    #[non_exhaustive]
+    Failed {
+        /// The node.
+        node: PathBuf,
+        /// Its last fault, in words.
+        why: String,
+    },
+    /// Others held the device's local memory for as long as the job would wait.
+    #[non_exhaustive]
+    MemoryFull {
+        /// The node.
+        node: PathBuf,
+    },
     /// The source is not cut into pieces that the device can decode one by one.
     #[non_exhaustive]
     Foreign {
@@ -76,7 +143,13 @@ impl Reason {
         match self {
             Self::Staged { .. } => DataPath::HostMemory,
             Self::NoDevice | Self::Unusable { .. } | Self::Foreign { .. } => DataPath::Cpu,
+            Self::Failed { .. } | Self::MemoryFull { .. } => DataPath::Cpu,
         }
+    }
+
+    /// Whether the device is worth waiting for.
+    pub(super) fn may_pass(&self) -> bool {
+        matches!(self, Self::Failed { .. } | Self::MemoryFull { .. })
     }
 
     pub(super) fn path_of(reason: Option<&Self>) -> DataPath {
@@ -101,6 +174,13 @@ impl fmt::Display for DataPath {
     }
 }
 
+/// Shows the first fault.
+impl fmt::Display for Retries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} failed: {}", Name(&self.node), self.why)
+    }
+}
+
 impl fmt::Display for Reason {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
@@ -111,6 +191,12 @@ impl fmt::Display for Reason {
                 "no computational storage device was found (is the nvme_csd module loaded?)",
             ),
             Self::Unusable { node, why } => write!(f, "{} cannot be used: {why}", Name(node)),
+            Self::Failed { node, why } => write!(f, "{} failed: {why}", Name(node)),
+            Self::MemoryFull { node } => write!(
+                f,
+                "the local memory of {} stayed full while the job waited for it",
+                Name(node)
+            ),
             Self::Foreign { offset: 0 } => {
                 f.write_str("it is foreign gzip, without the member sizes that the device needs")
             }

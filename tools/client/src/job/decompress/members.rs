@@ -6,12 +6,12 @@
 
 use std::ops::ControlFlow;
 
-use nvme_csd_programs::member::{self, HEADER_BYTES, Header, MAX_PAD_UNIT};
-use nvme_csd_programs::{Failure, Framing, INFLATE};
+use nvme_csd_programs::member::{self, HEADER_BYTES, Header, MAX_PAD_UNIT, TRAILER_BYTES};
+use nvme_csd_programs::{CRC32, Failure, Framing, INFLATE};
 
 use super::Boundary;
 use crate::job::Error;
-use crate::job::engine::{Engine, Fault, Region, Step};
+use crate::job::engine::{CpuEngine, Engine, Fault, Region, Step};
 use crate::job::file::JobFile;
 use crate::job::lanes::{Flow, Lanes};
 use crate::job::relay::Turn;
@@ -88,7 +88,7 @@ impl Job<'_> {
                 member_due: header.is_padded(),
             },
         });
-        Ok(if self.unpack(engine, header, at.plain)? {
+        Ok(if self.unpack(engine, header, at)? {
             ControlFlow::Continue(())
         } else {
             ControlFlow::Break(baton)
@@ -128,32 +128,73 @@ impl Job<'_> {
         }))
     }
 
-    /// Decodes the loaded member to `position`, and says whether it was what its header claims.
-    fn unpack(
-        &self,
-        engine: &mut dyn Engine,
-        header: Header,
-        position: u64,
-    ) -> Result<bool, Fault> {
-        let packed = Region::start_of(PACKED, header.member_bytes as usize);
-        let plain = Region::start_of(PLAIN, header.input_bytes as usize);
-        let chain = [
-            Step::Execute {
-                program: &INFLATE,
-                operands: &[packed, plain],
-                cparams: [Framing::Gzip.cparam1(), 0],
-            },
-            Step::Store {
+    /// Decodes and stores the loaded member, and says whether it was what its header claims.
+    fn unpack(&self, engine: &mut dyn Engine, header: Header, at: Boundary) -> Result<bool, Fault> {
+        let Some(plain) = inflate(engine, header)? else {
+            if engine.node().is_some() && self.is_sound(header, at)? {
+                return Err(Fault::Engine("inflate refused a sound member".into()));
+            }
+            return Ok(false);
+        };
+        if plain.length > 0 {
+            engine.run(&[Step::Store {
                 from: plain,
                 file: self.to,
-                position,
-            },
-        ];
-        let claimed = u64::from(header.member_bytes) << 32 | u64::from(header.input_bytes);
-        match engine.run(&chain[..if plain.length > 0 { 2 } else { 1 }]) {
-            Ok(done) => Ok(done[0].result == claimed),
-            Err(Fault::Program(_, Failure::InvalidInput | Failure::NoRoom)) => Ok(false),
-            Err(fault) => Err(fault),
+                position: at.plain,
+            }])?;
         }
+        Ok(true)
     }
+
+    /// The CPU's opinion of a member, which it reads for itself.
+    fn is_sound(&self, header: Header, at: Boundary) -> Result<bool, Fault> {
+        let sizes = [header.member_bytes as usize, header.input_bytes as usize];
+        let mut cpu = CpuEngine::with_buffers(&sizes);
+        cpu.run(&[Step::Load {
+            file: self.from,
+            position: at.packed,
+            to: Region::start_of(PACKED, sizes[PACKED]),
+        }])?;
+        Ok(inflate(&mut cpu, header)?.is_some())
+    }
+}
+
+/// Decodes the loaded member, unless the engine finds that it is not what its header claims.
+///
+/// Inflate checks the member's CRC, but only a separate run shows what its output holds afterwards.
+fn inflate(engine: &mut dyn Engine, header: Header) -> Result<Option<Region>, Fault> {
+    let packed = Region::start_of(PACKED, header.member_bytes as usize);
+    let plain = Region::start_of(PLAIN, header.input_bytes as usize);
+    let trailer = packed.length - TRAILER_BYTES;
+    let skip = trailer % 4;
+    let chain = [
+        Step::Execute {
+            program: &INFLATE,
+            operands: &[packed, plain],
+            cparams: [Framing::Gzip.cparam1(), 0],
+        },
+        Step::Execute {
+            program: &CRC32,
+            operands: &[plain],
+            cparams: [0, 0],
+        },
+        Step::Fetch {
+            from: Region {
+                buffer: PACKED,
+                offset: trailer - skip,
+                length: skip + size_of::<u32>(),
+            },
+        },
+    ];
+    let claimed = u64::from(header.member_bytes) << 32 | u64::from(header.input_bytes);
+    let done = match engine.run(&chain) {
+        Ok(done) if done[0].result == claimed => done,
+        Ok(_) | Err(Fault::Program(_, Failure::InvalidInput | Failure::NoRoom)) => return Ok(None),
+        Err(fault) => return Err(fault),
+    };
+    let recorded = done[2].data.last_chunk().copied().map(u32::from_le_bytes);
+    if recorded.map(u64::from) != Some(done[1].result) {
+        return Err(Fault::Program(&INFLATE, Failure::Difference));
+    }
+    Ok(Some(plain))
 }

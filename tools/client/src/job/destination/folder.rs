@@ -6,19 +6,22 @@ use std::fs::File;
 use std::hash::{BuildHasher, RandomState};
 use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::path::Path;
+use std::sync::Arc;
 
 use nix::errno::Errno;
 use nix::fcntl::{AT_FDCWD, AtFlags, OFlag, RenameFlags, open, openat, renameat, renameat2};
 use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, fsync, linkat, syncfs, unlinkat};
 
+use crate::job::temporaries;
+
 /// A folder, held open so that it stays the same one if it is renamed during the job.
-pub(super) struct Folder(OwnedFd);
+pub(super) struct Folder(Arc<OwnedFd>);
 
 impl Folder {
     pub(super) fn open(name: &Path) -> nix::Result<Self> {
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
-        open(name, flags, Mode::empty()).map(Self)
+        open(name, flags, Mode::empty()).map(Arc::new).map(Self)
     }
 
     /// Makes a file with no name or, on a filesystem that cannot, with a temporary one.
@@ -28,12 +31,19 @@ impl Folder {
             openat(&self.0, name, flags, Mode::from_bits_truncate(mode)).map(File::from)
         };
         match create(".".as_ref(), OFlag::O_TMPFILE) {
-            Err(Errno::EOPNOTSUPP) => {
-                with_unused_name(|name| create(name, OFlag::O_CREAT | OFlag::O_EXCL))
-                    .map(|(file, name)| (file, Some(name)))
-            }
+            Err(Errno::EOPNOTSUPP) => self
+                .with_temporary_name(|name| create(name, OFlag::O_CREAT | OFlag::O_EXCL))
+                .map(|(file, name)| (file, Some(name))),
             unnamed => Ok((unnamed?, None)),
         }
+    }
+
+    /// Calls `create` with a name that [`abandon_all`](crate::job::abandon_all) would remove.
+    pub(super) fn with_temporary_name<T>(
+        &self,
+        create: impl Fn(&OsStr) -> nix::Result<T>,
+    ) -> nix::Result<(T, OsString)> {
+        temporaries::track(&self.0, || with_unused_name(create))
     }
 
     /// Names an open file. Gives `EEXIST` if the name is taken.
@@ -81,9 +91,7 @@ impl Folder {
 }
 
 /// Calls `create` with random hidden names until one is free.
-pub(super) fn with_unused_name<T>(
-    create: impl Fn(&OsStr) -> nix::Result<T>,
-) -> nix::Result<(T, OsString)> {
+fn with_unused_name<T>(create: impl Fn(&OsStr) -> nix::Result<T>) -> nix::Result<(T, OsString)> {
     for attempt in 0..16 {
         let random = RandomState::new().hash_one(attempt);
         let name = OsString::from(format!(".nvme-csd-{random:016x}.tmp"));

@@ -15,6 +15,11 @@ pub(in crate::job) struct CpuEngine {
 }
 
 impl CpuEngine {
+    pub(in crate::job) fn with_buffers(sizes: &[usize]) -> Self {
+        let buffers = sizes.iter().map(|&size| vec![0; size]).collect();
+        Self { buffers }
+    }
+
     fn bytes(&mut self, region: Region) -> &mut [u8] {
         &mut self.buffers[region.buffer][region.offset..][..region.length]
     }
@@ -73,7 +78,7 @@ impl CpuEngine {
 
 impl Engine for CpuEngine {
     fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason> {
-        self.buffers = sizes.iter().map(|&size| vec![0; size]).collect();
+        *self = Self::with_buffers(sizes);
         Ok(())
     }
 

@@ -3,11 +3,13 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::io;
 use std::path::{Path, PathBuf};
+use std::{io, thread};
 
+use nix::libc::{ENODEV, ENOMEM};
 use nvme_csd_programs::Program;
 
+use super::line::Place;
 use super::{Done, Engine, Fault, Region, Step, exact_lengths};
 use crate::device::{Buffer, Completion, Device, Failure, File, Op, Operand, Staging, SubmitError};
 use crate::job::file::JobFile;
@@ -19,6 +21,7 @@ pub(in crate::job) struct DeviceEngine {
     alignment: u64,
     resources: Resources,
     staging: Option<Reason>,
+    place: Place,
 }
 
 /// What operations borrow, apart from the device that they are submitted to.
@@ -56,6 +59,7 @@ impl DeviceEngine {
                 require_p2p,
             },
             staging: None,
+            place: Place::default(),
         };
         for file in files {
             let added = engine.device.add_file(file).map_err(failed)?;
@@ -63,6 +67,32 @@ impl DeviceEngine {
             engine.resources.files.insert(file.key(), added);
         }
         Ok(engine)
+    }
+
+    /// Keeps later jobs from allocating before it has.
+    pub(in crate::job) fn join_the_line(&mut self) {
+        self.place.join(&self.device);
+    }
+
+    /// Lets it allocate next, whoever waits.
+    pub(in crate::job) fn jump_the_line(&mut self) {
+        self.place = Place::First;
+    }
+
+    /// Why an allocation of `total` bytes in all failed with `cause`.
+    fn refusal(&self, total: u64, cause: &io::Error) -> Reason {
+        let node = self.node.clone();
+        let could_fit = || self.device.info().is_ok_and(|i| total <= i.memory_bytes);
+        match cause.kind() {
+            io::ErrorKind::StorageFull if could_fit() => Reason::MemoryFull { node },
+            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
+                unusable(&node, "it has too little local memory for this job")
+            }
+            _ => Reason::Failed {
+                node,
+                why: format!("cannot allocate: {cause}"),
+            },
+        }
     }
 
     fn note(&mut self, file: &JobFile, staging: Option<Staging>) {
@@ -77,6 +107,8 @@ impl DeviceEngine {
                 Ok(completions) if completions.len() == count => return Ok(completions),
                 Ok(_) => return Err(Fault::Engine("the driver lost an operation".into())),
                 Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+                // A store that is left running could land on top of the one that redoes it.
+                Err(cause) if cause.kind() == io::ErrorKind::OutOfMemory => thread::yield_now(),
                 Err(cause) => return Err(Fault::Engine(cause.to_string())),
             }
         }
@@ -86,17 +118,18 @@ impl DeviceEngine {
 impl Engine for DeviceEngine {
     fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason> {
         self.resources.buffers.clear();
-        let buffers = sizes.iter().map(|&size| {
-            // A program is given its operands rounded up, and they have to stay in their buffers.
-            let size = (size.max(1) as u64).next_multiple_of(self.alignment);
-            self.device.alloc(size).map_err(|cause| match cause.kind() {
-                io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                    unusable(&self.node, "too little of its local memory is free")
-                }
-                _ => unusable(&self.node, cause),
-            })
-        });
-        self.resources.buffers = buffers.collect::<Result<_, _>>()?;
+        if self.is_in_demand() {
+            let node = self.node.clone();
+            return Err(Reason::MemoryFull { node });
+        }
+        // A program is given its operands rounded up, and they have to stay in their buffers.
+        let round = |&size: &usize| (size.max(1) as u64).next_multiple_of(self.alignment);
+        let sizes = sizes.iter().map(round);
+        // All or nothing, so that no job waits while it holds what another waits for.
+        let buffers = sizes.clone().map(|size| self.device.alloc(size));
+        let buffers = buffers.collect::<Result<_, _>>();
+        self.resources.buffers = buffers.map_err(|cause| self.refusal(sizes.sum(), &cause))?;
+        self.place.leave(&self.device);
         Ok(())
     }
 
@@ -126,6 +159,10 @@ impl Engine for DeviceEngine {
 
     fn node(&self) -> Option<&Path> {
         Some(&self.node)
+    }
+
+    fn is_in_demand(&self) -> bool {
+        self.place.is_behind_another(&self.device)
     }
 
     fn staging(&self) -> Option<Reason> {
@@ -198,7 +235,7 @@ fn file_of(step: Step<'_>) -> Option<(&JobFile, &'static str)> {
 
 fn blame(step: Step<'_>, failure: Failure) -> Fault {
     match (failure, file_of(step), step) {
-        (Failure::File(errno), Some((file, action)), _) => {
+        (Failure::File(errno), Some((file, action)), _) if errno != ENOMEM => {
             Fault::File(file.io_error(action, io::Error::from_raw_os_error(errno)))
         }
         (Failure::EndOfFile(_), Some((file, _)), _) => Fault::File(file.error(ErrorKind::Changed)),
@@ -219,6 +256,7 @@ fn blame_refusal(chain: &[Step<'_>], error: SubmitError) -> Fault {
         (io::ErrorKind::FileTooLarge | io::ErrorKind::PermissionDenied, Some((file, action))) => {
             Fault::File(file.io_error(action, error.cause))
         }
+        _ if error.cause.raw_os_error() == Some(ENODEV) => Fault::Engine(Failure::Gone.to_string()),
         _ => Fault::Engine(format!("the driver refused {error}")),
     }
 }
