@@ -6,6 +6,7 @@ use crate::{
     controller::Controller,
     failure::{Failure, Outcome},
     op::Op,
+    sys::trace,
 };
 
 /// An operation, how it ended, and whatever its front end keeps with it.
@@ -34,6 +35,13 @@ impl<T> Step<T> {
     }
 }
 
+/// For a front end to call when it accepts a chain.
+pub(crate) fn trace_submission<T>(controller: &Controller, steps: &[Step<T>]) {
+    for step in steps {
+        trace::submit(controller.number(), &step.op);
+    }
+}
+
 /// Runs `steps` in order, until one fails or `abandoned` says that no one wants the rest.
 ///
 /// It waits for the device without limit, so it is for workers.
@@ -42,9 +50,20 @@ pub(crate) fn run<T: Context>(
     steps: &mut [Step<T>],
     abandoned: impl Fn() -> bool,
 ) {
-    if abandoned() {
-        return;
+    if !abandoned() {
+        run_guarded(controller, steps, abandoned);
     }
+    for step in steps {
+        controller.counters.count(&step.op, step.outcome);
+        trace::complete(controller.number(), &step.op, step.outcome);
+    }
+}
+
+fn run_guarded<T: Context>(
+    controller: &Controller,
+    steps: &mut [Step<T>],
+    abandoned: impl Fn() -> bool,
+) {
     // The verdict is on the chain as a whole: a step's own failure stays with the step.
     let verdict = controller.guarded(|epoch| {
         let mut operands = steps.iter().flat_map(|step| step.op.operands());

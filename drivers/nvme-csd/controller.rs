@@ -9,6 +9,7 @@ mod memory;
 mod programs;
 
 use crate::{
+    counters::Counters,
     extents::Extents,
     failure::{Failure, Outcome},
     nvme::identify::Identity,
@@ -30,6 +31,7 @@ pub(crate) struct Controller {
     pub(crate) identity: Identity,
     /// The local memory that buffers come from.
     pub(crate) memory_bytes: u64,
+    pub(crate) counters: Counters,
     staging: Option<Pin<KBox<Staging>>>,
     /// Wakes pollers when the link is closed.
     #[pin]

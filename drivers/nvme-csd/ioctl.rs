@@ -12,7 +12,9 @@ mod user;
 use crate::{
     align::Align,
     buffer::Buffer,
+    codes,
     controller::Controller,
+    counters,
     quota::Quota,
     route::Route,
     sys::{event::Event, file::DataFile, node::OpenFile, workers::USER},
@@ -75,8 +77,11 @@ impl OpenFile for Session {
     fn ioctl(this: ArcBorrow<'_, Self>, command: u32, argument: UserPtr) -> Result<u32> {
         match command {
             uapi::IOC_INFO => this.info(argument)?,
+            uapi::IOC_COUNTERS => this.counters(argument)?,
             uapi::IOC_PROGRAMS => this.programs(argument)?,
-            uapi::IOC_ALLOC | uapi::IOC_ADD_FILE | uapi::IOC_SUBMIT if !this.writable => {
+            uapi::IOC_ALLOC | uapi::IOC_ADD_FILE | uapi::IOC_SUBMIT | uapi::IOC_COUNT_JOB
+                if !this.writable =>
+            {
                 return Err(EBADF)
             }
             uapi::IOC_ALLOC => this.alloc(argument)?,
@@ -85,6 +90,7 @@ impl OpenFile for Session {
             uapi::IOC_REMOVE_FILE => this.files.remove(user::read(argument)?)?,
             uapi::IOC_SUBMIT => this.submit(argument)?,
             uapi::IOC_REAP => return this.queue.reap(&user::read(argument)?),
+            uapi::IOC_COUNT_JOB => counters::count_job(&user::read(argument)?)?,
             _ => return Err(ENOTTY),
         }
         Ok(0)
@@ -130,7 +136,7 @@ impl Session {
         }
         let file = DataFile::from_fd(request.fd.try_into().map_err(|_| EBADF)?)?;
         let target = Target::new(&self.controller, file)?;
-        let (path, reason) = completion::path_and_reason(Some(target.route));
+        let (path, reason) = codes::path_and_reason(Some(target.route));
         let (load_alignment, store_alignment, distance) = match target.route {
             Route::Peer(peer) => (Align::DWORD.bytes(), peer.write_unit.bytes(), peer.distance),
             Route::Host(_) => (1, 1, 0),

@@ -12,6 +12,12 @@ mod ffi;
 mod job;
 mod one_call;
 
+/// How often other modules were answered "done", "no room", and "unavailable" for each reason.
+pub(crate) fn answers() -> (u64, u64, [u64; 16]) {
+    let stats = answer::stats();
+    (stats.ok, stats.no_room, stats.fallbacks)
+}
+
 /// The public header, as bindgen reads it.
 #[allow(
     dead_code,

@@ -209,6 +209,14 @@ impl Op {
         }
     }
 
+    /// The identifier of the program that it runs.
+    pub(crate) fn program(&self) -> Option<u64> {
+        match self {
+            Self::Execute(call) => Some(call.program),
+            _ => None,
+        }
+    }
+
     /// The way that its file's data took, or would have had to.
     pub(crate) fn route(&self) -> Option<Route> {
         match self {

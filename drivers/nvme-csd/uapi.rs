@@ -19,3 +19,5 @@ pub(crate) const IOC_ADD_FILE: u32 = _IOWR::<nvme_csd_file>(TYPE, 0xc4);
 pub(crate) const IOC_REMOVE_FILE: u32 = _IOW::<u32>(TYPE, 0xc5);
 pub(crate) const IOC_SUBMIT: u32 = _IOWR::<nvme_csd_submit>(TYPE, 0xc6);
 pub(crate) const IOC_REAP: u32 = _IOW::<nvme_csd_reap>(TYPE, 0xc7);
+pub(crate) const IOC_COUNTERS: u32 = _IOR::<nvme_csd_counters>(TYPE, 0xc8);
+pub(crate) const IOC_COUNT_JOB: u32 = _IOW::<nvme_csd_job>(TYPE, 0xc9);

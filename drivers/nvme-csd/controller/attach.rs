@@ -4,6 +4,7 @@
 
 use super::{epoch::Epoch, link::Link, Controller};
 use crate::{
+    counters::Counters,
     extents::Extents,
     failure::{Failure, Outcome},
     nvme::identify::Identity,
@@ -26,6 +27,7 @@ impl Controller {
             link,
             identity,
             memory_bytes: space.end - space.start,
+            counters: Counters::new(),
             staging,
             hangup <- new_poll_condvar!(),
             extents <- new_mutex!(Extents::new(space)),

@@ -5,10 +5,11 @@
 use super::user;
 use crate::{
     chain::{Context, Step},
+    codes,
     failure::{Failure, Outcome},
     op::Op,
     quota::Charge,
-    route::{Reason, Route},
+    route::Route,
     uapi,
 };
 use kernel::{mm::Mm, prelude::*, sync::aref::ARef};
@@ -80,10 +81,10 @@ impl Completion {
             Ok(result)
         });
 
-        let (path, reason) = path_and_reason(self.route);
+        let (path, reason) = codes::path_and_reason(self.route);
         let mut raw = uapi::nvme_csd_completion {
             user_data: self.ticket.user_data,
-            outcome: outcome.map_or_else(outcome_code, |_| uapi::NVME_CSD_DONE),
+            outcome: codes::outcome(outcome),
             path,
             reason,
             ..Default::default()
@@ -99,36 +100,4 @@ impl Completion {
         }
         user::write(entry, &raw)
     }
-}
-
-fn outcome_code(failure: Failure) -> u32 {
-    match failure {
-        Failure::Canceled => uapi::NVME_CSD_CANCELED,
-        Failure::File(_) => uapi::NVME_CSD_FILE_ERROR,
-        Failure::EndOfFile(_) => uapi::NVME_CSD_END_OF_FILE,
-        Failure::Device(_) | Failure::Unconfirmed => uapi::NVME_CSD_DEVICE_ERROR,
-        Failure::Reset => uapi::NVME_CSD_RESET,
-        Failure::Gone => uapi::NVME_CSD_GONE,
-        Failure::NotP2p => uapi::NVME_CSD_NOT_P2P,
-        Failure::TooLong => uapi::NVME_CSD_TOO_LONG,
-        Failure::NoProgram => uapi::NVME_CSD_NO_PROGRAM,
-        Failure::Host(_) | Failure::Protocol(_) => uapi::NVME_CSD_HOST_ERROR,
-    }
-}
-
-pub(super) fn path_and_reason(route: Option<Route>) -> (u32, u32) {
-    let reason = match route {
-        None => return (uapi::NVME_CSD_PATH_NONE, uapi::NVME_CSD_REASON_NONE),
-        Some(Route::Peer(_)) => return (uapi::NVME_CSD_PATH_P2P, uapi::NVME_CSD_REASON_NONE),
-        Some(Route::Host(Reason::NoCmb)) => uapi::NVME_CSD_REASON_NO_CMB,
-        Some(Route::Host(Reason::Fabrics)) => uapi::NVME_CSD_REASON_FABRICS,
-        Some(Route::Host(Reason::Filesystem)) => uapi::NVME_CSD_REASON_FILESYSTEM,
-        Some(Route::Host(Reason::File)) => uapi::NVME_CSD_REASON_FILE,
-        Some(Route::Host(Reason::Integrity)) => uapi::NVME_CSD_REASON_INTEGRITY,
-        Some(Route::Host(Reason::Drive)) => uapi::NVME_CSD_REASON_DRIVE,
-        Some(Route::Host(Reason::NoRoute)) => uapi::NVME_CSD_REASON_NO_ROUTE,
-        Some(Route::Host(Reason::CmbBusy)) => uapi::NVME_CSD_REASON_CMB_BUSY,
-        Some(Route::Host(Reason::Unaligned)) => uapi::NVME_CSD_REASON_UNALIGNED,
-    };
-    (uapi::NVME_CSD_PATH_HOST_MEMORY, reason)
 }

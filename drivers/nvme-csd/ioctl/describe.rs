@@ -3,7 +3,7 @@
 //! The ioctls that only report.
 
 use super::{user, Session, MAX_BUFFERS, MAX_FILES, MAX_OPS};
-use crate::{op::MAX_PARAMS_BYTES, uapi};
+use crate::{kapi, op::MAX_PARAMS_BYTES, uapi};
 use kernel::prelude::*;
 
 /// A C string without NVMe's padding, and with nothing in it that a terminal would act on.
@@ -56,6 +56,20 @@ impl Session {
             ..Default::default()
         };
         user::write(argument, &info)
+    }
+
+    pub(super) fn counters(&self, argument: UserPtr) -> Result {
+        // It is too large for the stack.
+        let mut bytes = KVec::zeroed(size_of::<uapi::nvme_csd_counters>(), GFP_KERNEL)?;
+        let counters = uapi::nvme_csd_counters::mut_from_bytes(&mut bytes).map_err(|_| EINVAL)?;
+        self.controller.counters.read(counters);
+        counters.resets = self.controller.resets();
+        (
+            counters.kernel_ok,
+            counters.kernel_no_room,
+            counters.kernel_fallbacks,
+        ) = kapi::answers();
+        user::write(argument, counters)
     }
 
     pub(super) fn programs(&self, argument: UserPtr) -> Result {

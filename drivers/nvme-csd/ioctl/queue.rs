@@ -109,6 +109,7 @@ impl Queue {
         // INVARIANT: The room was just reserved.
         state.unreaped += ops;
         for job in jobs {
+            chain::trace_submission(&self.controller, &job.chain);
             // It cannot fail: the room was just reserved.
             let _ = state.waiting.push_within_capacity(job);
         }

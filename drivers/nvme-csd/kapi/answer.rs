@@ -3,7 +3,7 @@
 //! The three answers that a caller can get, and the count of each reason.
 
 use super::{c, compute};
-use crate::failure::Failure;
+use crate::{counters::Tally, failure::Failure};
 use kernel::{
     alloc::AllocError,
     prelude::*,
@@ -21,28 +21,31 @@ pub(super) type Answer<T = ()> = core::result::Result<T, Refusal>;
 
 static OK: Atomic<u64> = Atomic::new(0);
 static NO_ROOM: Atomic<u64> = Atomic::new(0);
-static FALLBACKS: [Atomic<u64>; 16] = [const { Atomic::new(0) }; 16];
+static FALLBACKS: Tally<16> = Tally::new();
 
 /// Counts an answer, and gives it in C's terms. Nothing is logged: all three are everyday answers.
 pub(super) fn count<T>(answer: &Answer<T>) -> c::nvme_csd_answer {
-    let (counter, code) = match answer {
-        Ok(_) => (Some(&OK), c::NVME_CSD_OK),
-        Err(Refusal::NoRoom) => (Some(&NO_ROOM), c::NVME_CSD_NO_ROOM),
-        Err(Refusal::Fallback(reason)) => {
-            (FALLBACKS.get(*reason as usize), c::NVME_CSD_UNAVAILABLE)
+    match answer {
+        Ok(_) => {
+            OK.add(1, Relaxed);
+            c::NVME_CSD_OK
         }
-    };
-    if let Some(counter) = counter {
-        counter.add(1, Relaxed);
+        Err(Refusal::NoRoom) => {
+            NO_ROOM.add(1, Relaxed);
+            c::NVME_CSD_NO_ROOM
+        }
+        Err(Refusal::Fallback(reason)) => {
+            FALLBACKS.add(*reason, 1);
+            c::NVME_CSD_UNAVAILABLE
+        }
     }
-    code
 }
 
 pub(super) fn stats() -> c::nvme_csd_stats {
     c::nvme_csd_stats {
         ok: OK.load(Relaxed),
         no_room: NO_ROOM.load(Relaxed),
-        fallbacks: FALLBACKS.each_ref().map(|counter| counter.load(Relaxed)),
+        fallbacks: FALLBACKS.read(),
     }
 }
 

@@ -204,6 +204,7 @@ impl Job {
 
     /// Has a worker run the job and call `done`. If that cannot be, `done` is dropped uncalled.
     pub(super) fn submit(mut self, done: impl FnOnce(Answer<Done>) + Send + 'static) -> Result {
+        chain::trace_submission(&self.device.controller, &self.steps);
         let pool = self.pool;
         let work = move || {
             self.run(|| false);
@@ -215,6 +216,7 @@ impl Job {
     /// Runs the job, and waits for no longer than `call_timeout_ms`. It must have no store to a
     /// file, which could land after the caller has written something newer there.
     pub(super) fn wait(mut self) -> Answer<Done> {
+        chain::trace_submission(&self.device.controller, &self.steps);
         let device = self.device.clone();
         // Whichever of the caller and the worker is last drops the mark.
         let overdue = Arc::new(SetOnce::new(), GFP_KERNEL)?;

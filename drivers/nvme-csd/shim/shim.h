@@ -76,6 +76,10 @@ __u64 csd_file_size(struct file *file);
 __s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write, bool direct,
 		  __u64 position, void *data, __u32 length);
 
+void csd_trace_submit(__u32 controller, const void *op, __u32 opcode, __u64 length, __u64 program);
+void csd_trace_complete(__u32 controller, const void *op, __u32 opcode, __u32 outcome, __u64 result,
+			__u32 path);
+
 const char *csd_pci_name(struct pci_dev *function);
 struct workqueue_struct *csd_alloc_workqueue(const char *name, bool reclaim, int max_active);
 bool csd_in_reclaim(void);

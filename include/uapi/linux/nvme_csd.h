@@ -109,6 +109,7 @@ struct nvme_csd_alloc {
 #define NVME_CSD_PATH_NONE		0 /* the operation has no file, or did not start */
 #define NVME_CSD_PATH_P2P		1
 #define NVME_CSD_PATH_HOST_MEMORY	2
+#define NVME_CSD_PATH_CPU		3 /* only for a job: the host computed */
 
 /* Why that way is not peer-to-peer. Later versions may add reasons. */
 #define NVME_CSD_REASON_NONE		0
@@ -121,6 +122,8 @@ struct nvme_csd_alloc {
 #define NVME_CSD_REASON_NO_ROUTE	7 /* PCIe does not route between the drive and the device */
 #define NVME_CSD_REASON_UNALIGNED	8 /* see load_alignment and store_alignment */
 #define NVME_CSD_REASON_CMB_BUSY	9 /* file I/O that is stuck holds all of the CMB */
+#define NVME_CSD_REASON_INPUT		10 /* only for a job: no program takes its input */
+#define NVME_CSD_REASON_DEVICE		11 /* only for a job: the device failed, or was full */
 
 /**
  * struct nvme_csd_file - argument of NVME_CSD_IOC_ADD_FILE
@@ -293,6 +296,51 @@ struct nvme_csd_reap {
 	__u32 flags;
 };
 
+/**
+ * struct nvme_csd_job - argument of NVME_CSD_IOC_COUNT_JOB
+ * @path: the least NVME_CSD_PATH_* that it took, or NVME_CSD_PATH_NONE if it failed
+ * @reason: NVME_CSD_REASON_*
+ * @bytes: the size of its input
+ *
+ * The driver sees operations, not jobs, and nothing of a job that the CPU did. A program that
+ * tells it of each finished job shows up in struct nvme_csd_counters. It has no other effect.
+ */
+struct nvme_csd_job {
+	__u32 path;
+	__u32 reason;
+	__u64 bytes;
+};
+
+/**
+ * struct nvme_csd_counters - result of NVME_CSD_IOC_COUNTERS
+ * @operations: those that have ended on this device, by nvme_csd_completion.outcome
+ * @file_bytes: moved by the LOAD_FILE and STORE_FILE that succeeded, by NVME_CSD_PATH_*
+ * @memory_bytes: moved by the LOAD_MEMORY and STORE_MEMORY that succeeded
+ * @staged: file operations that took NVME_CSD_PATH_HOST_MEMORY, by NVME_CSD_REASON_*
+ * @resets: as in struct nvme_csd_info
+ * @jobs: by nvme_csd_job.path. This and the following fields are for all devices together
+ * @job_bytes: by nvme_csd_job.path
+ * @job_reasons: by nvme_csd_job.reason
+ * @kernel_ok: calls and jobs of other modules, as struct nvme_csd_stats counts them
+ * @kernel_no_room: likewise
+ * @kernel_fallbacks: likewise, by enum nvme_csd_fallback
+ * @reserved: zero
+ */
+struct nvme_csd_counters {
+	__u64 operations[32];
+	__u64 file_bytes[4];
+	__u64 memory_bytes;
+	__u64 staged[32];
+	__u64 resets;
+	__u64 jobs[4];
+	__u64 job_bytes[4];
+	__u64 job_reasons[32];
+	__u64 kernel_ok;
+	__u64 kernel_no_room;
+	__u64 kernel_fallbacks[16];
+	__u64 reserved[32];
+};
+
 #define NVME_CSD_IOC_TYPE		'N'
 
 #define NVME_CSD_IOC_INFO		_IOR(NVME_CSD_IOC_TYPE, 0xc0, struct nvme_csd_info)
@@ -305,5 +353,7 @@ struct nvme_csd_reap {
 #define NVME_CSD_IOC_REMOVE_FILE	_IOW(NVME_CSD_IOC_TYPE, 0xc5, __u32)
 #define NVME_CSD_IOC_SUBMIT		_IOWR(NVME_CSD_IOC_TYPE, 0xc6, struct nvme_csd_submit)
 #define NVME_CSD_IOC_REAP		_IOW(NVME_CSD_IOC_TYPE, 0xc7, struct nvme_csd_reap)
+#define NVME_CSD_IOC_COUNTERS		_IOR(NVME_CSD_IOC_TYPE, 0xc8, struct nvme_csd_counters)
+#define NVME_CSD_IOC_COUNT_JOB		_IOW(NVME_CSD_IOC_TYPE, 0xc9, struct nvme_csd_job)
 
 #endif /* _UAPI_LINUX_NVME_CSD_H */

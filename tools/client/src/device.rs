@@ -19,6 +19,7 @@
 
 mod buffer;
 mod completion;
+mod counters;
 mod file;
 mod info;
 mod node;
@@ -33,6 +34,7 @@ use std::{fs, io};
 
 pub use buffer::{Buffer, Operand};
 pub use completion::{Completion, Failure};
+pub use counters::{Counters, Tally, Totals};
 pub use file::{File, Staging};
 pub use info::{Info, Transport};
 use node::Node;

@@ -6,6 +6,7 @@ pub const NVME_CSD_TRANSPORT_FABRICS: u32 = 2;
 pub const NVME_CSD_PATH_NONE: u32 = 0;
 pub const NVME_CSD_PATH_P2P: u32 = 1;
 pub const NVME_CSD_PATH_HOST_MEMORY: u32 = 2;
+pub const NVME_CSD_PATH_CPU: u32 = 3;
 pub const NVME_CSD_REASON_NONE: u32 = 0;
 pub const NVME_CSD_REASON_NO_CMB: u32 = 1;
 pub const NVME_CSD_REASON_FABRICS: u32 = 2;
@@ -16,6 +17,8 @@ pub const NVME_CSD_REASON_DRIVE: u32 = 6;
 pub const NVME_CSD_REASON_NO_ROUTE: u32 = 7;
 pub const NVME_CSD_REASON_UNALIGNED: u32 = 8;
 pub const NVME_CSD_REASON_CMB_BUSY: u32 = 9;
+pub const NVME_CSD_REASON_INPUT: u32 = 10;
+pub const NVME_CSD_REASON_DEVICE: u32 = 11;
 pub const NVME_CSD_OP_LOAD_FILE: u32 = 1;
 pub const NVME_CSD_OP_LOAD_MEMORY: u32 = 2;
 pub const NVME_CSD_OP_STORE_FILE: u32 = 3;
@@ -168,4 +171,27 @@ pub struct nvme_csd_reap {
     pub min: __u32,
     pub timeout_ms: __u32,
     pub flags: __u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct nvme_csd_job {
+    pub path: __u32,
+    pub reason: __u32,
+    pub bytes: __u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct nvme_csd_counters {
+    pub operations: [__u64; 32usize],
+    pub file_bytes: [__u64; 4usize],
+    pub memory_bytes: __u64,
+    pub staged: [__u64; 32usize],
+    pub resets: __u64,
+    pub jobs: [__u64; 4usize],
+    pub job_bytes: [__u64; 4usize],
+    pub job_reasons: [__u64; 32usize],
+    pub kernel_ok: __u64,
+    pub kernel_no_room: __u64,
+    pub kernel_fallbacks: [__u64; 16usize],
+    pub reserved: [__u64; 32usize],
 }

@@ -4,7 +4,7 @@
 use nix::sys::ioctl::ioctl_num_type;
 
 use crate::bindings::{
-    NVME_CSD_IOC_TYPE, nvme_csd_alloc, nvme_csd_file, nvme_csd_info, nvme_csd_programs,
+    NVME_CSD_IOC_TYPE, nvme_csd_alloc, nvme_csd_counters, nvme_csd_job, nvme_csd_file, nvme_csd_info, nvme_csd_programs,
     nvme_csd_reap, nvme_csd_submit,
 };
 
@@ -37,4 +37,6 @@ requests! {
     remove_file: NVME_CSD_IOC_REMOVE_FILE = request_code_write(0xc5, u32);
     submit: NVME_CSD_IOC_SUBMIT = request_code_readwrite(0xc6, nvme_csd_submit);
     reap: NVME_CSD_IOC_REAP = request_code_write(0xc7, nvme_csd_reap);
+    counters: NVME_CSD_IOC_COUNTERS = request_code_read(0xc8, nvme_csd_counters);
+    count_job: NVME_CSD_IOC_COUNT_JOB = request_code_write(0xc9, nvme_csd_job);
 }

@@ -18,7 +18,7 @@ macro_rules! requests {
     ($($name:ident),*) => { [$((stringify!($name), u64::from(ioctl::$name as u32))),*] };
 }
 
-fn structure_sizes() -> [(&'static str, u64); 10] {
+fn structure_sizes() -> [(&'static str, u64); 12] {
     sizes!(
         nvme_csd_info,
         nvme_csd_program,
@@ -29,7 +29,9 @@ fn structure_sizes() -> [(&'static str, u64); 10] {
         nvme_csd_op,
         nvme_csd_submit,
         nvme_csd_completion,
-        nvme_csd_reap
+        nvme_csd_reap,
+        nvme_csd_job,
+        nvme_csd_counters
     )
 }
 
@@ -63,7 +65,7 @@ fn the_committed_bindings_are_what_bindgen_makes() {
 #[test]
 fn structures_keep_their_sizes() {
     let sizes = structure_sizes().map(|(_, size)| size);
-    assert_eq!(sizes, [384, 16, 16, 16, 48, 24, 96, 24, 48, 24]);
+    assert_eq!(sizes, [384, 16, 16, 16, 48, 24, 96, 24, 48, 24, 16, 1280]);
 }
 
 #[test]
@@ -83,7 +85,9 @@ fn request_numbers_are_the_headers() {
         NVME_CSD_IOC_ADD_FILE,
         NVME_CSD_IOC_REMOVE_FILE,
         NVME_CSD_IOC_SUBMIT,
-        NVME_CSD_IOC_REAP
+        NVME_CSD_IOC_REAP,
+        NVME_CSD_IOC_COUNTERS,
+        NVME_CSD_IOC_COUNT_JOB
     );
     assert_in_c(&[], &requests);
 }

@@ -6,7 +6,7 @@ use std::path::Path;
 use std::{fs, io};
 
 use nvme_csd_sys::bindings::{
-    nvme_csd_alloc, nvme_csd_file, nvme_csd_info, nvme_csd_program, nvme_csd_programs,
+    nvme_csd_alloc, nvme_csd_counters, nvme_csd_job, nvme_csd_file, nvme_csd_info, nvme_csd_program, nvme_csd_programs,
 };
 use nvme_csd_sys::ioctl;
 
@@ -52,6 +52,19 @@ impl Node {
                 None => capacity = request.count,
             }
         }
+    }
+
+    pub(super) fn counters(&self) -> io::Result<nvme_csd_counters> {
+        let mut counters = nvme_csd_counters::default();
+        // SAFETY: By the invariant the call writes only `counters`.
+        unsafe { ioctl::counters(self.fd(), &mut counters) }?;
+        Ok(counters)
+    }
+
+    pub(super) fn count_job(&self, mut job: nvme_csd_job) -> io::Result<()> {
+        // SAFETY: By the invariant the call only reads `job`.
+        unsafe { ioctl::count_job(self.fd(), &mut job) }?;
+        Ok(())
     }
 
     pub(super) fn alloc(&self, size: u64) -> io::Result<u32> {
