@@ -8,6 +8,7 @@ mod ioctl_chains;
 mod ioctl_files;
 mod ioctl_refusals;
 mod lifecycle;
+mod monitoring;
 mod nvme_cli;
 mod peer_to_peer;
 mod round_trip;
@@ -27,6 +28,7 @@ pub const MODULES: &[&[Test]] = &[
     bad_input::TESTS,
     fallback::TESTS,
     nvme_cli::TESTS,
+    monitoring::TESTS,
     ioctl_files::TESTS,
     ioctl_chains::TESTS,
     ioctl_refusals::TESTS,

@@ -17,6 +17,7 @@ mod file;
 mod lanes;
 mod options;
 mod pair;
+mod recorder;
 mod relay;
 mod report;
 #[cfg(test)]
@@ -28,5 +29,6 @@ pub use compress::{Compression, compress};
 pub use decompress::decompress;
 pub use error::{Error, ErrorKind};
 pub use options::Options;
+pub use recorder::Recorder;
 pub use report::{DataPath, Reason, Report, Retries};
 pub use temporaries::abandon_all;

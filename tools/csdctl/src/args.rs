@@ -20,6 +20,8 @@ pub enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Show jobs, bytes by path, fallbacks, errors and resets
+    Stats(crate::stats::Format),
     /// Compress each SRC to a gzip file DST
     #[command(override_usage = "csdctl compress [OPTIONS] SRC DST [SRC DST]...")]
     Compress {

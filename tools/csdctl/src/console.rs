@@ -5,8 +5,12 @@ use std::fmt::Display;
 use std::io::{self, Write};
 use std::process::ExitCode;
 
+use nvme_csd::job::Recorder;
+
 #[derive(Default)]
 pub struct Console {
+    /// Every job that ends is told to this, for `csdctl stats`.
+    pub jobs: Recorder,
     failed: bool,
     stdout_broken: bool,
 }

@@ -8,6 +8,7 @@ mod generate;
 mod list;
 mod pairs;
 mod signals;
+mod stats;
 
 use std::process::ExitCode;
 
@@ -26,6 +27,7 @@ fn main() -> ExitCode {
     match command {
         Command::Generate(arguments) => generate::run(&arguments, &mut console),
         Command::List { json } => list::run(json, &mut console),
+        Command::Stats(format) => stats::run(&format, &mut console),
         Command::Compress {
             level,
             no_verify,

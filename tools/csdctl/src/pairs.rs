@@ -26,6 +26,7 @@ pub fn run(
     for [src, dst] in files {
         match job(src, dst, &options) {
             Ok(report) => {
+                console.jobs.finished(&report);
                 options.protect(dst);
                 if let Some(note) = report.note() {
                     console.note(format_args!("{src:?} {note}"));
@@ -34,7 +35,10 @@ pub fn run(
                     console.print(to_json(src, dst, &report));
                 }
             }
-            Err(error) => console.fail(error),
+            Err(error) => {
+                console.jobs.failed();
+                console.fail(error);
+            }
         }
     }
 }

@@ -4,8 +4,8 @@
 use nix::sys::ioctl::ioctl_num_type;
 
 use crate::bindings::{
-    NVME_CSD_IOC_TYPE, nvme_csd_alloc, nvme_csd_counters, nvme_csd_job, nvme_csd_file, nvme_csd_info, nvme_csd_programs,
-    nvme_csd_reap, nvme_csd_submit,
+    NVME_CSD_IOC_TYPE, nvme_csd_alloc, nvme_csd_counters, nvme_csd_file, nvme_csd_info,
+    nvme_csd_job, nvme_csd_programs, nvme_csd_reap, nvme_csd_submit,
 };
 
 macro_rules! requests {

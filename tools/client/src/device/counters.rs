@@ -12,18 +12,45 @@ pub type Tally = Vec<(&'static str, u64)>;
 
 // Each table is indexed by the header's codes. An empty name is a code that counts nothing.
 const OUTCOMES: &[&str] = &[
-    "done", "canceled", "file-error", "end-of-file", "device-error", "reset", "gone", "not-p2p",
-    "too-long", "no-program", "host-error",
+    "done",
+    "canceled",
+    "file-error",
+    "end-of-file",
+    "device-error",
+    "reset",
+    "gone",
+    "not-p2p",
+    "too-long",
+    "no-program",
+    "host-error",
 ];
 const FILE_PATHS: &[&str] = &["", "p2p", "host-memory"];
 const JOB_PATHS: &[&str] = &["", "p2p", "host-memory", "cpu"];
 const REASONS: &[&str] = &[
-    "", "no-cmb", "fabrics", "filesystem", "file", "integrity", "drive", "no-route", "unaligned",
-    "cmb-busy", "input", "device",
+    "",
+    "no-cmb",
+    "fabrics",
+    "filesystem",
+    "file",
+    "integrity",
+    "drive",
+    "no-route",
+    "unaligned",
+    "cmb-busy",
+    "input",
+    "device",
 ];
 const KERNEL_FALLBACKS: &[&str] = &[
-    "no-device", "unsupported", "host-memory", "busy", "timeout", "reset", "device-error", "check",
-    "bad-input", "file",
+    "no-device",
+    "unsupported",
+    "host-memory",
+    "busy",
+    "timeout",
+    "reset",
+    "device-error",
+    "check",
+    "bad-input",
+    "file",
 ];
 
 /// What one device has done since the driver bound it.
@@ -66,9 +93,15 @@ pub struct Totals {
 
 fn tally(names: &[&'static str], counts: &[u64]) -> Tally {
     let known = names.iter().copied().zip(counts.iter().copied());
-    let newer = counts[names.len()..].iter().copied().fold(0, u64::wrapping_add);
+    let newer = counts[names.len()..]
+        .iter()
+        .copied()
+        .fold(0, u64::wrapping_add);
     let other = (newer != 0).then_some(("other", newer));
-    known.filter(|(name, _)| !name.is_empty()).chain(other).collect()
+    known
+        .filter(|(name, _)| !name.is_empty())
+        .chain(other)
+        .collect()
 }
 
 impl Device {

@@ -91,19 +91,28 @@ impl Staging {
         staged.then(|| Self::from_raw(reason))
     }
 
+    const CODES: [(Self, u32); 9] = [
+        (Self::NoCmb, sys::NVME_CSD_REASON_NO_CMB),
+        (Self::Fabrics, sys::NVME_CSD_REASON_FABRICS),
+        (Self::Filesystem, sys::NVME_CSD_REASON_FILESYSTEM),
+        (Self::File, sys::NVME_CSD_REASON_FILE),
+        (Self::Integrity, sys::NVME_CSD_REASON_INTEGRITY),
+        (Self::Drive, sys::NVME_CSD_REASON_DRIVE),
+        (Self::NoRoute, sys::NVME_CSD_REASON_NO_ROUTE),
+        (Self::Unaligned, sys::NVME_CSD_REASON_UNALIGNED),
+        (Self::CmbBusy, sys::NVME_CSD_REASON_CMB_BUSY),
+    ];
+
     pub(super) fn from_raw(reason: u32) -> Self {
-        match reason {
-            sys::NVME_CSD_REASON_NO_CMB => Self::NoCmb,
-            sys::NVME_CSD_REASON_FABRICS => Self::Fabrics,
-            sys::NVME_CSD_REASON_FILESYSTEM => Self::Filesystem,
-            sys::NVME_CSD_REASON_FILE => Self::File,
-            sys::NVME_CSD_REASON_INTEGRITY => Self::Integrity,
-            sys::NVME_CSD_REASON_DRIVE => Self::Drive,
-            sys::NVME_CSD_REASON_NO_ROUTE => Self::NoRoute,
-            sys::NVME_CSD_REASON_UNALIGNED => Self::Unaligned,
-            sys::NVME_CSD_REASON_CMB_BUSY => Self::CmbBusy,
-            _ => Self::Unknown,
-        }
+        let known = Self::CODES.into_iter().find(|&(_, code)| code == reason);
+        known.map_or(Self::Unknown, |(staging, _)| staging)
+    }
+
+    pub(crate) fn to_raw(self) -> u32 {
+        let known = Self::CODES
+            .into_iter()
+            .find(|&(staging, _)| staging == self);
+        known.map_or(sys::NVME_CSD_REASON_NONE, |(_, code)| code)
     }
 }
 

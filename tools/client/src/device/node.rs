@@ -6,7 +6,8 @@ use std::path::Path;
 use std::{fs, io};
 
 use nvme_csd_sys::bindings::{
-    nvme_csd_alloc, nvme_csd_counters, nvme_csd_job, nvme_csd_file, nvme_csd_info, nvme_csd_program, nvme_csd_programs,
+    nvme_csd_alloc, nvme_csd_counters, nvme_csd_file, nvme_csd_info, nvme_csd_job,
+    nvme_csd_program, nvme_csd_programs,
 };
 use nvme_csd_sys::ioctl;
 
