@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::thread;
 
 use crate::counters::Counters;
-use crate::fault::{Fault, Faults, Schedule};
+use crate::fault::Faults;
 use crate::pcie::Function;
 
 const MAX_LINE: u64 = 1024;
@@ -22,7 +22,7 @@ pub struct Control {
     pub counters: Arc<Counters>,
     /// For `fault`.
     pub faults: Arc<Faults>,
-    /// For `fault clear`, which puts pulled ones back.
+    /// For `fault clear`, which puts back pulled ones and detached namespaces.
     pub functions: Vec<Arc<Function>>,
 }
 
@@ -76,34 +76,12 @@ impl Control {
                     .for_each(|function| function.reinsert());
             }
             ["fault", "clear", ..] => return Err("'fault clear' takes no options".into()),
-            ["fault", kind, when @ ..] => self.faults.arm(fault(kind)?, schedule(when)?),
+            ["fault", kind, words @ ..] => {
+                let serials: Vec<_> = self.functions.iter().map(|f| f.serial()).collect();
+                self.faults.obey(kind, words, &serials)?;
+            }
             _ => return Err(format!("'{}' is not a request", request.join(" "))),
         }
         Ok(String::new())
-    }
-}
-
-fn fault(kind: &str) -> Result<Fault, String> {
-    match kind {
-        "corrupt" => Ok(Fault::Corrupt),
-        "fail" => Ok(Fault::Fail),
-        "stall" => Ok(Fault::Stall),
-        "reset" => Ok(Fault::Reset),
-        "pull" => Ok(Fault::Pull),
-        _ => Err(format!("'{kind}' is not a kind of fault")),
-    }
-}
-
-fn schedule(options: &[&str]) -> Result<Schedule, String> {
-    let runs = |text: &str| {
-        let runs = text.parse();
-        runs.map_err(|_| format!("'{text}' is not a number of runs, which starts at 1"))
-    };
-    let words: Vec<_> = options.iter().flat_map(|word| word.split('=')).collect();
-    match words.as_slice() {
-        [] => runs("1").map(Schedule::After),
-        ["--after", count] => runs(count).map(Schedule::After),
-        ["--every", count] => runs(count).map(Schedule::Every),
-        _ => Err("a fault takes either --after N or --every N".into()),
     }
 }

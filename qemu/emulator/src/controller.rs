@@ -13,15 +13,15 @@ mod logs;
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use crate::fault::{Fault, Point};
 use crate::namespace::{Namespace, Namespaces};
 use crate::nvme::opcode::{FLUSH, admin};
 use crate::nvme::{ALL_NAMESPACES, CommandSet, Outcome, Status};
-use crate::request::Request;
+use crate::request::{Outage, Request};
 use crate::subsystem::Subsystem;
 use crate::sync::lock;
 
-pub(crate) use events::ErrorEvent;
-use events::Events;
+pub(crate) use events::{ErrorEvent, Events};
 use features::Features;
 pub(crate) use features::NUMBER_OF_QUEUES;
 
@@ -53,18 +53,20 @@ pub struct Controller {
     port: Port,
     namespaces: Namespaces,
     features: Mutex<Features>,
-    events: Events,
+    events: Arc<Events>,
 }
 
 impl Controller {
     /// A controller with zeroed local memory, no active program and default features.
     pub fn enable(subsystem: &Arc<Subsystem>, port: Port, sets: Selection) -> io::Result<Self> {
+        let events = Arc::default();
+        subsystem.attachments.report_to(&events);
         Ok(Self {
             subsystem: Arc::clone(subsystem),
             port,
             namespaces: Namespaces::new(subsystem, sets)?,
             features: Mutex::default(),
-            events: Events::default(),
+            events,
         })
     }
 
@@ -84,6 +86,11 @@ impl Controller {
         self.events.report(event);
     }
 
+    /// Hands the local memory on to the next controller.
+    pub(crate) fn spare_memory(&self) {
+        *lock(&self.subsystem.spared) = Some(Arc::clone(&self.namespaces.local_memory));
+    }
+
     fn admin(&self, request: &Request) -> Outcome {
         let command = &request.command;
         let computational = self.supports(CommandSet::Compute);
@@ -91,7 +98,12 @@ impl Controller {
             admin::IDENTIFY => identify::identify(self, request),
             admin::GET_LOG_PAGE => logs::get_log_page(self, request),
             admin::GET_FEATURES => lock(&self.features).get(self.port, request),
-            admin::SET_FEATURES => lock(&self.features).set(self.port, request),
+            admin::SET_FEATURES => {
+                let mut features = lock(&self.features);
+                let outcome = features.set(self.port, request);
+                self.events.enable_notices(features.wants_notices());
+                outcome
+            }
             admin::ABORT => Ok(1), // "Not aborted", which a controller may always answer.
             admin::PROGRAM_ACTIVATION if computational => {
                 let namespace = self.namespaces.compute(command.nsid())?;
@@ -105,8 +117,19 @@ impl Controller {
         }
     }
 
-    fn io(&self, request: Request) {
-        match self.namespaces.active(request.command.nsid()) {
+    fn io(&self, mut request: Request) {
+        let nsid = request.command.nsid();
+        if let Ok(Namespace::Memory(_) | Namespace::Compute(_)) = self.namespaces.active(nsid) {
+            match request.fault_at(Point::Command, 0) {
+                Some(Fault::Fail) => return request.complete(Err(Status::INTERNAL_ERROR)),
+                Some(Fault::Stall) => return,
+                Some(Fault::Detach) => self.subsystem.attachments.detach(nsid),
+                Some(Fault::Reset) => request.sequel = Some(Outage::Fatal),
+                Some(Fault::Pull) => request.sequel = Some(Outage::Pulled),
+                _ => {}
+            }
+        }
+        match self.namespaces.active(nsid) {
             Err(status) => request.complete(Err(status)),
             // No namespace has a cache in front of it.
             Ok(_) if request.command.opcode() == FLUSH => request.complete(Ok(0)),

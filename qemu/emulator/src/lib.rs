@@ -7,6 +7,7 @@
 
 #![deny(unsafe_code)]
 
+mod attachments;
 pub mod buffer;
 pub mod config;
 pub mod control;

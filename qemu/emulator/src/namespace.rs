@@ -12,14 +12,16 @@ use std::collections::BTreeMap;
 use std::io;
 use std::sync::Arc;
 
+use crate::attachments::Attachments;
 use crate::controller::Selection;
 use crate::nvme::{CommandSet, Status, require};
 use crate::subsystem::Subsystem;
+use crate::sync::lock;
 
 pub use block::Disk;
 pub use compute::ComputeLimits;
 use compute::ComputeNamespace;
-use local_memory::LocalMemory;
+pub(crate) use local_memory::LocalMemory;
 pub(crate) use memory::COPY_FORMATS;
 use memory::MemoryNamespace;
 
@@ -62,15 +64,17 @@ impl Namespace {
 
 /// A controller's active namespaces.
 pub(crate) struct Namespaces {
-    active: BTreeMap<u32, Namespace>,
+    /// With any that are detached for now.
+    enabled: BTreeMap<u32, Namespace>,
+    attachments: Arc<Attachments>,
     last_nsid: u32,
     /// Every memory namespace is a part of this, so one claim can cover ranges in several.
-    local_memory: Arc<LocalMemory>,
+    pub(crate) local_memory: Arc<LocalMemory>,
 }
 
 impl Namespaces {
     pub(crate) fn new(subsystem: &Subsystem, sets: Selection) -> io::Result<Self> {
-        let mut active = BTreeMap::new();
+        let mut enabled = BTreeMap::new();
         let mut memory_len = 0;
         for (&nsid, definition) in &subsystem.namespaces {
             let namespace = match definition {
@@ -83,26 +87,36 @@ impl Namespaces {
                 }
                 Definition::Compute(limits) => Namespace::Compute(ComputeNamespace::new(*limits)),
             };
-            active.insert(nsid, namespace);
+            enabled.insert(nsid, namespace);
         }
+        let spared = lock(&subsystem.spared).take();
+        let local_memory = match spared.filter(|memory| memory.len() >= memory_len) {
+            Some(memory) => memory,
+            None => LocalMemory::new(memory_len, subsystem.movers.clone())?,
+        };
         Ok(Self {
-            active,
+            enabled,
+            attachments: Arc::clone(&subsystem.attachments),
             last_nsid: subsystem.last_nsid(),
-            local_memory: LocalMemory::new(memory_len, subsystem.movers.clone())?,
+            local_memory,
         })
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &Namespace)> {
-        self.active
-            .iter()
-            .map(|(&nsid, namespace)| (nsid, namespace))
+        let nsids = self.enabled.keys();
+        nsids.filter_map(|&nsid| Some((nsid, self.get(nsid)?)))
+    }
+
+    fn get(&self, nsid: u32) -> Option<&Namespace> {
+        let namespace = self.enabled.get(&nsid);
+        namespace.filter(|_| self.attachments.is_attached(nsid))
     }
 
     /// The namespace with a valid NSID, or nothing if that is inactive.
     pub(crate) fn find(&self, nsid: u32) -> Result<Option<&Namespace>, Status> {
         let valid = (1..=self.last_nsid).contains(&nsid);
         require(valid, Status::INVALID_NAMESPACE)?;
-        Ok(self.active.get(&nsid))
+        Ok(self.get(nsid))
     }
 
     pub(crate) fn active(&self, nsid: u32) -> Result<&Namespace, Status> {

@@ -40,6 +40,11 @@ pub trait Transport: Send {
     /// Takes the controller down instead of completing. Never called from within
     /// [`Controller::submit`](crate::controller::Controller::submit).
     fn break_down(self: Box<Self>, outage: Outage);
+
+    /// The same, but completes first if it can do so before the controller takes another command.
+    fn break_down_after(self: Box<Self>, _outcome: Outcome, outage: Outage) {
+        self.break_down(outage);
+    }
 }
 
 /// A command that has yet to complete. If it is dropped, the host never hears of it again.
@@ -47,6 +52,8 @@ pub struct Request {
     pub(crate) command: Command,
     pub(crate) queue: u16,
     pub(crate) subsystem: Arc<Subsystem>,
+    /// What befalls the controller as the command completes.
+    pub(crate) sequel: Option<Outage>,
     transport: Box<dyn Transport>,
 }
 
@@ -63,6 +70,7 @@ impl Request {
             command,
             queue,
             subsystem: Arc::clone(subsystem),
+            sequel: None,
             transport,
         }
     }
@@ -131,7 +139,14 @@ impl Request {
             let health = &self.subsystem.health;
             health.record_error(self.queue, &self.command, status);
         }
-        self.transport.complete(outcome);
+        let transport = self.transport;
+        match self.sequel {
+            None => transport.complete(outcome),
+            Some(outage) => {
+                let movers = &self.subsystem.movers;
+                movers.run(move || transport.break_down_after(outcome, outage));
+            }
+        }
     }
 
     pub(crate) fn break_down(self, outage: Outage) {

@@ -4,12 +4,13 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
+use crate::attachments::Attachments;
 use crate::counters::Counters;
 use crate::fault::Faults;
 use crate::health::Health;
-use crate::namespace::Definition;
+use crate::namespace::{Definition, LocalMemory};
 use crate::workers::Workers;
 
 /// Enough that a slow write to an image does not hold up everything else.
@@ -32,6 +33,9 @@ pub struct Subsystem {
     pub(crate) serial: String,
     pub(crate) max_transfer: u64,
     pub(crate) namespaces: BTreeMap<u32, Definition>,
+    pub(crate) attachments: Arc<Attachments>,
+    /// Local memory that a reset has spared, for the next controller.
+    pub(crate) spared: Mutex<Option<Arc<LocalMemory>>>,
     pub(crate) health: Health,
     pub(crate) counters: Arc<Counters>,
     pub(crate) faults: Arc<Faults>,
@@ -52,6 +56,8 @@ impl Subsystem {
             serial: blueprint.serial,
             max_transfer: blueprint.max_transfer,
             namespaces: blueprint.namespaces,
+            attachments: Arc::default(),
+            spared: Mutex::default(),
             health: Health::default(),
             counters,
             faults,

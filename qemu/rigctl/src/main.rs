@@ -17,17 +17,29 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const USAGE: &str = "\
 usage: rigctl [--socket PATH] counters
        rigctl [--socket PATH] fault KIND [--after N | --every N]
-       rigctl [--socket PATH] fault clear
+                              [--at COMMANDS] [--on SERIAL] [--min-bytes N]
+       rigctl [--socket PATH] fault lie LIE | keep-memory | clear
 
 counters     Print the emulator's totals as one JSON object.
 fault KIND   Arm a fault at the Nth program run from now (by default the next),
              or at every Nth. KIND is one of:
-               corrupt  one output bit flips, and the status says success
-               fail     an error status
-               stall    no completion
-               reset    a fatal status; memory and programs are lost
-               pull     the device stops answering
-fault clear  Disarm every fault, and put pulled devices back.
+               corrupt   one output bit flips, and the status says success
+               overlong  the result is longer than any buffer
+               hold      the command waits for 'fault clear'
+               fail      an error status; on an SSD, a media error
+               stall     no completion
+               detach    the namespace is detached
+               reset     a fatal status; memory and programs are lost
+               pull      the device stops answering
+--at         Count and strike other commands than program runs:
+               command      any to a compute or memory namespace (fail to pull)
+               read, write  an SSD's (hold and fail), of at least --min-bytes
+--on         Only on the device with this serial number.
+fault lie    Give a false answer from now on: huge-unit, no-memory, more-memory,
+             huge-memory, no-programs, more-programs or huge-programs.
+fault keep-memory
+             Let local memory and the CMB survive resets.
+fault clear  End all of that, and put back pulled devices and detached namespaces.
 --socket     Use the emulator's control socket, on the host, instead of /dev/rigctl.";
 
 enum Reply {

@@ -5,7 +5,7 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use super::logs::ERROR_LOG;
+use super::logs::{CHANGED_NAMESPACES, ERROR_LOG};
 use crate::nvme::Status;
 use crate::request::Request;
 use crate::sync::lock;
@@ -28,6 +28,16 @@ struct State {
     pending: Option<ErrorEvent>,
     /// An error was reported, and the host has not read the error log since.
     masked: bool,
+    notice: Notice,
+}
+
+/// The notice of changed namespaces.
+#[derive(Default)]
+struct Notice {
+    enabled: bool,
+    pending: bool,
+    /// One was sent, and the host has not read the list since.
+    masked: bool,
 }
 
 impl State {
@@ -39,11 +49,21 @@ impl State {
             self.masked = true;
             request.complete(Ok((u64::from(ERROR_LOG) << 16) | ((event as u64) << 8)));
         }
+        let notice = &mut self.notice;
+        if notice.enabled
+            && notice.pending
+            && !notice.masked
+            && let Some(request) = self.requests.pop_front()
+        {
+            const NOTICE: u64 = 2;
+            (notice.pending, notice.masked) = (false, true);
+            request.complete(Ok((u64::from(CHANGED_NAMESPACES) << 16) | NOTICE));
+        }
     }
 }
 
 #[derive(Default)]
-pub(super) struct Events(Mutex<State>);
+pub(crate) struct Events(Mutex<State>);
 
 impl Events {
     pub(super) fn request(&self, request: Request) {
@@ -61,6 +81,24 @@ impl Events {
             state.pending = Some(event);
             state.deliver();
         }
+    }
+
+    pub(crate) fn report_changed_namespaces(&self) {
+        self.update(|notice| notice.pending = true);
+    }
+
+    pub(super) fn enable_notices(&self, enabled: bool) {
+        self.update(|notice| notice.enabled = enabled);
+    }
+
+    pub(super) fn acknowledge_notice(&self) {
+        self.update(|notice| notice.masked = false);
+    }
+
+    fn update(&self, change: impl FnOnce(&mut Notice)) {
+        let mut state = lock(&self.0);
+        change(&mut state.notice);
+        state.deliver();
     }
 
     pub(super) fn acknowledge_errors(&self) {

@@ -86,6 +86,12 @@ impl Features {
         u16_at(&self.host_behavior, 4)
     }
 
+    /// Whether the host has asked for notices of changed namespaces.
+    pub(super) fn wants_notices(&self) -> bool {
+        let configuration = self.changed.get(&(EVENT_CONFIGURATION, 0));
+        configuration.is_some_and(|events| events & (1 << 8) != 0)
+    }
+
     pub(super) fn get(&self, port: Port, request: &Request) -> Outcome {
         const CHANGEABLE: u64 = 1 << 2;
         let setting = Setting::named_by(&request.command, port)?;

@@ -5,6 +5,7 @@
 use super::Controller;
 use super::events::REQUEST_LIMIT;
 use super::features::WARNING_TEMPERATURE;
+use crate::fault::Topic;
 use crate::health::ERROR_ENTRIES;
 use crate::namespace::{COPY_FORMATS, Namespace};
 use crate::nvme::fields::{put, put_text};
@@ -39,8 +40,14 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
             put(&mut page, 20, [0x04, 1, 0, 0, set as u8]);
         }
         0x05 => match (set?, namespaces.find(nsid)?) {
-            (CommandSet::Memory, Some(Namespace::Memory(memory))) => memory.identify(&mut page),
-            (CommandSet::Compute, Some(Namespace::Compute(compute))) => compute.identify(&mut page),
+            (CommandSet::Memory, Some(Namespace::Memory(memory))) => {
+                memory.identify(&mut page);
+                request.falsify(Topic::MemoryNamespace, &mut page);
+            }
+            (CommandSet::Compute, Some(Namespace::Compute(compute))) => {
+                compute.identify(&mut page);
+                request.falsify(Topic::ComputeNamespace, &mut page);
+            }
             (CommandSet::Block, Some(Namespace::Block(_))) | (_, None) => {}
             _ => return Err(Status::INVALID_FIELD),
         },

@@ -4,6 +4,7 @@
 
 use super::Controller;
 use super::identify::FIRMWARE;
+use crate::fault::Topic;
 use crate::nvme::fields::put_text;
 use crate::nvme::opcode::{FLUSH, admin, block, compute, memory};
 use crate::nvme::{ALL_NAMESPACES, Command, CommandSet, Outcome, PAGE, Status, require};
@@ -13,7 +14,7 @@ const SUPPORTED_LOGS: u8 = 0x00;
 pub(super) const ERROR_LOG: u8 = 0x01;
 const SMART: u8 = 0x02;
 const FIRMWARE_SLOTS: u8 = 0x03;
-const CHANGED_NAMESPACES: u8 = 0x04;
+pub(super) const CHANGED_NAMESPACES: u8 = 0x04;
 const EFFECTS: u8 = 0x05;
 const PROGRAMS: u8 = 0x82;
 const PROGRAM_TYPES: u8 = 0x83;
@@ -27,6 +28,9 @@ pub(super) fn get_log_page(controller: &Controller, request: &Request) -> Outcom
     let offset_is_index = command.bit(14, 23);
 
     let mut log = whole_log(controller, command)?;
+    if command.dword(10) as u8 == PROGRAMS {
+        request.falsify(Topic::ProgramList, &mut log);
+    }
     let inside = offset.is_multiple_of(4) && offset <= log.len() as u64;
     require(inside && !offset_is_index, Status::INVALID_FIELD)?;
     log.drain(..offset as usize);
@@ -34,8 +38,10 @@ pub(super) fn get_log_page(controller: &Controller, request: &Request) -> Outcom
     request.send(&log)?;
 
     let retain_event = command.bit(10, 15);
-    if command.dword(10) as u8 == ERROR_LOG && !retain_event {
-        controller.events.acknowledge_errors();
+    match command.dword(10) as u8 {
+        ERROR_LOG if !retain_event => controller.events.acknowledge_errors(),
+        CHANGED_NAMESPACES if !retain_event => controller.events.acknowledge_notice(),
+        _ => {}
     }
     Ok(0)
 }
@@ -60,7 +66,7 @@ fn whole_log(controller: &Controller, command: &Command) -> Result<Vec<u8>, Stat
             put_text(&mut log, 8, 8, FIRMWARE);
             log
         }
-        CHANGED_NAMESPACES => vec![0; PAGE],
+        CHANGED_NAMESPACES => controller.subsystem.attachments.take_log(),
         EFFECTS => effects(controller, set?),
         PROGRAMS if is_compute => compute()?.program_log(),
         PROGRAM_TYPES if is_compute => compute()?.program_type_log(),

@@ -8,6 +8,7 @@ use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use crate::buffer::Direction;
+use crate::fault::{Fault, Point};
 use crate::nvme::fields::{put, u32_at, u64_at};
 use crate::nvme::opcode::block::{DATASET_MANAGEMENT, READ, WRITE, WRITE_ZEROES};
 use crate::nvme::{Command, Outcome, Status, require};
@@ -54,6 +55,23 @@ impl Disk {
     }
 
     pub(crate) fn submit(self: &Arc<Self>, request: Request) {
+        let (point, error) = match request.command.opcode() {
+            READ => (Point::Read, Status::UNRECOVERED_READ_ERROR),
+            WRITE => (Point::Write, Status::WRITE_FAULT),
+            _ => return self.start(request),
+        };
+        let extent = self.addressed(&request.command);
+        match request.fault_at(point, extent.map_or(0, |extent| extent.len)) {
+            Some(Fault::Fail) => request.complete(Err(error)),
+            Some(Fault::Hold) => {
+                let disk = Arc::clone(self);
+                Arc::clone(&request.subsystem.faults).hold(move || disk.start(request));
+            }
+            _ => self.start(request),
+        }
+    }
+
+    fn start(self: &Arc<Self>, request: Request) {
         let command = &request.command;
         let small = |extent: Extent| extent.len <= INLINE_BYTES;
         if matches!(command.opcode(), READ | WRITE) && self.addressed(command).is_ok_and(small) {

@@ -46,7 +46,7 @@ impl Claims {
     }
 }
 
-pub(super) struct LocalMemory {
+pub(crate) struct LocalMemory {
     mapping: Mapping,
     claims: Mutex<Claims>,
     movers: Workers,
@@ -59,6 +59,10 @@ impl LocalMemory {
             claims: Mutex::default(),
             movers,
         }))
+    }
+
+    pub(super) fn len(&self) -> usize {
+        self.mapping.len()
     }
 
     /// Calls `resume` with a lease on `spans`: at once if they are free, else later on a mover.

@@ -122,7 +122,7 @@ fn copy_sources(
     let locate = |descriptor: &[u8]| {
         let len = u32_at(descriptor, 16);
         require(len <= MAX_COPY_BYTES, Status::SIZE_LIMIT_EXCEEDED)?;
-        match namespaces.active.get(&u32_at(descriptor, 0)) {
+        match namespaces.get(u32_at(descriptor, 0)) {
             Some(Namespace::Memory(from)) => from.locate_dwords(u64_at(descriptor, 8), len.into()),
             Some(_) => Err(Status::INVALID_NAMESPACE),
             None => Err(Status::INVALID_FIELD),

@@ -137,19 +137,32 @@ impl Function {
         self.update_decoding(&state);
     }
 
-    /// Puts a pulled function back. It reports a fatal status until the host resets it.
+    pub(crate) fn serial(&self) -> &str {
+        &self.subsystem.serial
+    }
+
+    /// Attaches every namespace, and puts the function back if it was pulled. It then reports a
+    /// fatal status until the host resets it.
     pub fn reinsert(&self) {
+        self.subsystem.attachments.attach_all();
         let mut state = lock(&self.state);
         state.pulled = false;
         self.update_decoding(&state);
     }
 
-    /// Takes the controller down for a command of `queue`, unless a reset got there first.
-    pub(super) fn break_down(&self, queue: &SubmissionQueue, outage: Outage) {
+    /// Takes the controller down for a command of `queue`, unless a reset got there first. No
+    /// doorbell is heard between `last_act` and that.
+    pub(super) fn break_down(
+        &self,
+        queue: &SubmissionQueue,
+        outage: Outage,
+        last_act: impl FnOnce(),
+    ) {
         let mut state = lock(&self.state);
         if queue.while_open(|| Ok(())).is_err() {
             return;
         }
+        last_act();
         match outage {
             Outage::Fatal => self.fail(&mut state),
             Outage::Pulled => {
@@ -222,9 +235,13 @@ impl Function {
     /// Abandons every command, and only then loses the CMB, which they might have been writing.
     fn stop(&self, state: &mut State) {
         if let Some(queues) = state.queues.take() {
+            let spare = self.subsystem.faults.keeps_memory();
+            if spare {
+                queues.controller.spare_memory();
+            }
             drop(queues);
             self.subsystem.counters.resets.add(1);
-            if let Some(cmb) = &self.cmb {
+            if let Some(cmb) = self.cmb.as_ref().filter(|_| !spare) {
                 cmb.erase();
             }
         }

@@ -30,6 +30,20 @@ impl PcieTransport {
             command,
         }
     }
+
+    fn post(&self, outcome: Outcome) {
+        let Self {
+            function,
+            queue,
+            command,
+        } = self;
+        // If the queue has gone, there is nobody to tell.
+        let _ = queue.while_open(|| {
+            let completions = &queue.completions;
+            completions.post(function, queue, command.id(), outcome);
+            Ok(())
+        });
+    }
 }
 
 impl Transport for PcieTransport {
@@ -56,21 +70,15 @@ impl Transport for PcieTransport {
     }
 
     fn complete(self: Box<Self>, outcome: Outcome) {
-        let Self {
-            function,
-            queue,
-            command,
-        } = *self;
-        // If the queue has gone, there is nobody to tell.
-        let _ = queue.while_open(|| {
-            queue
-                .completions
-                .post(&function, &queue, command.id(), outcome);
-            Ok(())
-        });
+        self.post(outcome);
     }
 
     fn break_down(self: Box<Self>, outage: Outage) {
-        self.function.break_down(&self.queue, outage);
+        self.function.break_down(&self.queue, outage, || {});
+    }
+
+    fn break_down_after(self: Box<Self>, outcome: Outcome, outage: Outage) {
+        let last_act = || self.post(outcome);
+        self.function.break_down(&self.queue, outage, last_act);
     }
 }

@@ -4,11 +4,13 @@
 
 use std::num::NonZeroU64;
 
-use nvme_csd_emulator::fault::{Fault, Schedule};
+use nvme_csd_emulator::fault::{Fault, Point, Schedule, Target};
 
 use crate::direct_host::{Device, DirectHost};
-use crate::pcie_host::{CC, CSTS, PcieHost, wait_until};
-use crate::wire::{CHECK_VALUE, CRC32, DEFLATE, noise, sqe};
+use crate::pcie_host::{CC, CSTS, DATA, PcieHost, wait_until};
+use crate::wire::{
+    CHECK_VALUE, CRC32, DEFLATE, block_io, get_log, memory_read, memory_write, noise, sqe,
+};
 
 const NEXT: Schedule = Schedule::After(NonZeroU64::MIN);
 
@@ -102,4 +104,90 @@ fn a_pulled_function_reads_as_all_ones_until_it_is_put_back() {
     host.restart();
     let run = host.prepare_crc();
     assert!(host.io(run).is_ok());
+}
+
+fn at(point: Point, serial: &str, min_bytes: u64) -> Target {
+    Target {
+        point,
+        serial: Some(serial.into()),
+        min_bytes,
+    }
+}
+
+#[test]
+fn a_media_error_strikes_only_the_chosen_transfers_of_the_chosen_device() {
+    let host = DirectHost::new();
+    let faults = &host.device.faults;
+    let read = |blocks| host.io(block_io(0x02, 0, blocks), &vec![0; 512 * blocks as usize]);
+    let write = || host.io(block_io(0x01, 0, 1), &[7; 512]);
+    faults.aim(Fault::Fail, NEXT, at(Point::Read, "OTHER", 0));
+    assert_eq!(read(1), Ok(0));
+    faults.aim(Fault::Fail, NEXT, at(Point::Read, "TEST", 1024));
+    assert_eq!([write(), read(1), read(2)], [Ok(0), Ok(0), Err(0x281)]);
+    faults.aim(Fault::Fail, NEXT, at(Point::Write, "TEST", 0));
+    assert_eq!([read(1), write(), write()], [Ok(0), Err(0x280), Ok(0)]);
+}
+
+#[test]
+fn a_held_command_completes_only_when_the_faults_are_cleared() {
+    let host = DirectHost::new();
+    let faults = &host.device.faults;
+    faults.aim(Fault::Hold, NEXT, at(Point::Write, "TEST", 0));
+    let held = host.start(1, block_io(0x01, 0, 1), &[7; 512]);
+    assert_eq!(host.fetch(1, block_io(0x02, 0, 1), 512), [0; 512]);
+    assert!(held.is_outstanding());
+    faults.clear();
+    assert_eq!(held.wait().0, Ok(0));
+    assert_eq!(host.fetch(1, block_io(0x02, 0, 1), 512), [7; 512]);
+}
+
+#[test]
+fn a_reset_at_a_command_comes_after_its_completion() {
+    let device = Device::plain();
+    let mut host = PcieHost::new(&device);
+    let run = host.prepare_crc();
+    let target = at(Point::Command, "TEST", 0);
+    device.faults.aim(Fault::Reset, NEXT, target);
+    assert!(host.io(run).is_ok());
+    assert_eq!(host.get(CSTS), 0b11);
+}
+
+#[test]
+fn a_detached_namespace_is_announced_and_inactive_until_it_is_put_back() {
+    const NOTICE: u64 = 0x04_00_02;
+    let device = Device::plain();
+    let mut host = PcieHost::new(&device);
+    let run = host.prepare_crc();
+    let ask_for_notices = sqe(0x09, 0).dword(10, 0x0b).dword(11, 0x100);
+    assert_eq!(host.admin(ask_for_notices), Ok(0));
+    device.faults.arm(Fault::Detach, NEXT);
+    assert_eq!([host.io(run), host.io(run)], [Err(0x00b), Err(0x002)]);
+    assert_eq!(host.admin(sqe(0x0c, 0)), Ok(NOTICE));
+
+    let list = DATA;
+    assert_eq!(host.admin(get_log(0x04, 0, 0, 8).prps(list, 0)), Ok(0));
+    assert_eq!(host.peek(list, 8), [2, 0, 0, 0, 0, 0, 0, 0]);
+    host.submit(0, sqe(0x0c, 0));
+    assert!(!host.has_completion(0));
+    host.function.reinsert();
+    assert_eq!(host.reap(0), Ok(NOTICE));
+    assert!(host.io(run).is_ok());
+}
+
+#[test]
+fn memory_survives_a_reset_only_while_it_is_kept() {
+    let device = Device::plain();
+    let mut host = PcieHost::new(&device);
+    let page = DATA;
+    let mut survives = || {
+        host.poke(page, b"data");
+        assert_eq!(host.io(memory_write(0, 4).prps(page, 0)), Ok(0));
+        host.restart();
+        assert_eq!(host.io(memory_read(0, 4).prps(page, 0)), Ok(0));
+        host.peek(page, 4) == b"data"
+    };
+    device.faults.keep_memory();
+    assert!(survives());
+    device.faults.clear();
+    assert!(!survives());
 }

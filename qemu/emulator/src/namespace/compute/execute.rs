@@ -9,7 +9,7 @@ use nvme_csd_programs::Call;
 use super::ComputeNamespace;
 use super::programs::Resident;
 use super::range_sets::{DESCRIPTOR_LEN, RangeSet};
-use crate::fault::Fault;
+use crate::fault::{Fault, Point};
 use crate::namespace::Namespaces;
 use crate::namespace::local_memory::Lease;
 use crate::nvme::{Command, Outcome, Status, require};
@@ -43,16 +43,24 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
     if request.is_abandoned() {
         return;
     }
-    let counters = &request.subsystem.counters;
-    let fault = request.subsystem.faults.next_run();
-    counters.program_runs.add(1);
-    counters.faults_fired.add(fault.is_some().into());
+    request.subsystem.counters.program_runs.add(1);
+    let fault = request.fault_at(Point::Run, 0);
 
     // The run and the lease must be gone before the host hears, or its next command could find
     // them still in use.
     let outcome = match fault {
         None => run.perform(lease, &request.command, false),
         Some(Fault::Corrupt) => run.perform(lease, &request.command, true),
+        Some(Fault::Overlong) => {
+            let outcome = run.perform(lease, &request.command, false);
+            outcome.map(|result| result | 0x7fff_fffc)
+        }
+        Some(Fault::Hold) => return hold(run, lease, request),
+        Some(Fault::Detach) => {
+            drop((run, lease));
+            request.subsystem.attachments.detach(request.command.nsid());
+            Err(Status::INVALID_NAMESPACE)
+        }
         Some(Fault::Fail) => {
             drop((run, lease));
             Err(Status::INTERNAL_ERROR)
@@ -62,6 +70,13 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
         Some(Fault::Pull) => return request.break_down(Outage::Pulled),
     };
     request.complete(outcome);
+}
+
+fn hold(run: Run, lease: Lease, request: Request) {
+    let engines = request.subsystem.engines.clone();
+    Arc::clone(&request.subsystem.faults).hold(move || {
+        engines.run(move || request.finish(|request| run.perform(lease, &request.command, false)));
+    });
 }
 
 impl Run {

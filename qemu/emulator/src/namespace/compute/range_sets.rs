@@ -30,7 +30,7 @@ impl RangeSet {
         let mut spans = Vec::new();
         for descriptor in descriptors.chunks_exact(DESCRIPTOR_LEN) {
             let nsid = u32_at(descriptor, 0);
-            let Some(Namespace::Memory(memory)) = namespaces.active.get(&nsid) else {
+            let Some(Namespace::Memory(memory)) = namespaces.get(nsid) else {
                 return Err(Status::INVALID_MEMORY_NAMESPACE);
             };
             let len = u64::from(u32_at(descriptor, 4));

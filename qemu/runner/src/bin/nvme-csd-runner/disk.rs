@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! An SSD's settings, and its image.
 
-use std::fs::File;
+use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::str::FromStr;
 
@@ -47,6 +48,17 @@ impl Disk {
             block: 512,
             size: 20 << 30,
         }
+    }
+
+    /// Points `link` at this SSD's image in `folder`, which is made if it is not there.
+    pub fn keep_in(&self, folder: &Path, link: &Path, artifacts: &Artifacts) -> Result<()> {
+        let image = folder.join(format!("{}.img", self.name));
+        if !image.exists() {
+            let partial = image.with_extension("partial");
+            self.create(&partial, artifacts)?;
+            fs::rename(partial, &image)?;
+        }
+        symlink(&image, link).with_context(|| format!("linking to {}", image.display()))
     }
 
     /// Makes a sparse image with an empty filesystem that has no initialisation left to do.

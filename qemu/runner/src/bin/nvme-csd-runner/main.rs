@@ -47,7 +47,11 @@ fn run(options: &Options) -> Result<u8> {
     let scratch = Scratch::create()?;
     let plan = stage::prepare(options, &artifacts, &scratch)?;
     for disk in options.disks() {
-        disk.create(&scratch.image(&disk.name), &artifacts)?;
+        let image = scratch.image(&disk.name);
+        match &options.images {
+            Some(folder) => disk.keep_in(folder, &image, &artifacts)?,
+            None => disk.create(&image, &artifacts)?,
+        }
     }
 
     // QEMU can abort when the emulator goes first, so it is dropped first.

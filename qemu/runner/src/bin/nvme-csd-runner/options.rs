@@ -45,6 +45,9 @@ pub struct Options {
         value_name = "NAME[,fs=ext4|xfs|none][,block=512|4096][,size=SIZE]"
     )]
     disk: Vec<Disk>,
+    /// Keep the SSDs' images in this folder, and use those that are there
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub images: Option<PathBuf>,
     /// The number of computational devices
     #[arg(long, value_name = "N", default_value_t = 1)]
     devices: u8,

@@ -65,9 +65,8 @@ pub fn disk(disk: &Disk, node: &Path) -> Result<()> {
     };
     let target = format!("/mnt/{}", disk.name);
     mount(node, &target, kind, MsFlags::empty(), options)?;
-    if kind == "ext4" {
-        fs::remove_dir(Path::new(&target).join("lost+found"))?;
-    }
+    // Only a new ext4 has it empty.
+    let _ = fs::remove_dir(Path::new(&target).join("lost+found"));
     Ok(())
 }
 

@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What a device can say about itself that is not so.
+
+use crate::nvme::fields::{put, u32_at, u64_at};
+
+/// A false answer to Identify or Get Log Page. The device behaves as before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lie {
+    /// MRSG is FFFFh.
+    HugeUnit,
+    /// The memory namespace has no bytes.
+    NoMemory,
+    /// It has twice the bytes that it has.
+    MoreMemory,
+    /// It has 2^64 - 1 bytes.
+    HugeMemory,
+    /// The Program List counts no entries.
+    NoPrograms,
+    /// It counts 1,000 more than it holds.
+    MorePrograms,
+    /// It counts 2^32 - 1.
+    HugePrograms,
+}
+
+/// An answer that can be false.
+#[derive(Clone, Copy)]
+pub(crate) enum Topic {
+    ComputeNamespace,
+    MemoryNamespace,
+    ProgramList,
+}
+
+impl Lie {
+    /// Says whether it changed `data`, which is the whole of the true answer.
+    pub(super) fn apply(self, topic: Topic, data: &mut [u8]) -> bool {
+        match (self, topic) {
+            (Self::HugeUnit, Topic::ComputeNamespace) => put(data, 4, [0xff; 2]),
+            (Self::NoMemory, Topic::MemoryNamespace) => put(data, 0, [0; 8]),
+            (Self::MoreMemory, Topic::MemoryNamespace) => {
+                put(data, 0, (2 * u64_at(data, 0)).to_le_bytes());
+            }
+            (Self::HugeMemory, Topic::MemoryNamespace) => put(data, 0, [0xff; 8]),
+            (Self::NoPrograms, Topic::ProgramList) => put(data, 0, [0; 4]),
+            (Self::MorePrograms, Topic::ProgramList) => {
+                put(data, 0, (u32_at(data, 0) + 1000).to_le_bytes());
+            }
+            (Self::HugePrograms, Topic::ProgramList) => put(data, 0, [0xff; 4]),
+            _ => return false,
+        }
+        true
+    }
+}
