@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Chooses tests, runs them rig by rig, and reports.
 
+use std::collections::BTreeSet;
+use std::sync::Mutex;
+use std::thread;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use nvme_csd_harness::checkout;
 use nvme_csd_harness::tally::Tally;
+use nvme_csd_harness::{checkout, sample};
 
 use crate::executor::{self, Verdict};
 use crate::guest::Guest;
@@ -35,20 +38,41 @@ pub fn schedule(filters: &[String]) -> Result<Schedule> {
     Ok(schedule)
 }
 
-pub fn run(schedule: &Schedule, build: bool) -> Result<Tally> {
-    let mut results = Results::default();
-    for (rig, tests) in schedule {
-        if build {
-            checkout::build(rig.kernel)?;
-        }
-        if **rig == HOST {
-            for test in tests {
-                results.time(test.label(rig), || executor::run(test.name()));
-            }
-        } else {
-            run_in_guest(rig, tests, &mut results);
-        }
+/// Runs up to `jobs` rigs at once. One test keeps about one processor busy.
+pub fn run(schedule: &Schedule, build: bool, jobs: usize) -> Result<Tally> {
+    if build {
+        let kernels: BTreeSet<_> = schedule.iter().map(|(rig, _)| rig.kernel).collect();
+        kernels.into_iter().try_for_each(checkout::build)?;
+        sample::on_host()?;
     }
+    // The longest are at the end, where they are taken first.
+    let mut queue: Vec<_> = schedule.iter().collect();
+    queue.sort_by_key(|(rig, tests)| tests.len() * if rig.kernel == "debug" { 4 } else { 1 });
+    let queue = Mutex::new(queue);
+    let next = || queue.lock().unwrap().pop();
+
+    let worker = || {
+        let mut results = Results::default();
+        while let Some((rig, tests)) = next() {
+            if **rig == HOST {
+                for test in tests {
+                    results.time(test.label(rig), || executor::run(test.name()));
+                }
+            } else {
+                run_in_guest(rig, tests, &mut results);
+            }
+        }
+        results
+    };
+    let mut results = Results::default();
+    thread::scope(|scope| {
+        let workers: Vec<_> = (0..jobs).map(|_| scope.spawn(worker)).collect();
+        for worker in workers {
+            let part = worker.join().unwrap();
+            results.tally += part.tally;
+            results.failures.extend(part.failures);
+        }
+    });
     for label in &results.failures {
         println!("failed: {label}");
     }
@@ -120,8 +144,10 @@ impl Results {
                 self.tally.skipped += 1;
             }
             Verdict::Failed(output) => {
-                println!("FAILED  {label} ({note})");
-                output.lines().for_each(|line| println!("        {line}"));
+                println!(
+                    "FAILED  {label} ({note})\n        {}",
+                    output.replace('\n', "\n        ")
+                );
                 self.tally.failed += 1;
                 self.failures.push(label);
             }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! End-to-end tests. On the host this program boots each rig in turn, and has a copy of itself in the guest run that
+//! End-to-end tests. On the host this program boots each rig, and has a copy of itself in the guest run that
 //! rig's tests, each in a process of its own.
 
 mod cases;
@@ -10,6 +10,7 @@ mod registry;
 mod rigs;
 mod support;
 
+use std::num::NonZero;
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -26,6 +27,9 @@ struct Options {
     /// Test what was last built
     #[arg(long)]
     no_build: bool,
+    /// How many rigs run at once
+    #[arg(short, long, default_value = "2")]
+    jobs: NonZero<usize>,
     /// Be the guest's half
     #[arg(long, hide = true)]
     serve: bool,
@@ -52,5 +56,5 @@ fn main() -> Result<ExitCode> {
         }
         return Ok(ExitCode::SUCCESS);
     }
-    Ok(driver::run(&schedule, !options.no_build)?.exit_code())
+    Ok(driver::run(&schedule, !options.no_build, options.jobs.get())?.exit_code())
 }
