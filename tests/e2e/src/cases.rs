@@ -2,6 +2,8 @@
 //! The tests. Each starts with empty SSDs, an empty /tmp, no fault armed and the module loaded.
 
 mod bad_input;
+mod copy_and_hash;
+mod erasure;
 mod fallback;
 mod format;
 mod ioctl_chains;
@@ -27,6 +29,8 @@ pub const MODULES: &[&[Test]] = &[
     verification::TESTS,
     bad_input::TESTS,
     fallback::TESTS,
+    copy_and_hash::TESTS,
+    erasure::TESTS,
     nvme_cli::TESTS,
     monitoring::TESTS,
     ioctl_files::TESTS,

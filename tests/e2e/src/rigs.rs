@@ -38,12 +38,25 @@ pub const QEMU_SSD: Rig = stock(
 /// A device that is as awkward as the standard allows.
 pub const ODD_LIMITS: Rig = stock(
     "odd-limits",
-    &["--csd=mdts=128K,sgl=off,mrsg=12,maxact=1,cmb=2M"],
+    &["--csd=mdts=128K,sgl=off,mrsg=12,maxact=1,maxmemr=16,cmb=2M"],
 );
 
 pub const NO_CMB: Rig = stock("no-cmb", &["--csd=cmb=0"]);
 
 pub const NO_ROUTE: Rig = stock("no-route", &["--topology=no-route"]);
+
+/// Six more SSDs, for one test that removes some of them.
+pub const SIX_SSDS: Rig = stock(
+    "six-ssds",
+    &[
+        "--disk=d0,size=1G",
+        "--disk=d1,size=1G",
+        "--disk=d2,size=1G,block=4096",
+        "--disk=d3,size=1G,fs=xfs",
+        "--disk=d4,size=1G,fs=xfs",
+        "--disk=d5,size=1G,fs=xfs,block=4096",
+    ],
+);
 
 const fn stock(name: &'static str, options: &'static [&'static str]) -> Rig {
     Rig {

@@ -44,12 +44,17 @@ pub struct Job {
 
 /// Runs `csdctl ARGUMENTS --json SRC DST`, which must succeed.
 pub fn run(arguments: &[&str], src: impl AsRef<Path>, dst: impl AsRef<Path>) -> Result<Job> {
+    run_on_files(arguments, &[src.as_ref(), dst.as_ref()])
+}
+
+/// Runs `csdctl ARGUMENTS --json FILES`, which must be one job and succeed.
+pub fn run_on_files(arguments: &[&str], files: &[impl AsRef<Path>]) -> Result<Job> {
     // A child of this process would start with this process's resident size as its peak.
     let mut command = cmd!("time", "--format=%e %M", "--output", USAGE_FILE, "csdctl");
     let output = command
         .args(arguments)
         .arg("--json")
-        .args([src.as_ref(), dst.as_ref()])
+        .args(files.iter().map(AsRef::as_ref))
         .succeed()?;
     let usage = fs::read_to_string(USAGE_FILE)?;
     let (seconds, kibibytes) = usage

@@ -9,11 +9,14 @@
 // `relay` hands each unit what it needs from the one before, and `pair` owns the files.
 
 mod compress;
+mod copy;
 mod decompress;
 mod destination;
+pub mod ec;
 mod engine;
 mod error;
 mod file;
+mod hash;
 mod lanes;
 mod options;
 mod pair;
@@ -26,8 +29,10 @@ mod source;
 mod temporaries;
 
 pub use compress::{Compression, compress};
+pub use copy::copy;
 pub use decompress::decompress;
 pub use error::{Error, ErrorKind};
+pub use hash::{Algorithm, hash};
 pub use options::Options;
 pub use recorder::Recorder;
 pub use report::{DataPath, Reason, Report, Retries};

@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum, value_parser};
-use nvme_csd::job::{Compression, DataPath};
+use nvme_csd::job::{Compression, DataPath, Options};
+
+use crate::{ec, hash};
 
 /// Runs jobs on files with an NVMe computational storage device, peer-to-peer where it can
 #[derive(Parser)]
@@ -41,16 +43,43 @@ pub enum Command {
         #[command(flatten)]
         pairs: Pairs,
     },
+    /// Copy each SRC to DST
+    #[command(override_usage = "csdctl copy [OPTIONS] SRC DST [SRC DST]...")]
+    Copy {
+        #[command(flatten)]
+        pairs: Pairs,
+    },
+    /// Print each file's checksum, as sha256sum does
+    Hash(hash::Arguments),
+    /// Spread a file over several drives, so that it survives the loss of some
+    #[command(subcommand)]
+    Ec(ec::Command),
 }
 
+/// What every job takes.
 #[derive(Args)]
-pub struct Pairs {
+pub struct Common {
     /// Print one JSON object a line for each finished job
     #[arg(long)]
     pub json: bool,
     /// Fail rather than take a lesser path
     #[arg(long, value_name = "PATH")]
     pub require: Option<Require>,
+}
+
+impl Common {
+    pub fn options(&self, force: bool) -> Options {
+        let mut options = Options::default();
+        options.require = self.require.map(Into::into);
+        options.force = force;
+        options
+    }
+}
+
+#[derive(Args)]
+pub struct Pairs {
+    #[command(flatten)]
+    pub common: Common,
     /// Replace a DST that exists, unless it looks like another SRC
     #[arg(short, long)]
     pub force: bool,
@@ -81,7 +110,8 @@ pub fn parse() -> Command {
     let mut parser = Command::command();
     let matches = parser.get_matches_mut();
     let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if let Command::Compress { pairs, .. } | Command::Decompress { pairs } = &command
+    if let Command::Compress { pairs, .. } | Command::Decompress { pairs } | Command::Copy { pairs } =
+        &command
         && let [last] = pairs.files.as_chunks::<2>().1
         && let Some(name) = matches.subcommand_name()
         && let Some(parser) = parser.find_subcommand_mut(name)

@@ -4,9 +4,12 @@
 
 mod args;
 mod console;
+mod ec;
 mod generate;
+mod hash;
 mod list;
 mod pairs;
+mod report;
 mod signals;
 mod stats;
 
@@ -42,6 +45,11 @@ fn main() -> ExitCode {
         Command::Decompress { pairs } => pairs::run(&pairs, &mut console, |src, dst, options| {
             job::decompress(src, dst, options)
         }),
+        Command::Copy { pairs } => pairs::run(&pairs, &mut console, |src, dst, options| {
+            job::copy(src, dst, options)
+        }),
+        Command::Hash(arguments) => hash::run(&arguments, &mut console),
+        Command::Ec(command) => ec::run(&command, &mut console),
     }
     console.exit_code()
 }

@@ -6,11 +6,12 @@ use std::fs;
 use anyhow::Result;
 use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
-use nvme_csd_harness::counters::{self, Counters};
-use nvme_csd_harness::job::Job;
+use nvme_csd_harness::counters;
 
 use crate::registry::tests;
-use crate::support::csdctl::{PACKED, PLAIN, UNPACKED, compress, decompress, expect_gunzip};
+use crate::support::csdctl::{
+    PACKED, PLAIN, UNPACKED, compress, decompress, expect_gunzip, expect_within_budget,
+};
 use crate::support::data::{MIB, expect_file, text};
 
 tests! {
@@ -31,18 +32,7 @@ fn the_device_s_side_bypasses_host_memory() -> Result<()> {
 fn main_job(length: usize, peer_share: f64) -> Result<()> {
     let data = text(length)?;
     fs::write(PLAIN, &data)?;
-    let within_budget = |(job, moved): (Job, Counters)| {
-        assert!(
-            moved.host_bytes < length as u64 / 100,
-            "{moved:?} for {job:?}"
-        );
-        let traffic = (job.report.bytes_in + job.report.bytes_out) as f64;
-        assert!(
-            moved.peer_bytes as f64 >= peer_share * traffic,
-            "{moved:?} for {job:?}"
-        );
-        assert!(job.resident_bytes < 32 * MIB as u64, "{job:?}");
-    };
+    let within_budget = |measured| expect_within_budget(measured, length, peer_share);
     within_budget(counters::during(|| compress(PLAIN, PACKED))?);
     expect_gunzip(PACKED, &data)?;
     within_budget(counters::during(|| decompress(PACKED, UNPACKED))?);

@@ -7,9 +7,10 @@ use std::process::Command;
 use anyhow::{Context, Result, ensure};
 use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::{Run, stderr};
+use nvme_csd_harness::counters::Counters;
 use nvme_csd_harness::job::{self, Job};
 
-use super::data::{expect_file, expect_same};
+use super::data::{MIB, expect_file, expect_same};
 
 /// The usual three files: an input on ext4, its compressed form on XFS, and what comes back from that.
 pub const PLAIN: &str = "/mnt/src/plain";
@@ -57,6 +58,17 @@ pub fn compress(src: &str, dst: &str) -> Result<Job> {
 
 pub fn decompress(src: &str, dst: &str) -> Result<Job> {
     run_on("p2p", &["decompress"], src, dst)
+}
+
+/// Checks that a job on a file of `length` bytes kept it out of host memory, and that the emulator counted each byte
+/// that was read or written `peer_share` times.
+pub fn expect_within_budget((job, moved): (Job, Counters), length: usize, peer_share: f64) {
+    let traffic = (job.report.bytes_in + job.report.bytes_out) as f64;
+    let within = job.report.path == "p2p"
+        && moved.host_bytes < length as u64 / 100
+        && moved.peer_bytes as f64 >= peer_share * traffic
+        && job.resident_bytes < 32 * MIB as u64;
+    assert!(within, "{moved:?} for {job:?}");
 }
 
 /// Checks a compressed file with stock gzip.

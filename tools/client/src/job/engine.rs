@@ -3,12 +3,16 @@
 
 mod cpu;
 mod device;
+#[cfg(test)]
+mod faulty;
 mod line;
 
 use std::path::Path;
 
 pub(super) use cpu::CpuEngine;
 pub(super) use device::DeviceEngine;
+#[cfg(test)]
+pub(super) use faulty::Faulty;
 pub(super) use line::LONGEST_WAIT;
 use nvme_csd_programs::{Failure, Program};
 
@@ -48,6 +52,23 @@ pub(super) struct Region {
     pub(super) length: usize,
 }
 
+/// What a job's programs ask of a device's limits.
+#[derive(Clone, Copy)]
+pub(super) struct Operands {
+    /// The most in one run.
+    pub(super) count: usize,
+    /// What all of their offsets are multiples of.
+    pub(super) alignment: u64,
+}
+
+impl Operands {
+    /// For operands that are few, and each at the start of its buffer.
+    pub(super) const ANY_DEVICE: Self = Self {
+        count: 0,
+        alignment: u64::MAX,
+    };
+}
+
 /// One link of a chain.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Step<'a> {
@@ -71,6 +92,10 @@ pub(super) enum Step<'a> {
     },
     /// Brings a few bytes into host memory.
     Fetch { from: Region },
+    /// Takes a few bytes from host memory, to a region of their length.
+    Put { bytes: &'a [u8], to: Region },
+    /// Zeroes a region whose length is a multiple of 4.
+    Fill { to: Region },
 }
 
 /// What a step gave.

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use super::Reason;
+use super::{Reason, ec};
 
 /// A failed job. It has left no destination behind, and has not touched one that existed.
 #[derive(Debug, thiserror::Error)]
@@ -83,6 +83,9 @@ pub enum ErrorKind {
     /// The level is not one of the format's.
     #[error("cannot compress at level {0}; choose 1 to 9")]
     Level(u8),
+    /// Something that only erasure coding meets.
+    #[error(transparent)]
+    Shards(ec::Problem),
     /// The computation on the CPU failed its check, or could not be done.
     #[error("failed on the CPU: {why}; try again")]
     #[non_exhaustive]

@@ -7,6 +7,9 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::{fs, io};
 
+use nix::errno::Errno;
+use nix::fcntl::{FallocateFlags, fallocate};
+
 use super::{Error, ErrorKind};
 
 /// A file that a job loads from or stores to.
@@ -65,6 +68,16 @@ impl JobFile {
     pub(super) fn truncate(&self, size: u64) -> Result<(), Error> {
         let truncated = self.file.set_len(size);
         truncated.map_err(|cause| self.io_error("write", cause))
+    }
+
+    /// Gives a new file its final size, and its space if the filesystem can. A full drive then
+    /// fails the job at once, and writes in any order neither extend nor fragment the file.
+    pub(super) fn reserve(&self, size: u64) -> Result<(), Error> {
+        let length = size.try_into().or(Err(Errno::EFBIG));
+        match length.and_then(|length| fallocate(self, FallocateFlags::empty(), 0, length)) {
+            Err(Errno::EOPNOTSUPP | Errno::EINVAL) => self.truncate(size),
+            reserved => reserved.map_err(|cause| self.io_error("write", cause)),
+        }
     }
 
     pub(super) fn metadata(&self) -> Result<fs::Metadata, Error> {

@@ -15,7 +15,7 @@ use std::thread;
 use nvme_csd_programs::Program;
 use places::Places;
 
-use super::engine::{Engine, Fault};
+use super::engine::{Engine, Fault, Operands};
 use super::file::JobFile;
 use super::relay::{Relay, Turn};
 use super::report::Course;
@@ -44,7 +44,18 @@ impl<'a> Lanes<'a> {
         programs: &'a [&'a Program],
         require: Option<DataPath>,
     ) -> Result<Self, Error> {
-        let places = Places::new(subject, files, programs, require);
+        Self::open_for(Operands::ANY_DEVICE, subject, files, programs, require)
+    }
+
+    /// The same, among the devices that can give a program such operands.
+    pub(super) fn open_for(
+        operands: Operands,
+        subject: &'a Path,
+        files: &'a [&'a JobFile],
+        programs: &'a [&'a Program],
+        require: Option<DataPath>,
+    ) -> Result<Self, Error> {
+        let places = Places::new(subject, files, programs, operands, require);
         let first = places.best()?;
         Ok(Self { places, first })
     }
@@ -100,6 +111,19 @@ impl<'a> Lanes<'a> {
             while run_next(&mut self.first) {}
         });
         relay.into_outcome()
+    }
+
+    /// [`Self::run`] for `units` units that need nothing from each other.
+    pub(super) fn for_each(
+        &mut self,
+        buffers: &[usize],
+        units: u64,
+        work: impl Fn(&mut dyn Engine, u64) -> Result<(), Fault> + Sync,
+    ) -> Result<(), Error> {
+        self.run(buffers, units, (), |engine, turn| match turn.unit() {
+            unit if unit < units => work(engine, unit).map(ControlFlow::Continue),
+            _ => Ok(ControlFlow::Break(())),
+        })
     }
 
     /// Lets the device go, and says how the job went.

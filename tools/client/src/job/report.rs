@@ -43,6 +43,22 @@ pub(super) struct Course {
     pub(super) retries: Option<Retries>,
 }
 
+impl Course {
+    /// The course of a job whose first pass gave `earlier`, and whose second went like this.
+    pub(super) fn after(self, earlier: Report) -> Self {
+        let mut reason = earlier.reason;
+        if let Some(later) = self.reason {
+            later.record(&mut reason);
+        }
+        let retries = earlier.retries.into_iter().chain(self.retries);
+        let retries = retries.reduce(|first, later| Retries {
+            count: first.count + later.count,
+            ..first
+        });
+        Self { reason, retries }
+    }
+}
+
 impl Report {
     pub(super) fn new(start: Instant, bytes_in: u64, bytes_out: u64, course: Course) -> Self {
         Self {

@@ -1,8 +1,10 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! `csdctl` from the outside, against stock tools. The host has no device, so this is the `cpu` path.
 
+mod copy_and_hash;
 mod damage;
 mod destination;
+mod ec;
 mod foreign;
 mod reports;
 mod round_trip;

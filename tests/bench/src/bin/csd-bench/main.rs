@@ -2,6 +2,7 @@
 //! `make bench`: measures, and prints one table.
 
 mod compress;
+mod erasure;
 mod table;
 
 use std::env;
@@ -25,7 +26,7 @@ struct Benchmark {
     in_guest: fn() -> Result<serde_json::Value>,
 }
 
-const BENCHMARKS: &[Benchmark] = &[compress::BENCHMARK];
+const BENCHMARKS: &[Benchmark] = &[compress::BENCHMARK, erasure::BENCHMARK];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();

@@ -3,48 +3,13 @@
 
 use std::fs;
 use std::ops::ControlFlow;
-use std::path::Path;
 
 use nvme_csd_programs::{DEFLATE, Failure};
 
 use super::{CHUNK_BYTES, Compression, Job, PACKED};
-use crate::job::Reason;
-use crate::job::engine::{CpuEngine, Done, Engine, Fault, Region, Step};
-use crate::job::file::JobFile;
+use crate::job::engine::{CpuEngine, Done, Engine, Fault, Faulty, Region, Step};
 use crate::job::relay::Relay;
 use crate::job::scratch::Scratch;
-
-/// The CPU's engine, with a hook after each step.
-struct Faulty<F>(CpuEngine, F);
-
-impl<F> Engine for Faulty<F>
-where
-    F: FnMut(&mut CpuEngine, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
-{
-    fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason> {
-        self.0.allocate(sizes)
-    }
-
-    fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault> {
-        let run = |&step| {
-            let mut done = self.0.run(&[step])?.remove(0);
-            (self.1)(&mut self.0, step, &mut done).map(|()| done)
-        };
-        chain.iter().map(run).collect()
-    }
-
-    fn node(&self) -> Option<&Path> {
-        self.0.node()
-    }
-
-    fn staging(&self) -> Option<Reason> {
-        self.0.staging()
-    }
-
-    fn store_alignment(&self, file: &JobFile) -> usize {
-        self.0.store_alignment(file)
-    }
-}
 
 /// Compresses three chunks, and redoes a unit in new buffers after each of its first `redos`
 /// faults. Gives the fault that ended the job, if any, and what was stored.

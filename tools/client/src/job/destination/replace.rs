@@ -14,6 +14,10 @@ use crate::job::{Error, ErrorKind, Options};
 pub(in crate::job) enum Content {
     Compressed,
     Plain,
+    /// Anything, so what a file holds is no hint of a mistake.
+    Any,
+    /// A sound version of a damaged file, which may be the source itself.
+    Repaired,
 }
 
 /// All that decides whether one job may take a name.
@@ -35,7 +39,8 @@ impl Guard<'_> {
             Err(cause) => return Err(ErrorKind::io("create", cause).at(name)),
         };
         let refuse = |kind: ErrorKind| Err(kind.at(name));
-        if fs::metadata(name).is_ok_and(|target| identity(&target) == identity(self.source)) {
+        let is_source = |target| identity(&target) == identity(self.source);
+        if self.writes != Content::Repaired && fs::metadata(name).is_ok_and(is_source) {
             return refuse(ErrorKind::SameFile);
         }
         // Replacing the link could break /dev/stdout, and following it could hit any file.
@@ -43,7 +48,7 @@ impl Guard<'_> {
             return refuse(ErrorKind::Symlink);
         }
         expect_regular(&entry).map_err(|kind| kind.at(name))?;
-        if entry.len() > 0 {
+        if entry.len() > 0 && matches!(self.writes, Content::Compressed | Content::Plain) {
             let mut start = vec![0; entry.len().min(MAGIC_BYTES) as usize];
             open_to_read(name)?.read(0, &mut start)?;
             let compressed = is_compressed(&start);

@@ -51,6 +51,14 @@ impl CpuEngine {
                 data = self.bytes(from).to_vec();
                 from.length as u64
             }
+            Step::Put { bytes, to } => {
+                self.bytes(to).copy_from_slice(bytes);
+                to.length as u64
+            }
+            Step::Fill { to } => {
+                self.bytes(to).fill(0);
+                to.length as u64
+            }
         };
         Ok(Done { result, data })
     }

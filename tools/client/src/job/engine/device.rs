@@ -10,7 +10,7 @@ use nix::libc::{ENODEV, ENOMEM};
 use nvme_csd_programs::Program;
 
 use super::line::Place;
-use super::{Done, Engine, Fault, Region, Step, exact_lengths};
+use super::{Done, Engine, Fault, Operands, Region, Step, exact_lengths};
 use crate::device::{Buffer, Completion, Device, Failure, File, Op, Operand, Staging, SubmitError};
 use crate::job::file::JobFile;
 use crate::job::{ErrorKind, Reason};
@@ -19,6 +19,7 @@ pub(in crate::job) struct DeviceEngine {
     device: Device,
     node: PathBuf,
     alignment: u64,
+    max_operands: usize,
     resources: Resources,
     staging: Option<Reason>,
     place: Place,
@@ -49,8 +50,10 @@ impl DeviceEngine {
                 format!("it has no {} program", missing.name),
             ));
         }
+        let info = device.info().map_err(failed)?;
         let mut engine = Self {
-            alignment: device.info().map_err(failed)?.alignment.into(),
+            alignment: info.alignment.into(),
+            max_operands: info.max_operands as usize,
             device,
             node: node.to_owned(),
             resources: Resources {
@@ -67,6 +70,27 @@ impl DeviceEngine {
             engine.resources.files.insert(file.key(), added);
         }
         Ok(engine)
+    }
+
+    /// Says why it cannot give a program such operands.
+    pub(in crate::job) fn supports(
+        &self,
+        Operands { count, alignment }: Operands,
+    ) -> Result<(), Reason> {
+        let why = if count > self.max_operands {
+            format!(
+                "a program gets at most {} ranges, and this job needs {count}",
+                self.max_operands
+            )
+        } else if self.alignment > alignment {
+            format!(
+                "its ranges start at multiples of {} bytes, and this job needs {alignment}",
+                self.alignment
+            )
+        } else {
+            return Ok(());
+        };
+        Err(unusable(&self.node, why))
     }
 
     /// Keeps later jobs from allocating before it has.
@@ -175,7 +199,7 @@ impl Engine for DeviceEngine {
 }
 
 impl Resources {
-    fn op<'a>(&'a self, step: Step<'_>, params: &'a [u8]) -> Op<'a> {
+    fn op<'a>(&'a self, step: Step<'a>, params: &'a [u8]) -> Op<'a> {
         let file_op = |op: Op<'a>| {
             if self.require_p2p {
                 op.require_p2p()
@@ -209,6 +233,8 @@ impl Resources {
                 file_op(Op::store_file(self.operand(from), file, position))
             }
             Step::Fetch { from } => Op::store_memory(self.operand(from)),
+            Step::Put { bytes, to } => Op::load_memory(bytes, self.operand(to)),
+            Step::Fill { to } => Op::fill(self.operand(to)),
         }
     }
 
@@ -229,7 +255,7 @@ fn file_of(step: Step<'_>) -> Option<(&JobFile, &'static str)> {
     match step {
         Step::Load { file, .. } => Some((file, "read")),
         Step::Store { file, .. } => Some((file, "write")),
-        Step::Execute { .. } | Step::Fetch { .. } => None,
+        Step::Execute { .. } | Step::Fetch { .. } | Step::Put { .. } | Step::Fill { .. } => None,
     }
 }
 

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 use nvme_csd_programs::Program;
 
 use crate::device;
-use crate::job::engine::{CpuEngine, DeviceEngine, Engine, LONGEST_WAIT};
+use crate::job::engine::{CpuEngine, DeviceEngine, Engine, LONGEST_WAIT, Operands};
 use crate::job::file::JobFile;
 use crate::job::report::Course;
 use crate::job::{DataPath, Error, ErrorKind, Reason, Retries};
@@ -24,6 +24,7 @@ pub(super) struct Places<'a> {
     pub(super) subject: &'a Path,
     files: &'a [&'a JobFile],
     programs: &'a [&'a Program],
+    operands: Operands,
     require: Option<DataPath>,
     state: Mutex<State>,
 }
@@ -42,12 +43,14 @@ impl<'a> Places<'a> {
         subject: &'a Path,
         files: &'a [&'a JobFile],
         programs: &'a [&'a Program],
+        operands: Operands,
         require: Option<DataPath>,
     ) -> Self {
         Self {
             subject,
             files,
             programs,
+            operands,
             require,
             state: Mutex::default(),
         }
@@ -210,7 +213,8 @@ impl<'a> Places<'a> {
 
     fn open(&self, node: &Path) -> Result<DeviceEngine, Reason> {
         let require_p2p = self.require == Some(DataPath::P2p);
-        DeviceEngine::open(node, self.files, self.programs, require_p2p)
+        let engine = DeviceEngine::open(node, self.files, self.programs, require_p2p)?;
+        engine.supports(self.operands).map(|()| engine)
     }
 
     fn allows(&self, reason: Option<&Reason>) -> bool {

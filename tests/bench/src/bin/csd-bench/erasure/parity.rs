@@ -1,0 +1,74 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Parity-generate and ISA-L's `ec_encode_data`, in turns, on one core and on columns laid out alike.
+
+use std::hint::black_box;
+use std::time::Instant;
+
+use anyhow::Result;
+use nvme_csd_harness::checkout;
+use nvme_csd_harness::command::Run;
+use nvme_csd_programs::parity::{Kernel, Scheme};
+use nvme_csd_programs::{Call, PARITY_GENERATE};
+
+use crate::table::{Goal, Row, Unit};
+use crate::{RUNS, median};
+
+const K: usize = 8;
+const M: usize = 3;
+/// The data that one run encodes.
+const RUN_BYTES: usize = 8 << 30;
+const PAGE_BYTES: usize = 4096;
+
+pub fn rows() -> Result<Vec<Row>> {
+    let mut rows = Vec::new();
+    // What `ec encode` gives the program, and a size that stays in the cache.
+    for column_bytes in [1 << 20, 64 << 10] {
+        let calls = RUN_BYTES / (K * column_bytes);
+        let pairs =
+            (0..RUNS).map(|_| Ok([ours(column_bytes, calls)?, isa_l(column_bytes, calls)?]));
+        let pairs = pairs.collect::<Result<Vec<_>>>()?;
+        let [ours, theirs] =
+            [0, 1].map(|side| RUN_BYTES as f64 / 1e9 / median(pairs.iter().map(|pair| pair[side])));
+        let shape = format!("{K}+{M} parity, {} KiB columns", column_bytes >> 10);
+        let kernel = Kernel::best().name;
+        rows.extend([
+            Row::new(
+                format!("{shape}, one core, {kernel}"),
+                ours,
+                Unit(" GB/s", 1),
+            ),
+            Row::new("The same by ISA-L", theirs, Unit(" GB/s", 1)),
+            Row::new("Speed against ISA-L", ours / theirs, Unit("×", 2)).goal(Goal::AtLeast(0.8)),
+        ]);
+    }
+    Ok(rows)
+}
+
+/// Seconds for `calls` runs of the program, each of which makes its own tables.
+fn ours(column_bytes: usize, calls: usize) -> Result<f64> {
+    let mut memory: Vec<_> = (0..(K + M) * column_bytes + PAGE_BYTES)
+        .map(|i| (i % 251) as u8)
+        .collect();
+    let start = memory.as_ptr().align_offset(PAGE_BYTES);
+    let mut columns: Vec<_> = memory[start..]
+        .chunks_exact_mut(column_bytes)
+        .take(K + M)
+        .collect();
+    let start = Instant::now();
+    for _ in 0..calls {
+        PARITY_GENERATE.run(Call {
+            ranges: black_box(&mut columns),
+            cparam1: Scheme::Cauchy.cparam1(K as u8),
+            cparam2: 0,
+            data: &[],
+        })?;
+    }
+    Ok(start.elapsed().as_secs_f64())
+}
+
+fn isa_l(column_bytes: usize, calls: usize) -> Result<f64> {
+    let mut python = checkout::native("python3");
+    python.args(["-c", include_str!("isa_l.py")]);
+    python.args([K, M, column_bytes, calls].map(|number| number.to_string()));
+    Ok(python.text()?.trim().parse()?)
+}

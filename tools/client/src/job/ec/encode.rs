@@ -1,0 +1,108 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Making a file's shards.
+
+use std::path::{Path, PathBuf};
+use std::time::Instant;
+
+use nix::errno::Errno;
+use nvme_csd_programs::{BLOCK_CRC32C, PARITY_CHECK, PARITY_GENERATE};
+
+use super::description::{ID_BYTES, Identity, is_plain_name};
+use super::layout::Layout;
+use super::span::{self, Span};
+use super::writer::Writer;
+use super::{Outcome, Problem, drives};
+use crate::job::destination::{Content, Guard};
+use crate::job::engine::{Engine, Fault, Region, Step};
+use crate::job::file::JobFile;
+use crate::job::source::Source;
+use crate::job::{Error, ErrorKind, Options, Report};
+
+/// Encodes the regular file `src` as `k` data shards and `m` parity shards. They are called
+/// `NAME.NN.shard`, and are dealt over `folders` in turn.
+pub fn encode(
+    src: impl AsRef<Path>,
+    k: u8,
+    m: u8,
+    folders: &[impl AsRef<Path>],
+    options: &Options,
+) -> Result<Outcome, Error> {
+    let start = Instant::now();
+    let src = src.as_ref();
+    if folders.is_empty() {
+        return Err(Problem::NoneNamed("folder").at(src));
+    }
+    let source = Source::open(src)?;
+    let layout = Layout::new(k, m, source.size()).ok_or_else(|| Problem::Shape.at(src))?;
+    let name = src.file_name().filter(|name| is_plain_name(name));
+    let too_long = || ErrorKind::io("name its shards", Errno::ENAMETOOLONG).at(src);
+    let mut identity = Identity {
+        id: [0; ID_BYTES],
+        layout,
+        name: name.ok_or_else(too_long)?.to_owned(),
+    };
+    let places = folders.iter().cycle().zip(0..layout.shards());
+    let names: Vec<PathBuf> = places
+        .map(|(folder, index)| folder.as_ref().join(identity.shard_name(index)))
+        .collect();
+    let guard = Guard {
+        source: &source.metadata,
+        writes: Content::Any,
+        options,
+    };
+    let shards = names.iter().enumerate();
+    let writer = Writer::create(layout, shards.map(|(index, name)| (index, &**name, guard)))?;
+
+    let files: Vec<_> = [&source.file].into_iter().chain(writer.files()).collect();
+    let programs = [&PARITY_GENERATE, &PARITY_CHECK, &BLOCK_CRC32C];
+    let stripes = (layout, layout.blocks());
+    let course = span::for_each(src, stripes, &files, &programs, options, |engine, span| {
+        generate(engine, &source.file, layout, span)?;
+        writer.store(engine, span)
+    });
+    source.expect_unchanged()?;
+    let course = course?;
+    identity.id = writer.identifier(&identity)?;
+    let written = writer.publish(&identity)?;
+    Ok(Outcome {
+        crowding: drives::crowding(layout, written.iter().map(PathBuf::as_path).enumerate()),
+        written,
+        ..Outcome::new(Report::new(
+            start,
+            source.size(),
+            layout.shard_bytes() * layout.shards() as u64,
+            course,
+        ))
+    })
+}
+
+/// Fills the buffers with a span's data and its parity, and checks that by a separate run.
+pub(super) fn generate(
+    engine: &mut dyn Engine,
+    file: &JobFile,
+    layout: Layout,
+    span: Span,
+) -> Result<(), Fault> {
+    let columns = span.columns();
+    let mut chain = Vec::new();
+    for (index, column) in columns[..layout.k()].iter().enumerate() {
+        let (position, to) = span.original(index);
+        if to.length < column.length {
+            // A fill starts on a dword, so it goes first and the load overlaps it.
+            let offset = to.length & !3;
+            let length = column.length - offset;
+            chain.push(Step::Fill {
+                to: Region {
+                    offset,
+                    length,
+                    ..to
+                },
+            });
+        }
+        if to.length > 0 {
+            chain.push(Step::Load { file, position, to });
+        }
+    }
+    chain.push(span.parity(&PARITY_GENERATE, &columns, 0));
+    span.check_after(engine, &chain)
+}

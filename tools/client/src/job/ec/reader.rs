@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Loading blocks, telling the sound from the bad, and rebuilding the rest of a span.
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+use nvme_csd_programs::{BLOCK_CRC32C, Failure, PARITY_CHECK, PARITY_REBUILD, Program};
+
+use super::shard::Shard;
+use super::span::Span;
+use super::{Condition, Finding, Problem, Set};
+use crate::job::engine::{Engine, Fault, Step};
+
+/// What [`Reader::restore`] runs.
+pub(super) const PROGRAMS: &[&Program] = &[&BLOCK_CRC32C, &PARITY_REBUILD, &PARITY_CHECK];
+
+/// Reads a set for all lanes of a job, and remembers what they found.
+pub(super) struct Reader<'a> {
+    set: &'a Set,
+    /// The first member with each index, by its number in the set.
+    pub(super) primaries: Vec<usize>,
+    /// The other members.
+    pub(super) spares: Vec<usize>,
+    totals: Mutex<Totals>,
+}
+
+struct Totals {
+    bytes: u64,
+    /// For each member, how many bad blocks it has and which is the first.
+    damage: Vec<(u64, u64)>,
+}
+
+/// What one attempt at one unit has read. Masks have a bit for each place in the span.
+pub(super) struct Reading {
+    span: Span,
+    /// For each index, the blocks that some member has sound.
+    sound: Vec<u64>,
+    /// For each member, the blocks that were found bad.
+    bad: Vec<u64>,
+    bytes: u64,
+}
+
+impl Reading {
+    /// A bit for each index whose block at this place is sound.
+    pub(super) fn sound_at(&self, place: usize) -> u64 {
+        let shards = self.sound.iter().enumerate();
+        shards.fold(0, |mask, (index, blocks)| {
+            mask | (blocks >> place & 1) << index
+        })
+    }
+
+    /// Whether all blocks of this index are sound.
+    pub(super) fn is_whole(&self, index: usize) -> bool {
+        self.sound[index] == self.span.mask()
+    }
+}
+
+impl<'a> Reader<'a> {
+    pub(super) fn new(set: &'a Set) -> Self {
+        let members = &set.members;
+        let is_first = |&n: &usize| n == 0 || members[n - 1].index != members[n].index;
+        let (primaries, spares) = (0..members.len()).partition(is_first);
+        let damage = vec![(0, u64::MAX); members.len()];
+        let totals = Mutex::new(Totals { bytes: 0, damage });
+        Self {
+            set,
+            primaries,
+            spares,
+            totals,
+        }
+    }
+
+    pub(super) fn begin(&self, span: Span) -> Reading {
+        Reading {
+            span,
+            sound: vec![0; self.set.layout().shards()],
+            bad: vec![0; self.set.members.len()],
+            bytes: 0,
+        }
+    }
+
+    /// Adds a unit to the totals. It is a unit's last act, so one that is redone counts once.
+    pub(super) fn commit(&self, reading: &Reading) {
+        let mut totals = self.totals();
+        totals.bytes += reading.bytes;
+        for ((count, first), bad) in totals.damage.iter_mut().zip(&reading.bad) {
+            if *bad != 0 {
+                *count += u64::from(bad.count_ones());
+                *first = reading
+                    .span
+                    .stripe(bad.trailing_zeros() as usize)
+                    .min(*first);
+            }
+        }
+    }
+
+    pub(super) fn bytes_read(&self) -> u64 {
+        self.totals().bytes
+    }
+
+    /// All that is known to be wrong with the set.
+    pub(super) fn findings(&self) -> Vec<Finding> {
+        let layout = self.set.layout();
+        let mut findings = self.set.findings().to_vec();
+        for (shard, &(count, first)) in self.set.members.iter().zip(&self.totals().damage) {
+            findings.extend(shard.check_frame());
+            if count > 0 {
+                let (blocks, offset) = (layout.blocks(), layout.block_offset(first));
+                let detail = format!("bad blocks: {count} of {blocks}, the first at byte {offset}");
+                findings.push(Condition::Damaged.of(shard.name(), Some(shard.index), detail));
+            }
+        }
+        findings
+    }
+
+    /// Gets the true blocks of the `wanted` shards into the buffers, reading no more than it must.
+    pub(super) fn restore(
+        &self,
+        engine: &mut dyn Engine,
+        span: Span,
+        wanted: &[usize],
+    ) -> Result<Reading, Fault> {
+        let layout = self.set.layout();
+        let mut reading = self.begin(span);
+        let is_short =
+            |reading: &Reading, place| (reading.sound_at(place).count_ones() as usize) < layout.k();
+        let (first, rest) = self
+            .primaries
+            .split_at(layout.k().min(self.primaries.len()));
+        self.read(engine, &mut reading, span, first)?;
+        if span.places().any(|place| is_short(&reading, place)) {
+            self.read(engine, &mut reading, span, rest)?;
+        }
+        for place in span.places() {
+            for &spare in &self.spares {
+                let lacking = reading.sound_at(place) >> self.set.members[spare].index & 1 == 0;
+                if lacking && is_short(&reading, place) {
+                    self.read(engine, &mut reading, span.part(place..place + 1), &[spare])?;
+                }
+            }
+            if let Some(shortage) = self
+                .set
+                .shortage(Some(span.stripe(place)), reading.sound_at(place))
+            {
+                return Err(self.set.too_little(shortage).into());
+            }
+        }
+        if !wanted.iter().all(|&index| reading.is_whole(index)) {
+            self.rebuild(engine, &reading)?;
+        }
+        Ok(reading)
+    }
+
+    /// Rebuilds every block that is not sound, and checks the result by a separate run.
+    fn rebuild(&self, engine: &mut dyn Engine, reading: &Reading) -> Result<(), Fault> {
+        let (layout, span) = (self.set.layout(), reading.span);
+        // Neighbouring stripes share a run for as long as they lack at most m shards between them.
+        let mut runs = vec![(0..0, 0_u64)];
+        for place in span.places() {
+            let lost = !reading.sound_at(place) & u64::MAX >> (64 - layout.shards());
+            match runs.last_mut() {
+                Some((places, all)) if (*all | lost).count_ones() as usize <= layout.m() => {
+                    (places.end, *all) = (place + 1, *all | lost);
+                }
+                _ => runs.push((place..place + 1, lost)),
+            }
+        }
+        let runs = runs
+            .into_iter()
+            .map(|(places, lost)| (span.part(places).columns(), lost));
+        let runs: Vec<_> = runs.collect();
+        let steps = runs
+            .iter()
+            .map(|(columns, lost)| span.parity(&PARITY_REBUILD, columns, *lost));
+        self.check_after(engine, span, &steps.collect::<Vec<_>>())
+    }
+
+    /// [`Span::check_after`] for blocks that came from shards. A difference may be a device's own
+    /// mistake, so only the CPU blames them for it.
+    pub(super) fn check_after(
+        &self,
+        engine: &mut dyn Engine,
+        span: Span,
+        first: &[Step<'_>],
+    ) -> Result<(), Fault> {
+        match span.check_after(engine, first) {
+            Err(Fault::Program(_, Failure::Difference)) if engine.node().is_none() => {
+                Err(Problem::Contradiction(span.position())
+                    .at(self.set.name())
+                    .into())
+            }
+            checked => checked,
+        }
+    }
+
+    /// Loads and judges what these members, which differ in index, have of `part`.
+    pub(super) fn read(
+        &self,
+        engine: &mut dyn Engine,
+        reading: &mut Reading,
+        part: Span,
+        members: &[usize],
+    ) -> Result<(), Fault> {
+        let pieces = members.iter().map(|&number| {
+            let shard = &self.set.members[number];
+            (number, shard, part.before(shard.blocks()))
+        });
+        let pieces: Vec<_> = pieces
+            .filter(|(_, _, part)| !part.places().is_empty())
+            .collect();
+        if pieces.is_empty() {
+            return Ok(());
+        }
+        let (loads, regions): (Vec<_>, Vec<_>) = pieces
+            .iter()
+            .map(|&(_, shard, part)| (load(shard, part), part.region(shard.index)))
+            .unzip();
+        let mut unreadable = vec![0; pieces.len()];
+        let found = match part.checksums_after(engine, &loads, &regions, 1) {
+            Err(Fault::File(_)) => {
+                for (mask, &(_, shard, part)) in unreadable.iter_mut().zip(&pieces) {
+                    *mask = salvage(engine, shard, part)?;
+                }
+                part.checksums_after(engine, &[], &regions, 1)?
+            }
+            found => found?,
+        };
+        for (((number, shard, part), found), unreadable) in
+            pieces.into_iter().zip(found).zip(unreadable)
+        {
+            let pairs = found.into_iter().zip(shard.checksums(part.stripes()));
+            let matching = pairs
+                .zip(part.places())
+                .map(|((a, b), place)| u64::from(a == b) << place);
+            let sound = matching.sum::<u64>() & !unreadable;
+            reading.sound[shard.index] |= sound;
+            reading.bad[number] |= part.mask() & !sound;
+            reading.bytes += part.region(shard.index).length as u64;
+        }
+        Ok(())
+    }
+
+    fn totals(&self) -> MutexGuard<'_, Totals> {
+        self.totals.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn load(shard: &Shard, part: Span) -> Step<'_> {
+    Step::Load {
+        file: &shard.source.file,
+        position: part.position(),
+        to: part.region(shard.index),
+    }
+}
+
+/// Loads all blocks that can be read, and gives a mask of the others.
+fn salvage(engine: &mut dyn Engine, shard: &Shard, part: Span) -> Result<u64, Fault> {
+    let mut fails = |part| match engine.run(&[load(shard, part)]) {
+        Err(Fault::File(_)) => Ok(true),
+        other => other.map(|_| false),
+    };
+    if !fails(part)? {
+        return Ok(0);
+    }
+    let blocks = part
+        .places()
+        .map(|place| Ok(u64::from(fails(part.part(place..place + 1))?) << place));
+    blocks.sum()
+}

@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Sorting the files that a user names into the shards of one set, and the rest.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::description::Identity;
+use super::layout::Layout;
+use super::shard::Shard;
+use super::{Condition, Finding, Problem, Shortage};
+use crate::job::error::Name;
+use crate::job::file::JobFile;
+use crate::job::{Error, ErrorKind, Options};
+
+/// The shards of one file, as far as they are at hand.
+pub struct Set {
+    pub(super) identity: Identity,
+    /// By index, and of those with one index the longest first. Never empty.
+    pub(super) members: Vec<Shard>,
+    /// The files that are not members, the duplicates, and the shards that have no file.
+    findings: Vec<Finding>,
+}
+
+impl Set {
+    /// Reads the descriptions of `files`, which may have any names and be in any order. The set is
+    /// the one that most of them belong to.
+    pub fn open(files: &[impl AsRef<Path>]) -> Result<Self, Error> {
+        let files: Vec<_> = files.iter().map(AsRef::as_ref).collect();
+        let identity = elect(&files)?;
+        let (mut members, mut strays) = (Vec::new(), Vec::new());
+        for &file in &files {
+            match Shard::open(file) {
+                Ok(shard) if shard.identity == identity => members.push(shard),
+                other => strays.push((file, other.map(|shard| shard.identity))),
+            }
+        }
+        if members.is_empty() {
+            return Err(ErrorKind::Changed.at(files[0]));
+        }
+        members.sort_by_key(|shard| (shard.index, Reverse(shard.blocks())));
+
+        let shards = 0..identity.layout.shards();
+        let mut absent: Vec<_> = shards.clone().collect();
+        absent.retain(|&index| members.iter().all(|shard| shard.index != index));
+        let mut findings = Vec::new();
+        for (file, opened) in strays {
+            let name = file.file_name().unwrap_or_default();
+            let named = shards
+                .clone()
+                .find(|&index| identity.shard_name(index) == name);
+            let (condition, detail) = match opened {
+                Ok(other) => (Condition::Foreign, other_set(&other)),
+                Err(refusal) => refusal.explain(named.is_some()),
+            };
+            // Only its name can say which shard a file without a description once was.
+            let index = named.filter(|i| condition != Condition::Foreign && absent.contains(i));
+            absent.retain(|&other| Some(other) != index);
+            findings.push(condition.of(file, index, detail));
+        }
+        findings.extend(absent.into_iter().map(|index| {
+            let detail = "none of the files holds it";
+            Condition::Missing.of(identity.shard_name(index), Some(index), detail)
+        }));
+        for copies in members.chunk_by(|a, b| a.index == b.index) {
+            findings.extend(copies[1..].iter().map(|copy| {
+                let detail = format!("{} holds it too", Name(copies[0].name()));
+                Condition::Duplicate.of(copy.name(), Some(copy.index), detail)
+            }));
+        }
+        Ok(Self {
+            identity,
+            members,
+            findings,
+        })
+    }
+
+    /// The name of the file that was encoded, without its folder.
+    pub fn name(&self) -> &Path {
+        self.identity.name.as_ref()
+    }
+
+    /// What the descriptions alone show to be wrong. Every job's findings start with these.
+    pub fn findings(&self) -> &[Finding] {
+        &self.findings
+    }
+
+    pub(super) fn layout(&self) -> Layout {
+        self.identity.layout
+    }
+
+    pub(super) fn files(&self) -> impl Iterator<Item = &JobFile> {
+        self.members.iter().map(|shard| &shard.source.file)
+    }
+
+    /// `options`, with every member protected but those with the index `except`.
+    pub(super) fn protected(&self, options: &Options, except: Option<usize>) -> Options {
+        let mut options = options.clone();
+        for shard in self
+            .members
+            .iter()
+            .filter(|shard| Some(shard.index) != except)
+        {
+            options.protect(shard.name());
+        }
+        options
+    }
+
+    /// The shortage that the members' number and sizes show, before any data is read. Without
+    /// one, the length in the description is no larger than files that really exist.
+    pub(super) fn evident_shortage(&self) -> Option<Shortage> {
+        let reaching = |block| {
+            let members = self.members.iter().filter(|shard| shard.blocks() >= block);
+            members.fold(0, |mask, shard| mask | 1 << shard.index)
+        };
+        let ends = self.members.iter().map(Shard::blocks);
+        let cuts = ends.filter(|&end| end < self.layout().blocks());
+        let stripes = cuts.filter_map(|cut| self.shortage(Some(cut), reaching(cut + 1)));
+        self.shortage(None, reaching(0))
+            .or_else(|| stripes.min_by_key(|shortage| shortage.offset))
+    }
+
+    /// The shortage, if any, in a stripe whose sound blocks are those of the shards in `sound`.
+    pub(super) fn shortage(&self, stripe: Option<u64>, sound: u64) -> Option<Shortage> {
+        let layout = self.layout();
+        let lost = (0..layout.shards()).filter(|index| sound >> index & 1 == 0);
+        ((sound.count_ones() as usize) < layout.k()).then(|| Shortage {
+            needed: layout.k(),
+            shards: layout.shards(),
+            offset: stripe.map(|stripe| layout.block_offset(stripe)),
+            lost: lost.map(|index| (index, self.file_of(index))).collect(),
+        })
+    }
+
+    pub(super) fn too_little(&self, shortage: Shortage) -> Error {
+        Problem::TooLittle(shortage).at(self.name())
+    }
+
+    fn file_of(&self, index: usize) -> Option<PathBuf> {
+        let shard = self.members.iter().find(|shard| shard.index == index)?;
+        Some(shard.name().to_owned())
+    }
+}
+
+/// The set with the most different shards among `files`. It keeps no file open, since a glob may
+/// name thousands.
+fn elect(files: &[&Path]) -> Result<Identity, Error> {
+    let mut sets = BTreeMap::<Identity, (u64, &Path)>::new();
+    let mut first_refusal = None;
+    for &file in files {
+        match Shard::open(file) {
+            Ok(shard) => sets.entry(shard.identity).or_insert((0, file)).0 |= 1 << shard.index,
+            Err(refusal) => {
+                first_refusal
+                    .get_or_insert_with(|| Problem::NoShard(refusal.explain(false).1).at(file));
+            }
+        }
+    }
+    let mut sets: Vec<_> = sets.into_iter().collect();
+    sets.sort_by_key(|(_, (indices, _))| indices.count_ones());
+    match (sets.pop(), sets.pop()) {
+        (Some((_, (a, file))), Some((_, (b, other)))) if a.count_ones() == b.count_ones() => {
+            Err(Problem::TwoSets(other.to_owned()).at(file))
+        }
+        (Some((identity, _)), _) => Ok(identity),
+        (None, _) => Err(first_refusal.unwrap_or_else(|| Problem::NoneNamed("shard").at(""))),
+    }
+}
+
+fn other_set(other: &Identity) -> String {
+    let (name, layout) = (Name(other.name.as_ref()), other.layout);
+    let (length, k, m) = (layout.length(), layout.k(), layout.m());
+    format!("it belongs to another set ({name}, {length} bytes, {k}+{m})")
+}

@@ -1,0 +1,161 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! One existing shard: its description and its table, which the host reads itself.
+
+use std::ops::Range;
+use std::path::Path;
+
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+
+use super::description::{self, Flaw, Identity, Page};
+use super::layout::{CHECKSUM_BYTES, PAGE_BYTES};
+use super::{Condition, Finding};
+use crate::job::source::Source;
+use crate::job::{Error, ErrorKind};
+
+/// A file with at least one sound copy of its description.
+pub(super) struct Shard {
+    pub(super) source: Source,
+    pub(super) identity: Identity,
+    pub(super) index: usize,
+    key: u32,
+}
+
+/// Why a file is not a [`Shard`].
+pub(super) enum Refusal {
+    Open(Error),
+    /// Its size is less than a description's.
+    Short(u64),
+    /// That of its first page.
+    Flaw(Flaw),
+}
+
+impl Shard {
+    pub(super) fn open(name: &Path) -> Result<Self, Refusal> {
+        let source = Source::open(name).map_err(Refusal::Open)?;
+        // Reading ahead from the description or the table would bring data into host memory.
+        let _ = posix_fadvise(&source.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
+        let size = source.size();
+        let last = size
+            .checked_sub(PAGE_BYTES as u64)
+            .ok_or(Refusal::Short(size))?;
+        let parse = |offset| Identity::parse(&page(&source, offset).ok_or(Flaw::Checksum)?);
+        let (identity, index) = match parse(0) {
+            // A file that merely ends with a shard, such as an archive, is not that shard.
+            Err(flaw @ (Flaw::NoMagic | Flaw::Checksum)) => parse(last)
+                .ok()
+                .filter(|(identity, _)| identity.layout.shard_bytes() == size)
+                .ok_or(flaw),
+            first => first,
+        }
+        .map_err(Refusal::Flaw)?;
+        Ok(Self {
+            key: description::checksum(&identity.describe(index)),
+            source,
+            identity,
+            index,
+        })
+    }
+
+    pub(super) fn name(&self) -> &Path {
+        self.source.file.name()
+    }
+
+    /// How many blocks it still has, sound or not.
+    pub(super) fn blocks(&self) -> u64 {
+        self.identity.layout.blocks_within(self.source.size())
+    }
+
+    /// The CRCs that a span's blocks should have; none if the table cannot be read.
+    pub(super) fn checksums(&self, blocks: Range<u64>) -> Vec<u32> {
+        let mut entries = vec![[0; CHECKSUM_BYTES]; (blocks.end - blocks.start) as usize];
+        let offset = self.identity.layout.checksum_offset(blocks.start);
+        if self
+            .source
+            .file
+            .read(offset, entries.as_flattened_mut())
+            .is_err()
+        {
+            entries.clear();
+        }
+        entries
+            .into_iter()
+            .map(|entry| u32::from_le_bytes(entry) ^ self.key)
+            .collect()
+    }
+
+    /// What is wrong with it, apart from its blocks.
+    pub(super) fn check_frame(&self) -> Option<Finding> {
+        let layout = self.identity.layout;
+        let (size, whole) = (self.source.size(), layout.shard_bytes());
+        let found = |condition: Condition, detail: &str| {
+            Some(condition.of(self.name(), Some(self.index), detail))
+        };
+        if size != whole {
+            let condition = if size < whole {
+                Condition::CutOff
+            } else {
+                Condition::Damaged
+            };
+            return found(
+                condition,
+                &format!("it has {size} bytes instead of {whole}"),
+            );
+        }
+        let expected = Some(self.identity.describe(self.index));
+        if [0, layout.copy_offset()]
+            .iter()
+            .any(|&at| page(&self.source, at) != expected)
+        {
+            return found(
+                Condition::Damaged,
+                "one of the two copies of its description is bad",
+            );
+        }
+        let end = layout.checksum_offset(layout.blocks());
+        let mut padding = vec![0; (layout.data_offset() - end) as usize];
+        if self.source.file.read(end, &mut padding).is_err() || padding.iter().any(|&b| b != 0) {
+            return found(Condition::Damaged, "the padding after its checksums is bad");
+        }
+        None
+    }
+}
+
+impl Refusal {
+    /// What to call the file. `named_as_shard` is whether it has the name of one of the set's.
+    pub(super) fn explain(&self, named_as_shard: bool) -> (Condition, String) {
+        match self {
+            Self::Open(error) => match &error.kind {
+                ErrorKind::Io { cause, .. } if cause.kind() == std::io::ErrorKind::NotFound => {
+                    (Condition::Missing, error.kind.to_string())
+                }
+                kind => (Condition::Unreadable, kind.to_string()),
+            },
+            Self::Short(size) if named_as_shard => {
+                (Condition::CutOff, format!("it has only {size} bytes"))
+            }
+            Self::Flaw(Flaw::NoMagic) if named_as_shard => {
+                (Condition::Damaged, "its description is gone".into())
+            }
+            Self::Short(_) | Self::Flaw(Flaw::NoMagic) => {
+                (Condition::Foreign, "it is not a shard".into())
+            }
+            Self::Flaw(Flaw::Checksum) => (
+                Condition::Damaged,
+                "no copy of its description is sound".into(),
+            ),
+            Self::Flaw(Flaw::Version(version)) => (
+                Condition::Foreign,
+                format!("its format version is {version}, which needs a newer csdctl"),
+            ),
+            Self::Flaw(Flaw::Invalid(field)) => (
+                Condition::Foreign,
+                format!("its description has an invalid {field}"),
+            ),
+        }
+    }
+}
+
+fn page(source: &Source, offset: u64) -> Option<Page> {
+    let mut page = [0; PAGE_BYTES];
+    source.file.read(offset, &mut page).ok().map(|()| page)
+}

@@ -1,0 +1,208 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! A run of stripes in an engine's buffers, and the programs that work on it.
+//!
+//! Buffer n holds the blocks of shard n, and one more buffer receives their checksums.
+
+use std::ops::Range;
+use std::path::Path;
+
+use nvme_csd_programs::parity::Scheme;
+use nvme_csd_programs::{BLOCK_CRC32C, Failure, PARITY_CHECK, Program};
+
+use super::layout::{BLOCK_BYTES, CHECKSUM_BYTES, Layout};
+use crate::job::engine::{Engine, Fault, Operands, Region, Step};
+use crate::job::file::JobFile;
+use crate::job::lanes::Lanes;
+use crate::job::report::Course;
+use crate::job::{Error, Options};
+
+/// The most that one lane's buffers hold together.
+const LANE_BYTES: usize = 16 << 20;
+/// The most blocks of one shard in a span, so that a `u64` has a bit for each.
+const MAX_BLOCKS: usize = 64;
+
+/// One unit of work, or a part of one.
+#[derive(Clone, Copy)]
+pub(super) struct Span {
+    layout: Layout,
+    /// The stripe that is at the start of the buffers.
+    base: u64,
+    /// Its stripes, counted from `base`.
+    start: usize,
+    end: usize,
+}
+
+/// Calls `work` for each span of the first `stripes` stripes, on the best path.
+pub(super) fn for_each(
+    subject: &Path,
+    (layout, stripes): (Layout, u64),
+    files: &[&JobFile],
+    programs: &[&Program],
+    options: &Options,
+    work: impl Fn(&mut dyn Engine, Span) -> Result<(), Fault> + Sync,
+) -> Result<Course, Error> {
+    let operands = Operands {
+        count: layout.shards() + 1,
+        alignment: BLOCK_BYTES as u64,
+    };
+    let mut lanes = Lanes::open_for(operands, subject, files, programs, options.require)?;
+    let units = stripes.div_ceil(Span::blocks_for(layout) as u64);
+    lanes.for_each(&Span::buffers(layout), units, |engine, unit| {
+        work(engine, Span::new(layout, unit))
+    })?;
+    Ok(lanes.close())
+}
+
+impl Span {
+    pub(super) fn new(layout: Layout, unit: u64) -> Self {
+        let most = Self::blocks_for(layout) as u64;
+        let base = unit * most;
+        let end = (layout.blocks() - base).min(most) as usize;
+        Self {
+            layout,
+            base,
+            start: 0,
+            end,
+        }
+    }
+
+    fn blocks_for(layout: Layout) -> usize {
+        (1 << (LANE_BYTES / BLOCK_BYTES / layout.shards()).ilog2()).min(MAX_BLOCKS)
+    }
+
+    pub(super) fn buffers(layout: Layout) -> Vec<usize> {
+        let first = Self::new(layout, 0);
+        let mut sizes = vec![first.region(0).length; layout.shards()];
+        sizes.push(layout.shards() * first.end * CHECKSUM_BYTES);
+        sizes
+    }
+
+    /// Its stripes, by their places in the buffers.
+    pub(super) fn places(self) -> Range<usize> {
+        self.start..self.end
+    }
+
+    /// A bit for each of those places.
+    pub(super) fn mask(self) -> u64 {
+        self.places().fold(0, |mask, place| mask | 1 << place)
+    }
+
+    /// The part of it at these places.
+    pub(super) fn part(self, Range { start, end }: Range<usize>) -> Self {
+        Self { start, end, ..self }
+    }
+
+    /// The part of it before this stripe of the set.
+    pub(super) fn before(self, stripe: u64) -> Self {
+        let end = stripe
+            .saturating_sub(self.base)
+            .clamp(self.start as u64, self.end as u64);
+        self.part(self.start..end as usize)
+    }
+
+    /// The stripe of the set that is at a place.
+    pub(super) fn stripe(self, place: usize) -> u64 {
+        self.base + place as u64
+    }
+
+    pub(super) fn stripes(self) -> Range<u64> {
+        self.stripe(self.start)..self.stripe(self.end)
+    }
+
+    /// Its offset in each shard.
+    pub(super) fn position(self) -> u64 {
+        self.layout.block_offset(self.stripes().start)
+    }
+
+    /// Where the blocks of a shard are in the buffers.
+    pub(super) fn region(self, index: usize) -> Region {
+        let left = self.layout.copy_offset().saturating_sub(self.position());
+        Region {
+            buffer: index,
+            offset: self.start * BLOCK_BYTES,
+            length: left.min((self.places().len() * BLOCK_BYTES) as u64) as usize,
+        }
+    }
+
+    /// Where in the original the blocks of a data shard are, and the part of its region that is
+    /// not padding.
+    pub(super) fn original(self, index: usize) -> (u64, Region) {
+        let within = self.position() - self.layout.data_offset();
+        let position = index as u64 * self.layout.data_bytes() + within;
+        let region = self.region(index);
+        let length = self
+            .layout
+            .length()
+            .saturating_sub(position)
+            .min(region.length as u64) as usize;
+        (position, Region { length, ..region })
+    }
+
+    /// The operands of a parity program.
+    pub(super) fn columns(self) -> Vec<Region> {
+        (0..self.layout.shards())
+            .map(|index| self.region(index))
+            .collect()
+    }
+
+    /// A run of a parity program on `columns`.
+    pub(super) fn parity<'a>(
+        self,
+        program: &'static Program,
+        columns: &'a [Region],
+        lost: u64,
+    ) -> Step<'a> {
+        Step::Execute {
+            program,
+            operands: columns,
+            cparams: [Scheme::Cauchy.cparam1(self.layout.k() as u8), lost],
+        }
+    }
+
+    /// Runs `first` and then parity-check, and fails if that finds a difference.
+    pub(super) fn check_after(
+        self,
+        engine: &mut dyn Engine,
+        first: &[Step<'_>],
+    ) -> Result<(), Fault> {
+        let columns = self.columns();
+        let done = engine.run(&[first, &[self.parity(&PARITY_CHECK, &columns, 0)]].concat())?;
+        match done[first.len()].result {
+            0 => Ok(()),
+            _ => Err(Fault::Program(&PARITY_CHECK, Failure::Difference)),
+        }
+    }
+
+    /// Runs `first`, and then gives the CRC of each block of each region, none of which is empty.
+    /// They are computed `runs` times, and all runs must agree with what reached the host.
+    pub(super) fn checksums_after(
+        self,
+        engine: &mut dyn Engine,
+        first: &[Step<'_>],
+        regions: &[Region],
+        runs: usize,
+    ) -> Result<Vec<Vec<u32>>, Fault> {
+        let counts = regions
+            .iter()
+            .map(|region| region.length.div_ceil(BLOCK_BYTES));
+        let table_bytes = counts.clone().sum::<usize>() * CHECKSUM_BYTES;
+        let from = Region::start_of(self.layout.shards(), table_bytes);
+        let operands = [regions, &[from]].concat();
+        let execute = Step::Execute {
+            program: &BLOCK_CRC32C,
+            operands: &operands,
+            cparams: [BLOCK_BYTES as u64, 0],
+        };
+        let chain = [first, &vec![execute; runs], &[Step::Fetch { from }]].concat();
+        let done = engine.run(&chain)?.split_off(first.len());
+        let table = &done[runs].data;
+        let crc = u64::from(crc32c::crc32c(table));
+        if done[..runs].iter().any(|run| run.result != crc) {
+            return Err(Fault::Program(&BLOCK_CRC32C, Failure::Difference));
+        }
+        let mut entries = table.as_chunks().0.iter().copied().map(u32::from_le_bytes);
+        Ok(counts
+            .map(|count| entries.by_ref().take(count).collect())
+            .collect())
+    }
+}

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Spans on an engine that misbehaves, and whole jobs on seeded shapes and damage.
+
+use std::fs;
+use std::path::PathBuf;
+
+use nix::errno::Errno;
+use nvme_csd_programs::{BLOCK_CRC32C, Failure, PARITY_GENERATE, PARITY_REBUILD, Program};
+use proptest::prelude::{Just, ProptestConfig, Strategy};
+use proptest::sample::subsequence;
+use proptest::test_runner::RngSeed;
+use proptest::{prop_assert, prop_oneof, proptest};
+
+use super::layout::{BLOCK_BYTES, Layout};
+use super::reader::Reader;
+use super::span::Span;
+use super::{Condition, Set, encode};
+use crate::job::engine::{CpuEngine, Done, Engine, Fault, Faulty, Region, Step};
+use crate::job::scratch::Scratch;
+use crate::job::{ErrorKind, Options};
+
+type Findings = Vec<(Option<usize>, Condition)>;
+
+/// A file, and its shards.
+struct Encoded {
+    scratch: Scratch,
+    content: Vec<u8>,
+    shards: Vec<PathBuf>,
+}
+
+impl Encoded {
+    fn new(k: u8, m: u8, length: usize) -> Self {
+        let scratch = Scratch::new();
+        let content: Vec<_> = (0..length).map(|i| (i * i / 1021 + i) as u8).collect();
+        let src = scratch.file("src", &content);
+        let outcome = encode(src.name(), k, m, &[scratch.path("")], &Options::default());
+        let shards = outcome.unwrap().written;
+        Self {
+            scratch,
+            content,
+            shards,
+        }
+    }
+
+    /// Decodes the first span from `shards`, in at most `attempts`. Gives the reader's findings,
+    /// and what was stored.
+    fn decode_with(
+        &self,
+        shards: &[PathBuf],
+        attempts: usize,
+        hook: impl FnMut(&mut CpuEngine, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
+    ) -> (Result<Findings, Fault>, Vec<u8>) {
+        let set = Set::open(shards).unwrap();
+        let (reader, out) = (Reader::new(&set), self.scratch.file("out", b""));
+        let mut engine = Faulty(CpuEngine::default(), hook);
+        let mut attempt = || {
+            engine.allocate(&Span::buffers(set.layout())).unwrap();
+            set.decode_span(&mut engine, &reader, Span::new(set.layout(), 0), &out)
+        };
+        let result = (1..attempts).fold(attempt(), |result, _| result.or_else(|_| attempt()));
+        let findings = reader
+            .findings()
+            .into_iter()
+            .map(|f| (f.index, f.condition));
+        (
+            result.map(|()| findings.collect()),
+            fs::read(out.name()).unwrap(),
+        )
+    }
+}
+
+/// A hook that spoils a few bytes of a buffer after each run of `culprit`.
+fn spoil(
+    culprit: &Program,
+    buffer: usize,
+) -> impl FnMut(&mut CpuEngine, Step<'_>, &mut Done) -> Result<(), Fault> {
+    move |engine, step, _| {
+        if matches!(step, Step::Execute { program, .. } if program.id == culprit.id) {
+            let to = Region::start_of(buffer, 4);
+            engine.run(&[Step::Put { bytes: b"oops", to }])?;
+        }
+        Ok(())
+    }
+}
+
+#[test]
+fn wrong_parity_fails_its_check() {
+    let scratch = Scratch::new();
+    let layout = Layout::new(2, 2, 5000).unwrap();
+    let mut engine = Faulty(CpuEngine::default(), spoil(&PARITY_GENERATE, 3));
+    engine.allocate(&Span::buffers(layout)).unwrap();
+    let src = scratch.file("src", &[1; 5000]);
+    let result = encode::generate(&mut engine, &src, layout, Span::new(layout, 0));
+    assert!(matches!(
+        result,
+        Err(Fault::Program(_, Failure::Difference))
+    ));
+}
+
+#[test]
+fn a_wrongly_rebuilt_block_is_never_stored() {
+    let file = Encoded::new(4, 2, 100_000);
+    let (result, stored) = file.decode_with(&file.shards[2..], 1, spoil(&PARITY_REBUILD, 1));
+    assert!(result.is_err() && stored.is_empty());
+}
+
+#[test]
+fn a_wrong_checksum_is_blamed_on_the_engine_and_not_on_the_shard() {
+    let file = Encoded::new(4, 2, 100_000);
+    let (result, _) = file.decode_with(&file.shards, 1, spoil(&BLOCK_CRC32C, 6));
+    assert!(matches!(
+        result,
+        Err(Fault::Program(_, Failure::Difference))
+    ));
+}
+
+#[test]
+fn a_read_error_costs_only_its_block() {
+    let file = Encoded::new(2, 1, 6 * BLOCK_BYTES);
+    let layout = Layout::new(2, 1, file.content.len() as u64).unwrap();
+    // Every shard has a block that cannot be read, each in another stripe.
+    let (result, stored) = file.decode_with(&file.shards, 1, |_, step, _| match step {
+        Step::Load { file, position, to }
+            if (position..position + to.length as u64)
+                .contains(&layout.block_offset(to.buffer as u64)) =>
+        {
+            Err(file.error(ErrorKind::io("read", Errno::EIO)).into())
+        }
+        _ => Ok(()),
+    });
+    assert_eq!(
+        result.unwrap(),
+        [0, 1, 2].map(|index| (Some(index), Condition::Damaged))
+    );
+    assert!(stored == file.content);
+}
+
+#[test]
+fn a_span_that_is_redone_after_any_step_gives_the_same_file() {
+    let file = Encoded::new(4, 2, 600_001);
+    for failing in 1..=12 {
+        let mut steps = 0;
+        let (result, stored) = file.decode_with(&file.shards[1..], 2, |_, _, _| {
+            steps += 1;
+            if steps == failing {
+                Err(Fault::Engine("reset".into()))
+            } else {
+                Ok(())
+            }
+        });
+        assert_eq!(result.unwrap(), [(Some(0), Condition::Missing)]);
+        assert!(steps > 12 && stored == file.content, "step {failing}");
+    }
+}
+
+/// k, m, a length, and for each of the first four stripes the shards that lose their block.
+fn damage() -> impl Strategy<Value = (u8, u8, usize, Vec<Vec<usize>>)> {
+    let shapes = prop_oneof![
+        (1..8_u8, 1..5_u8),
+        (1..64_u8).prop_flat_map(|k| (Just(k), 1..=64 - k))
+    ];
+    shapes.prop_flat_map(|(k, m)| {
+        let lost = subsequence(
+            (0..usize::from(k + m)).collect::<Vec<_>>(),
+            0..=usize::from(m),
+        );
+        let length = prop_oneof![0..100_usize, 0..usize::from(k) * 5 * BLOCK_BYTES];
+        (Just(k), Just(m), length, vec![lost; 4])
+    })
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 24,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn any_shape_decodes_and_repairs_while_no_stripe_lost_more_than_m((k, m, length, lost) in damage()) {
+        let file = Encoded::new(k, m, length);
+        let layout = Layout::new(k, m, length as u64).unwrap();
+        let read_all = || file.shards.iter().map(|name| fs::read(name).unwrap()).collect::<Vec<_>>();
+        let sound = read_all();
+        let mut damaged = sound.clone();
+        for (stripe, indices) in (0..layout.blocks()).zip(lost) {
+            indices.into_iter().for_each(|index| damaged[index][layout.block_offset(stripe) as usize] ^= 1);
+        }
+        file.shards.iter().zip(damaged).for_each(|(name, bytes)| fs::write(name, bytes).unwrap());
+
+        let (set, out) = (Set::open(&file.shards).unwrap(), file.scratch.path("out"));
+        set.decode(&out, &Options::default()).unwrap();
+        prop_assert!(fs::read(out).unwrap() == file.content);
+        set.repair(None, &Options::default()).unwrap();
+        prop_assert!(read_all() == sound);
+    }
+}

@@ -1,0 +1,46 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! What every job says when it ends.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use nvme_csd::job::{Error, Report};
+use serde_json::{Value, json};
+
+use crate::console::Console;
+
+/// Counts the job, and says so if it took a lesser path or met a fault.
+pub fn finished(src: &Path, report: &Report, console: &mut Console) {
+    console.jobs.finished(report);
+    if let Some(note) = report.note() {
+        console.note(format_args!("{src:?} {note}"));
+    }
+}
+
+pub fn failed(error: &Error, console: &mut Console) {
+    console.jobs.failed();
+    console.fail(error);
+}
+
+/// The fields that all jobs have.
+pub fn to_json(src: &Path, report: &Report) -> Value {
+    let mut object = json!({
+        "bytes_in": report.bytes_in,
+        "bytes_out": report.bytes_out,
+        "seconds": report.elapsed.as_secs_f64(),
+        "path": report.path().to_string(),
+        "reason": report.reason.as_ref().map(ToString::to_string),
+        "retries": report.retries.as_ref().map_or(0, |retries| retries.count),
+        "fault": report.retries.as_ref().map(ToString::to_string),
+    });
+    set_name(&mut object, "src", src);
+    object
+}
+
+pub fn set_name(object: &mut Value, key: &str, name: &Path) {
+    object[key] = json!(name.to_string_lossy());
+    // A JSON string cannot hold such a name exactly.
+    if name.to_str().is_none() {
+        object[format!("{key}_bytes")] = json!(name.as_os_str().as_bytes());
+    }
+}
