@@ -3,6 +3,7 @@
 
 mod compress;
 mod erasure;
+mod kernel_api;
 mod table;
 
 use std::env;
@@ -26,7 +27,11 @@ struct Benchmark {
     in_guest: fn() -> Result<serde_json::Value>,
 }
 
-const BENCHMARKS: &[Benchmark] = &[compress::BENCHMARK, erasure::BENCHMARK];
+const BENCHMARKS: &[Benchmark] = &[
+    compress::BENCHMARK,
+    erasure::BENCHMARK,
+    kernel_api::BENCHMARK,
+];
 
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
