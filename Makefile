@@ -2,7 +2,7 @@
 #
 # make [KDIR=...]   the module and csdctl, for the running kernel or that tree
 # make demo         the main job, in a guest
-# make test         every test; SUITES="host kunit e2e" picks some
+# make test         every test; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
 # make bench        the benchmarks
 # make lint         rustfmt, clippy and shellcheck
 # make format       rustfmt, in place
@@ -11,7 +11,7 @@ KDIR ?= /lib/modules/$(shell uname -r)/build
 
 module_dir := $(CURDIR)/target/module/host
 kernel_rust = $(shell find drivers tests/kunit -name '*.rs')
-scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci)
+scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci tests/kunit)
 cargo_run := cargo run --release --quiet
 
 .PHONY: all module csdctl demo test bench lint format clean host programs stock debug

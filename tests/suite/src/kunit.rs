@@ -1,35 +1,30 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The suites in tests/kunit, which run when their modules load.
 
-use std::fs;
 use std::path::Path;
 use std::process::Stdio;
+use std::{env, fs};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nvme_csd_harness::checkout;
 use nvme_csd_harness::command::Run;
 use nvme_csd_harness::tally::Tally;
 
-/// Loads, in Kbuild's order, every module but the driver, which the rig has loaded. Then prints
-/// the results of the suites that this added, since the kernel has some of its own.
-const SCRIPT: &str = r#"
-    cd /sys/kernel/debug/kunit || exit
-    ls >/tmp/built-in
-    status=0
-    for module in $(grep -vx nvme_csd.ko /rig/modules/order); do
-        insmod "/rig/modules/$module" || status=1
-    done
-    for suite in $(ls | grep -vxFf /tmp/built-in); do
-        cat "$suite/results"
-    done
-    exit $status
-"#;
+/// The SSDs with no filesystem that tests/kunit/api/rig.c opens.
+const RAW_DISKS: usize = 5;
 
+/// With `KUNIT=PATTERN` in the environment, runs only what tests/kunit/run picks by that pattern.
 pub fn run() -> Result<Tally> {
+    let pattern = env::var("KUNIT").unwrap_or_default();
     checkout::build("debug")?;
-    let mut guest = checkout::rig();
-    let output = guest
-        .args(["--kernel", "debug", "--", "sh", "-c", SCRIPT])
+    let output = checkout::rig()
+        .args(["--kernel=debug", "--kernel-arg=kmemleak=on", "--no-module"])
+        // The scan for leaks takes time in proportion.
+        .arg("--memory=1G")
+        .args((0..RAW_DISKS).map(|n| format!("--disk=raw{n},fs=none")))
+        .arg("--program")
+        .arg(checkout::path("tests/kunit/run"))
+        .args(["--", "run", &pattern])
         .stderr(Stdio::inherit())
         .attempt()?;
     let ktap = String::from_utf8_lossy(&output.stdout);
@@ -39,7 +34,8 @@ pub fn run() -> Result<Tally> {
     let ran = tally.passed + tally.failed + tally.skipped;
     // Rust's KUnit macros compile to nothing, silently, if the kernel's configuration is wrong.
     let written = count_cases(&checkout::path("tests/kunit"))?;
-    if ran < written {
+    ensure!(ran > 0, "no KUnit case ran");
+    if pattern.is_empty() && ran < written {
         println!("FAILED: tests/kunit has {written} cases, but only {ran} ran");
         tally.failed += written - ran;
     }
