@@ -19,6 +19,8 @@ pub fn run() -> Result<Tally> {
     checkout::build("debug")?;
     let output = checkout::rig()
         .args(["--kernel=debug", "--kernel-arg=kmemleak=on", "--no-module"])
+        // With kmemleak on, the boot alone can take minutes on a busy host.
+        .arg("--silence=600")
         // The scan for leaks takes time in proportion.
         .arg("--memory=1G")
         .args((0..RAW_DISKS).map(|n| format!("--disk=raw{n},fs=none")))
