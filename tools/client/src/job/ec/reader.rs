@@ -232,6 +232,12 @@ impl<'a> Reader<'a> {
                 .zip(part.places())
                 .map(|((a, b), place)| u64::from(a == b) << place);
             let sound = matching.sum::<u64>() & !unreadable;
+            // Only a shard's first bad block goes through host memory for this.
+            let accused = part.mask() & !sound & !unreadable;
+            if accused != 0 && self.totals().damage[number].0 == 0 {
+                let place = accused.trailing_zeros() as usize;
+                expect_bad(shard, part.part(place..place + 1))?;
+            }
             reading.sound[shard.index] |= sound;
             reading.bad[number] |= part.mask() & !sound;
             reading.bytes += part.region(shard.index).length as u64;
@@ -250,6 +256,16 @@ fn load(shard: &Shard, part: Span) -> Step<'_> {
         position: part.position(),
         to: part.region(shard.index),
     }
+}
+
+/// Fails if the host, reading for itself, finds that a block is sound after all.
+fn expect_bad(shard: &Shard, block: Span) -> Result<(), Fault> {
+    let mut bytes = vec![0; block.region(shard.index).length];
+    let read = shard.source.file.read(block.position(), &mut bytes);
+    if read.is_ok() && shard.checksums(block.stripes()) == [crc32c::crc32c(&bytes)] {
+        return Err(Fault::Engine("it found a sound block bad".into()));
+    }
+    Ok(())
 }
 
 /// Loads all blocks that can be read, and gives a mask of the others.

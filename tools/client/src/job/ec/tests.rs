@@ -115,6 +115,20 @@ fn a_wrong_checksum_is_blamed_on_the_engine_and_not_on_the_shard() {
 }
 
 #[test]
+fn a_block_that_the_engine_spoils_on_loading_is_not_blamed_on_the_shard() {
+    let file = Encoded::new(4, 2, 100_000);
+    let mut first = true;
+    let (result, stored) = file.decode_with(&file.shards, 2, |engine, step, _| {
+        if matches!(step, Step::Load { .. }) && std::mem::take(&mut first) {
+            let to = Region::start_of(0, 4);
+            engine.run(&[Step::Put { bytes: b"oops", to }])?;
+        }
+        Ok(())
+    });
+    assert!(result.unwrap().is_empty() && stored == file.content);
+}
+
+#[test]
 fn a_read_error_costs_only_its_block() {
     let file = Encoded::new(2, 1, 6 * BLOCK_BYTES);
     let layout = Layout::new(2, 1, file.content.len() as u64).unwrap();
