@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 use std::process;
+use std::sync::Mutex;
 
 use anyhow::{Result, ensure};
 
@@ -18,6 +19,9 @@ const NAME: &str = "linux.tar";
 
 /// On the host: unpacks the sample unless that is done, and returns its path.
 pub fn on_host() -> Result<PathBuf> {
+    // Threads would share the partial file.
+    static UNPACKING: Mutex<()> = Mutex::new(());
+    let _turn = UNPACKING.lock();
     let folder = checkout::path("target/sample");
     let path = folder.join(NAME);
     if !path.exists() {

@@ -102,7 +102,8 @@ impl Qemu {
         self.option(
             "-append",
             format!(
-                "{FAIL_FAST} {LOGGING} {SPEED} {}",
+                "{FAIL_FAST} {LOGGING} {SPEED} {} {}",
+                tsc_rate().unwrap_or_default(),
                 options.kernel_arg.join(" ")
             ),
         );
@@ -211,6 +212,16 @@ fn kvm_works() -> bool {
             .write(true)
             .open("/dev/kvm")
             .is_ok()
+}
+
+/// The guest's time stamp counter is the host's. On a busy host the guest can measure its rate
+/// wrongly, by a factor of ten, and every time-out is then that much too short.
+fn tsc_rate() -> Option<String> {
+    let cpus = fs::read_to_string("/proc/cpuinfo").ok()?;
+    let line = cpus.lines().find(|line| line.starts_with("bogomips"))?;
+    // On x86 that is twice the counter's rate in MHz.
+    let bogomips: f64 = line.split_once(':')?.1.trim().parse().ok()?;
+    Some(format!("tsc_early_khz={:.0}", bogomips * 500.0))
 }
 
 fn escape(path: &Path) -> String {
