@@ -24,6 +24,10 @@ pub enum Command {
     },
     /// Show jobs, bytes by path, fallbacks, errors and resets
     Stats(crate::stats::Format),
+    /// Explain whether SRC and DST can go peer-to-peer, and what to change
+    #[command(override_usage = "csdctl doctor [OPTIONS] [SRC DST]")]
+    #[command(after_help = "Example:\n  csdctl doctor /data/log /backup/log.gz")]
+    Doctor(crate::doctor::Arguments),
     /// Compress each SRC to a gzip file DST
     #[command(override_usage = "csdctl compress [OPTIONS] SRC DST [SRC DST]...")]
     Compress {

@@ -10,6 +10,7 @@ use nvme_csd_programs::Program;
 use serde_json::{Value, json};
 
 use crate::console::Console;
+use crate::sysfs::{Controller, Namespace};
 
 pub fn run(json: bool, console: &mut Console) {
     let nodes = match device::nodes() {
@@ -37,6 +38,10 @@ fn examine(node: &Path) -> io::Result<(Info, Vec<String>)> {
 }
 
 fn to_json(node: &Path, info: &Info, programs: &[String]) -> Value {
+    let controller = Controller::numbered(info.controller);
+    let namespaces = controller.namespaces().into_iter();
+    let namespaces =
+        namespaces.map(|it| json!({"nsid": it.nsid, "csi": it.csi, "kind": it.kind()}));
     json!({
         "node": node.to_string_lossy(),
         "controller": format!("nvme{}", info.controller),
@@ -45,17 +50,29 @@ fn to_json(node: &Path, info: &Info, programs: &[String]) -> Value {
         "firmware": info.firmware,
         "transport": info.transport.to_string(),
         "address": info.address,
+        "namespaces": namespaces.collect::<Value>(),
         "compute_nsid": info.compute_nsid,
         "memory_nsid": info.memory_nsid,
         "memory_bytes": info.memory_bytes,
         "memory_free": info.memory_free,
         "cmb_bytes": info.cmb_bytes,
+        "cmb_total_bytes": controller.cmb_bytes(),
         "programs": programs,
     })
 }
 
 fn to_text(node: &Path, info: &Info, programs: &[String]) -> String {
+    let sysfs = Controller::numbered(info.controller);
+    let describe = |it: &Namespace| match it.bytes {
+        0 => format!("{} {}", it.nsid, it.kind()),
+        bytes => format!("{} {} ({})", it.nsid, it.kind(), size(bytes)),
+    };
+    let namespaces: Vec<_> = sysfs.namespaces().iter().map(describe).collect();
     let (compute, memory) = (info.compute_nsid, info.memory_nsid);
+    let cmb = match (sysfs.cmb_bytes(), info.cmb_bytes) {
+        (0, used) => size(used),
+        (all, used) => format!("{}, {} of it used for staging", size(all), size(used)),
+    };
     let (total, free) = (size(info.memory_bytes), size(info.memory_free));
     let controller = format!(
         "nvme{}, {} {}",
@@ -66,16 +83,17 @@ fn to_text(node: &Path, info: &Info, programs: &[String]) -> String {
         ("model", info.model.clone()),
         ("serial", info.serial.clone()),
         ("firmware", info.firmware.clone()),
-        ("namespaces", format!("compute {compute}, memory {memory}")),
+        ("namespaces", namespaces.join(", ")),
+        ("in use", format!("compute {compute}, memory {memory}")),
         ("memory", format!("{total}, {free} free")),
-        ("CMB", size(info.cmb_bytes)),
+        ("CMB", cmb),
         ("programs", programs.join(", ")),
     ];
     let rows = rows.map(|(label, value)| format!("  {label:<12}{}", value.trim_end()));
     format!("{}\n{}", node.display(), rows.join("\n"))
 }
 
-fn size(bytes: u64) -> String {
+pub fn size(bytes: u64) -> String {
     match bytes {
         0 => "none".into(),
         1..0x10_0000 => format!("{} KiB", bytes >> 10),

@@ -4,6 +4,7 @@
 
 mod args;
 mod console;
+mod doctor;
 mod ec;
 mod generate;
 mod hash;
@@ -12,6 +13,7 @@ mod pairs;
 mod report;
 mod signals;
 mod stats;
+mod sysfs;
 
 use std::process::ExitCode;
 
@@ -29,6 +31,7 @@ fn main() -> ExitCode {
     let mut console = Console::default();
     match command {
         Command::Generate(arguments) => generate::run(&arguments, &mut console),
+        Command::Doctor(arguments) => doctor::run(&arguments, &mut console),
         Command::List { json } => list::run(json, &mut console),
         Command::Stats(format) => stats::run(&format, &mut console),
         Command::Compress {

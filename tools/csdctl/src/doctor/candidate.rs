@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! A controller with a compute namespace, and what the driver says of it and of each subject.
+
+use std::io;
+
+use nvme_csd::device::{Device, Info, Staging};
+use nvme_csd_programs::{DEFLATE, DEFLATE_CHECK, INFLATE};
+
+use super::pci::Chain;
+use super::subject::Subject;
+use crate::list::size;
+use crate::sysfs::Controller;
+
+/// The number of PCIe hops, or why there is no peer-to-peer path.
+pub type Route = Result<u32, Staging>;
+
+pub struct Candidate {
+    pub controller: Controller,
+    pub chain: Chain,
+    pub answers: io::Result<Answers>,
+}
+
+pub struct Answers {
+    pub info: Info,
+    /// Those of gzip's programs that it lacks.
+    pub missing: Vec<&'static str>,
+    /// One for each subject; `None` if it could not be asked about.
+    pub routes: Vec<Option<Route>>,
+}
+
+impl Candidate {
+    pub fn all(subjects: &[Subject]) -> Vec<Self> {
+        let examine = |controller: Controller| Self {
+            chain: Chain::above(&controller.0),
+            answers: ask(&controller, subjects),
+            controller,
+        };
+        let controllers = Controller::all().into_iter();
+        let controllers = controllers.filter(Controller::is_computational);
+        controllers.map(examine).collect()
+    }
+
+    pub fn route(&self, subject: usize) -> Option<Route> {
+        self.answers.as_ref().ok()?.routes[subject]
+    }
+
+    pub fn label(&self) -> String {
+        format!("{}, device", self.controller.name())
+    }
+
+    pub fn describe(&self) -> String {
+        let state = match &self.answers {
+            Ok(Answers { info, .. }) if info.cmb_bytes == 0 => "no usable CMB".into(),
+            Ok(Answers { info, .. }) => format!("{} of CMB for staging", size(info.cmb_bytes)),
+            Err(cause) => format!("cannot open: {cause}"),
+        };
+        let (name, node) = (self.controller.name(), self.controller.node());
+        format!("{name}, {}: {state}", node.display())
+    }
+
+    pub fn describe_route(&self, subject: usize) -> Option<String> {
+        let name = self.controller.name();
+        Some(match self.route(subject)? {
+            Ok(hops) => format!("{name}: peer-to-peer, {hops} hops"),
+            Err(why) => format!("{name}: through host memory, as {why}"),
+        })
+    }
+}
+
+fn ask(controller: &Controller, subjects: &[Subject]) -> io::Result<Answers> {
+    let device = Device::open(controller.node())?;
+    let offered = device.programs()?;
+    let needed = [&DEFLATE, &DEFLATE_CHECK, &INFLATE].into_iter();
+    let missing = needed.filter(|program| !offered.contains(&program.id));
+    let route = |subject: &Subject| {
+        let file = device.add_file(subject.file.as_ref()?).ok()?;
+        Some(file.staging().map_or(Ok(file.distance()), Err))
+    };
+    Ok(Answers {
+        info: device.info()?,
+        missing: missing.map(|program| program.name).collect(),
+        routes: subjects.iter().map(route).collect(),
+    })
+}
