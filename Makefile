@@ -1,6 +1,8 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
 #
 # make [KDIR=...]   the module and csdctl, for the running kernel or that tree
+# make install      what make built, under DESTDIR and PREFIX; make uninstall removes it
+# make deb          the csdctl and nvme-csd-dkms packages
 # make demo         the main job, in a guest
 # make test         every test; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
 # make bench        the benchmarks
@@ -8,28 +10,36 @@
 # make format       rustfmt, in place
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
+BUILD := target/host
+PREFIX ?= /usr/local
 
-module_dir := $(CURDIR)/target/module/host
 kernel_rust = $(shell find drivers tests/kunit -name '*.rs')
-scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci tests/kunit)
+scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci tests/kunit tools/packaging)
+installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" tools/packaging/install
 cargo_run := cargo run --release --quiet
 
-.PHONY: all module csdctl demo test bench lint format clean host programs stock debug
+.PHONY: all module csdctl install uninstall deb demo test bench lint format clean host programs stock debug
 
 all: module csdctl
 
 module:
-	@test -e "$(KDIR)/Makefile" || { \
-		echo "$(KDIR) is not a kernel build tree: install the kernel's headers, or set KDIR." >&2; exit 1; }
-	@test -e "$(KDIR)/rust/libkernel.rmeta" || { \
-		echo "$(KDIR) has no Rust metadata (rust/libkernel.rmeta), so no Rust module builds against it." >&2; \
-		echo "Set KDIR to a tree prepared with CONFIG_RUST=y: see Documentation/rig.md." >&2; exit 1; }
-	@mkdir -p "$(module_dir)"
-	$(MAKE) -C "$(KDIR)" M="$(CURDIR)" MO="$(module_dir)" modules
-	@echo "The module is $(module_dir)/drivers/nvme-csd/nvme_csd.ko"
+	@tools/packaging/build-module "$(KDIR)" "$(BUILD)/module"
 
 csdctl:
 	cargo build --release -p csdctl
+	@rm -f "$(BUILD)"/csdctl/man/*.1
+	@install -D "$${CARGO_TARGET_DIR:-target}/release/csdctl" "$(BUILD)/csdctl/csdctl"
+	@cd "$(BUILD)/csdctl" && ./csdctl generate man --out man && ./csdctl generate completions --out completions
+
+# It runs as root, so it builds nothing, unless the same command asks for that.
+install: | $(filter all module csdctl,$(MAKECMDGOALS))
+	@$(installer) "$(BUILD)" csdctl module rules
+
+uninstall:
+	@$(installer) --remove
+
+deb: csdctl
+	@tools/packaging/deb "$(BUILD)"
 
 # The rig mostly waits for downloads, or uses one core, so the programs build meanwhile.
 demo bench: host

@@ -11,6 +11,10 @@
 //! println!("{} bytes by the {} path", report.bytes_out, report.path());
 //! # Ok::<(), job::Error>(())
 //! ```
+//!
+//! A job needs no device, so a program that uses one runs anywhere. [`job::Report`] says which path
+//! it took, [`job::Options::require`] rules the lesser ones out, and [`job::forecast`] asks
+//! beforehand. `examples/` has a whole program, and one in C that uses the ioctls directly.
 
 pub mod device;
 #[forbid(unsafe_code)]
