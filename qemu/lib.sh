@@ -49,4 +49,11 @@ select_kernel() {
 	modules=$top/target/module/$1
 }
 
+# Sets system, the clean Debian tree that the packages are tested in, and depends, what it holds for them.
+select_system() {
+	select_kernel stock
+	depends=$(sed -n 's/^Depends: //p' "$top/tools/packaging/debian/nvme-csd-dkms.control")
+	system=$cache/system-$release-$(key <<<"$depends")
+}
+
 print_paths() { printf '%s\n' "root=$root" "release=$release" "source=$source" "image=$image" "modules=$modules"; }

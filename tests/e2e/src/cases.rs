@@ -3,9 +3,13 @@
 
 mod bad_input;
 mod copy_and_hash;
+mod doctor;
 mod erasure;
+mod examples;
 mod fallback;
 mod format;
+mod install;
+mod install_refusals;
 mod ioctl_chains;
 mod ioctl_files;
 mod ioctl_refusals;
@@ -31,6 +35,7 @@ pub const MODULES: &[&[Test]] = &[
     fallback::TESTS,
     copy_and_hash::TESTS,
     erasure::TESTS,
+    doctor::TESTS,
     nvme_cli::TESTS,
     monitoring::TESTS,
     ioctl_files::TESTS,
@@ -39,4 +44,7 @@ pub const MODULES: &[&[Test]] = &[
     lifecycle::TESTS,
     runner::TESTS,
     runner_faults::TESTS,
+    examples::TESTS,
+    install_refusals::TESTS,
+    install::TESTS,
 ];

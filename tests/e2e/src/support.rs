@@ -6,6 +6,7 @@ pub mod data;
 pub mod machine;
 pub mod members;
 pub mod raw;
+pub mod scratch;
 
 use std::fs;
 use std::path::PathBuf;

@@ -30,6 +30,9 @@ pub struct Options {
     /// A host program to put on the guest's PATH; repeatable
     #[arg(long, value_name = "FILE")]
     pub program: Vec<PathBuf>,
+    /// Another Debian 13 tree as the guest's root
+    #[arg(long, value_name = "DIR", value_parser = folder)]
+    pub root: Option<PathBuf>,
     /// The guest's kernel
     #[arg(long, value_enum, default_value_t = Kernel::Stock)]
     pub kernel: Kernel,

@@ -37,7 +37,8 @@ pub fn start(
     qemu.machine(options);
     qemu.boot(options, artifacts);
     qemu.ports(scratch, have_emulator);
-    qemu.folder("root", &artifacts.root, false);
+    let root = options.root.as_ref().unwrap_or(&artifacts.root);
+    qemu.folder("root", root, false);
     qemu.folder("rig", &scratch.stage(), false);
     for folder in options.folders() {
         qemu.folder(
