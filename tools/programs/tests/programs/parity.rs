@@ -169,7 +169,7 @@ fn the_check_names_each_parity_column_that_differs_and_writes_nothing() {
 fn every_kernel_that_this_host_can_run_agrees_with_the_portable_one() {
     let kernels = Kernel::available();
     println!(
-        "not run: any kernel but {:?}",
+        "kernels that this host can run, and so the only ones tested: {:?}",
         kernels.iter().map(|k| k.name).collect::<Vec<_>>()
     );
     // 256 inputs meet every weight. The odd start and lengths meet every kind of edge.

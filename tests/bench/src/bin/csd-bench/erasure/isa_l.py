@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
 """usage: isa_l.py K M COLUMN_BYTES CALLS
 
-Prints the seconds that ISA-L takes for those calls. Its tables are made once, and Python's own time is taken off.
+Prints the median seconds of those calls to ISA-L. Its tables are made once, and Python's own time is taken off.
 """
 import ctypes
+import statistics
 import sys
 import time
 
@@ -20,11 +21,14 @@ columns = [first + i * size for i in range(k + m)]
 data, parity = (ctypes.c_void_p * k)(*columns[:k]), (ctypes.c_void_p * m)(*columns[k:])
 
 
-def seconds(length):
+def call(length):
     start = time.perf_counter()
-    for _ in range(calls):
-        isal.ec_encode_data(length, k, m, tables, data, parity)
+    isal.ec_encode_data(length, k, m, tables, data, parity)
     return time.perf_counter() - start
+
+
+def seconds(length):
+    return statistics.median(call(length) for _ in range(calls))
 
 
 print(seconds(size) - seconds(0))

@@ -15,20 +15,19 @@ use crate::{RUNS, median};
 
 const K: usize = 8;
 const M: usize = 3;
-/// The data that one run encodes.
-const RUN_BYTES: usize = 8 << 30;
+/// A run gives the median of this many calls, so other work on the machine hardly shows.
+const CALLS: usize = 1000;
 const PAGE_BYTES: usize = 4096;
 
 pub fn rows() -> Result<Vec<Row>> {
     let mut rows = Vec::new();
     // What `ec encode` gives the program, and a size that stays in the cache.
     for column_bytes in [1 << 20, 64 << 10] {
-        let calls = RUN_BYTES / (K * column_bytes);
-        let pairs =
-            (0..RUNS).map(|_| Ok([ours(column_bytes, calls)?, isa_l(column_bytes, calls)?]));
+        let pairs = (0..RUNS).map(|_| Ok([ours(column_bytes)?, isa_l(column_bytes)?]));
         let pairs = pairs.collect::<Result<Vec<_>>>()?;
-        let [ours, theirs] =
-            [0, 1].map(|side| RUN_BYTES as f64 / 1e9 / median(pairs.iter().map(|pair| pair[side])));
+        let [ours, theirs] = [0, 1].map(|side| {
+            (K * column_bytes) as f64 / 1e9 / median(pairs.iter().map(|pair| pair[side]))
+        });
         let shape = format!("{K}+{M} parity, {} KiB columns", column_bytes >> 10);
         let kernel = Kernel::best().name;
         rows.extend([
@@ -44,8 +43,8 @@ pub fn rows() -> Result<Vec<Row>> {
     Ok(rows)
 }
 
-/// Seconds for `calls` runs of the program, each of which makes its own tables.
-fn ours(column_bytes: usize, calls: usize) -> Result<f64> {
+/// Seconds for one call of the program, which includes making its own tables.
+fn ours(column_bytes: usize) -> Result<f64> {
     let mut memory: Vec<_> = (0..(K + M) * column_bytes + PAGE_BYTES)
         .map(|i| (i % 251) as u8)
         .collect();
@@ -54,21 +53,23 @@ fn ours(column_bytes: usize, calls: usize) -> Result<f64> {
         .chunks_exact_mut(column_bytes)
         .take(K + M)
         .collect();
-    let start = Instant::now();
-    for _ in 0..calls {
+    let mut seconds = Vec::new();
+    for _ in 0..CALLS {
+        let start = Instant::now();
         PARITY_GENERATE.run(Call {
             ranges: black_box(&mut columns),
             cparam1: Scheme::Cauchy.cparam1(K as u8),
             cparam2: 0,
             data: &[],
         })?;
+        seconds.push(start.elapsed().as_secs_f64());
     }
-    Ok(start.elapsed().as_secs_f64())
+    Ok(median(seconds))
 }
 
-fn isa_l(column_bytes: usize, calls: usize) -> Result<f64> {
+fn isa_l(column_bytes: usize) -> Result<f64> {
     let mut python = checkout::native("python3");
     python.args(["-c", include_str!("isa_l.py")]);
-    python.args([K, M, column_bytes, calls].map(|number| number.to_string()));
+    python.args([K, M, column_bytes, CALLS].map(|number| number.to_string()));
     Ok(python.text()?.trim().parse()?)
 }
