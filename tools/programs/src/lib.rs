@@ -6,19 +6,27 @@
 
 mod call;
 mod crc32;
+pub mod decode;
 mod failure;
 mod flate;
 mod fletcher4;
+mod format;
+mod frame;
 pub mod member;
 pub mod parity;
 mod program;
 pub mod sha256;
+mod unpack;
 mod zero;
 
 pub use call::Call;
 pub use failure::Failure;
 pub use flate::Framing;
+pub use format::{Format, Sizes};
+pub use frame::skippable_bytes;
 pub use program::{
-    BLOCK_CRC32C, CRC32, CRC32C, DEFLATE, DEFLATE_CHECK, FLETCHER4, INFLATE, IS_ZERO, Output,
-    PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD, PROGRAMS, Program, SHA256,
+    BLOCK_CRC32C, CRC32, CRC32C, DEFLATE, DEFLATE_CHECK, FLETCHER4, GUNZIP, GUNZIP_CHECK, INFLATE,
+    IS_ZERO, LZ4, LZ4_CHECK, Output, PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD, PROGRAMS,
+    Program, SHA256, UNLZ4, UNLZ4_CHECK, UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK,
 };
+pub use unpack::Skips;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The table of programs.
 
-use crate::{Call, Failure, crc32, flate, fletcher4, parity, sha256, zero};
+use crate::{Call, Failure, Format, crc32, flate, fletcher4, frame, parity, sha256, unpack, zero};
 
 /// A device-defined program.
 #[derive(Debug)]
@@ -60,6 +60,16 @@ pub const PROGRAMS: &[Program] = &[
     FLETCHER4,
     IS_ZERO,
     BLOCK_CRC32C,
+    ZSTD,
+    ZSTD_CHECK,
+    UNZSTD,
+    UNZSTD_CHECK,
+    LZ4,
+    LZ4_CHECK,
+    UNLZ4,
+    UNLZ4_CHECK,
+    GUNZIP,
+    GUNZIP_CHECK,
 ];
 
 /// Compresses range 1 into range 2.
@@ -156,6 +166,86 @@ pub const BLOCK_CRC32C: Program = Program {
     name: "block-crc32c",
     run: crc32::blocks,
     output: |call, _| crc32::table(call),
+};
+
+/// Compresses range 1 into range 2, as zstd.
+pub const ZSTD: Program = Program {
+    id: 0x0243_5344_0000_0020,
+    name: "zstd",
+    run: |call| frame::compress(Format::Zstd, call),
+    output: start_of_range_2,
+};
+
+/// Checks that range 2 is what [`ZSTD`] may write for range 1.
+pub const ZSTD_CHECK: Program = Program {
+    id: 0x0243_5344_0000_0021,
+    name: "zstd-check",
+    run: |call| frame::check(Format::Zstd, call),
+    output: |_, _| None,
+};
+
+/// Decodes into range 2 as many zstd frames of range 1 as fit.
+pub const UNZSTD: Program = Program {
+    id: 0x0243_5344_0000_0022,
+    name: "unzstd",
+    run: |call| unpack::run(Format::Zstd, call),
+    output: unpack::output,
+};
+
+/// Checks that range 1 is what [`UNZSTD`] must write for range 2.
+pub const UNZSTD_CHECK: Program = Program {
+    id: 0x0243_5344_0000_0023,
+    name: "unzstd-check",
+    run: |call| unpack::check(Format::Zstd, call),
+    output: |_, _| None,
+};
+
+/// Compresses range 1 into range 2, as lz4.
+pub const LZ4: Program = Program {
+    id: 0x0243_5344_0000_0024,
+    name: "lz4",
+    run: |call| frame::compress(Format::Lz4, call),
+    output: start_of_range_2,
+};
+
+/// Checks that range 2 is what [`LZ4`] may write for range 1.
+pub const LZ4_CHECK: Program = Program {
+    id: 0x0243_5344_0000_0025,
+    name: "lz4-check",
+    run: |call| frame::check(Format::Lz4, call),
+    output: |_, _| None,
+};
+
+/// Decodes into range 2 as many lz4 frames of range 1 as fit.
+pub const UNLZ4: Program = Program {
+    id: 0x0243_5344_0000_0026,
+    name: "unlz4",
+    run: |call| unpack::run(Format::Lz4, call),
+    output: unpack::output,
+};
+
+/// Checks that range 1 is what [`UNLZ4`] must write for range 2.
+pub const UNLZ4_CHECK: Program = Program {
+    id: 0x0243_5344_0000_0027,
+    name: "unlz4-check",
+    run: |call| unpack::check(Format::Lz4, call),
+    output: |_, _| None,
+};
+
+/// Decodes into range 2 as many gzip members of range 1 as fit.
+pub const GUNZIP: Program = Program {
+    id: 0x0243_5344_0000_0028,
+    name: "gunzip",
+    run: |call| unpack::run(Format::Gzip, call),
+    output: unpack::output,
+};
+
+/// Checks that range 1 is what [`GUNZIP`] must write for range 2.
+pub const GUNZIP_CHECK: Program = Program {
+    id: 0x0243_5344_0000_0029,
+    name: "gunzip-check",
+    run: |call| unpack::check(Format::Gzip, call),
+    output: |_, _| None,
 };
 
 fn start_of_range_2(call: &Call<'_, '_>, result: u64) -> Option<Output> {

@@ -1,20 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The deflate-check program. Each helper gives a length, or `None` for any difference.
 
-use std::cell::RefCell;
-
 use zlib_rs::{Inflate, InflateFlush, Status};
 
 use super::{Framing, WINDOW_BITS, zlib_trailer};
 use crate::member::{self, HEADER_BYTES, Header};
+use crate::unpack::PIECE;
 use crate::{Call, Failure};
-
-/// Decoded data is compared piece by piece, while it is still in the cache.
-const PIECE_BYTES: usize = 256 << 10;
-
-thread_local! {
-    static PIECE: RefCell<Vec<u8>> = RefCell::new(vec![0; PIECE_BYTES]);
-}
 
 pub(crate) fn run(call: Call<'_, '_>) -> Result<u64, Failure> {
     let framing = Framing::parse(call.cparam1)?;

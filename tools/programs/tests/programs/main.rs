@@ -5,6 +5,7 @@ mod check;
 mod checksums;
 mod contract;
 mod format;
+mod frames;
 mod parity;
 mod properties;
 mod support;

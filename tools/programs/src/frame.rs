@@ -1,0 +1,170 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The zstd and lz4 members of `Documentation/format.md`, and the programs that write and check them.
+
+use std::io::Write;
+
+use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
+use zstd_safe::{CCtx, CParameter};
+
+use crate::decode::Decoder;
+use crate::member::{HEADER_BYTES, MAX_PAD_UNIT};
+use crate::{Call, Failure, Format, unpack};
+
+/// One of the sixteen that zstd and lz4 both skip.
+const MAGIC: u32 = 0x184d_2a5c;
+/// The magic and the length of a skippable frame.
+const SKIPPABLE_HEADER_BYTES: usize = 8;
+
+/// The length of the skippable frame that `bytes` start with, if they do.
+pub fn skippable_bytes(bytes: &[u8]) -> Option<u64> {
+    let [0x50..=0x5f, 0x2a, 0x4d, 0x18, length @ ..] = *bytes.first_chunk::<8>()? else {
+        return None;
+    };
+    Some(SKIPPABLE_HEADER_BYTES as u64 + u64::from(u32::from_le_bytes(length)))
+}
+
+pub(crate) const fn bound(input_bytes: usize, unit: usize) -> usize {
+    HEADER_BYTES + unit + input_bytes + input_bytes / 256 + 128
+}
+
+/// The start of the skippable frame that pads a member.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Header {
+    format: Format,
+    /// Where the compressed frame starts.
+    frame_offset: u32,
+    pub(crate) member_bytes: u32,
+    pub(crate) input_bytes: u32,
+}
+
+impl Header {
+    fn new(format: Format, input_bytes: usize, frame_bytes: usize, unit: usize) -> Option<Self> {
+        let member_bytes = (HEADER_BYTES + frame_bytes).next_multiple_of(unit);
+        Some(Self {
+            format,
+            frame_offset: (member_bytes - frame_bytes).try_into().ok()?,
+            member_bytes: member_bytes.try_into().ok()?,
+            input_bytes: input_bytes.try_into().ok()?,
+        })
+    }
+
+    pub(crate) fn parse(format: Format, bytes: &[u8]) -> Option<Self> {
+        let bytes: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
+        let word = |index: usize| u32::from_le_bytes(bytes.as_chunks().0[index]);
+        let header = Self {
+            format,
+            frame_offset: skippable_bytes(bytes)?.try_into().ok()?,
+            member_bytes: word(4),
+            input_bytes: word(5),
+        };
+        let holds_a_frame =
+            (HEADER_BYTES as u32..header.member_bytes).contains(&header.frame_offset);
+        (holds_a_frame && header.to_bytes() == *bytes).then_some(header)
+    }
+
+    fn to_bytes(self) -> [u8; HEADER_BYTES] {
+        let words = [
+            MAGIC.to_le_bytes(),
+            (self.frame_offset - SKIPPABLE_HEADER_BYTES as u32).to_le_bytes(),
+            *b"CSD.",
+            if self.format == Format::Zstd {
+                *b"zst\0"
+            } else {
+                *b"lz4\0"
+            },
+            self.member_bytes.to_le_bytes(),
+            self.input_bytes.to_le_bytes(),
+        ];
+        let mut bytes = [0; HEADER_BYTES];
+        bytes.copy_from_slice(words.as_flattened());
+        bytes
+    }
+}
+
+/// The zstd and lz4 programs.
+pub(crate) fn compress(format: Format, call: Call<'_, '_>) -> Result<u64, Failure> {
+    let unit = pad_unit(call.cparam2)?;
+    let level = u8::try_from(call.cparam1 >> 8).ok();
+    let level = level.filter(|level| call.cparam1 & 0xff == 0 && format.levels().contains(level));
+    let level = level.ok_or(Failure::InvalidField)?;
+    let [input, output] = call.into_exact()?;
+    let written = member(format, level, unit, input, output);
+    written.map(|bytes| bytes as u64).ok_or(Failure::NoRoom)
+}
+
+/// The zstd-check and lz4-check programs.
+pub(crate) fn check(format: Format, call: Call<'_, '_>) -> Result<u64, Failure> {
+    let unit = pad_unit(call.cparam2)?;
+    if call.cparam1 != 0 {
+        return Err(Failure::InvalidField);
+    }
+    let [original, packed] = call.into_exact()?;
+    let length = checked_length(format, unit, original, packed);
+    length.map(|bytes| bytes as u64).ok_or(Failure::Difference)
+}
+
+fn pad_unit(cparam2: u64) -> Result<usize, Failure> {
+    let valid = cparam2 == 0 || (cparam2.is_power_of_two() && cparam2 <= MAX_PAD_UNIT as u64);
+    valid
+        .then_some(cparam2 as usize)
+        .ok_or(Failure::InvalidField)
+}
+
+fn member(
+    format: Format,
+    level: u8,
+    unit: usize,
+    input: &[u8],
+    output: &mut [u8],
+) -> Option<usize> {
+    let frame_bytes = match format {
+        Format::Zstd => zstd(level, input, output)?,
+        _ => lz4(input, output)?,
+    };
+    if unit == 0 {
+        return Some(frame_bytes);
+    }
+    let header = Header::new(format, input.len(), frame_bytes, unit)?;
+    let member = output.get_mut(..header.member_bytes as usize)?;
+    let start = header.frame_offset as usize;
+    member.copy_within(..frame_bytes, start);
+    member[..HEADER_BYTES].copy_from_slice(&header.to_bytes());
+    member[HEADER_BYTES..start].fill(0);
+    Some(member.len())
+}
+
+fn zstd(level: u8, input: &[u8], output: &mut [u8]) -> Option<usize> {
+    let mut context = CCtx::try_create()?;
+    let level = CParameter::CompressionLevel(level.into());
+    for parameter in [level, CParameter::ChecksumFlag(true)] {
+        context.set_parameter(parameter).ok()?;
+    }
+    context.compress2(output, input).ok()
+}
+
+fn lz4(input: &[u8], output: &mut [u8]) -> Option<usize> {
+    let info = FrameInfo::new()
+        .block_size(BlockSize::Max1MB)
+        .block_mode(BlockMode::Independent)
+        .content_size(Some(input.len() as u64))
+        .content_checksum(true);
+    let room = output.len();
+    let mut encoder = FrameEncoder::with_frame_info(info, output);
+    encoder.write_all(input).ok()?;
+    Some(room - encoder.finish().ok()?.len())
+}
+
+fn checked_length(format: Format, unit: usize, original: &[u8], packed: &[u8]) -> Option<usize> {
+    let frame_bytes = |frame| {
+        let (read, rest) = unpack::compare(&mut Decoder::new(format), frame, original)?;
+        rest.is_empty().then_some(read)
+    };
+    if unit == 0 {
+        return frame_bytes(packed);
+    }
+    let header = Header::parse(format, packed)?;
+    let (front, frame) = packed.split_at_checked(header.frame_offset as usize)?;
+    let framed = header == Header::new(format, original.len(), frame_bytes(frame)?, unit)?
+        && front[HEADER_BYTES..].iter().all(|&byte| byte == 0);
+    framed.then_some(header.member_bytes as usize)
+}
