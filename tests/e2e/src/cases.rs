@@ -4,6 +4,7 @@
 mod bad_input;
 mod copy_and_hash;
 mod doctor;
+mod endpoints;
 mod erasure;
 mod examples;
 mod fallback;
@@ -16,6 +17,7 @@ mod ioctl_refusals;
 mod lifecycle;
 mod monitoring;
 mod nvme_cli;
+mod other_formats;
 mod peer_to_peer;
 mod round_trip;
 mod runner;
@@ -29,6 +31,8 @@ pub const MODULES: &[&[Test]] = &[
     peer_to_peer::TESTS,
     round_trip::TESTS,
     format::TESTS,
+    other_formats::TESTS,
+    endpoints::TESTS,
     stale_data::TESTS,
     verification::TESTS,
     bad_input::TESTS,

@@ -1,17 +1,24 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The command line.
 
-use std::path::PathBuf;
+mod compress;
+mod examples;
+
+use std::ffi::OsString;
+use std::fs::FileType;
+use std::os::unix::fs::FileTypeExt;
+use std::{env, io};
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, FromArgMatches, Parser, ValueEnum, value_parser};
-use nvme_csd::job::{Compression, DataPath, Options};
+use clap::{Args, CommandFactory, Parser, ValueEnum};
+use nvme_csd::job::{DataPath, Options};
 
-use crate::{ec, hash};
+use crate::pairs::{DASH, Pairs, is_kind};
+use crate::{ec, hash, test};
 
 /// Runs jobs on files with an NVMe computational storage device, peer-to-peer where it can
 #[derive(Parser)]
-#[command(name = "csdctl", version)]
+#[command(name = "csdctl", version, after_help = examples::CSDCTL)]
 pub enum Command {
     /// Write the man pages or the shell completions
     #[command(hide = true)]
@@ -28,32 +35,25 @@ pub enum Command {
     #[command(override_usage = "csdctl doctor [OPTIONS] [SRC DST]")]
     #[command(after_help = "Example:\n  csdctl doctor /data/log /backup/log.gz")]
     Doctor(crate::doctor::Arguments),
-    /// Compress each SRC to a gzip file DST
-    #[command(override_usage = "csdctl compress [OPTIONS] SRC DST [SRC DST]...")]
+    /// Compress files to gzip, zstd or lz4
+    #[command(override_usage = usage("compress", "[SRC | -r SRC... | -c SRC...]"), after_help = examples::COMPRESS)]
     Compress {
-        /// From 1, the fastest, to 9, the smallest
-        #[arg(short, long, default_value_t = Compression::default().level)]
-        #[arg(value_parser = value_parser!(u8).range(1..=9))]
-        level: u8,
-        /// Do not check each compressed chunk before it is stored
-        #[arg(long)]
-        no_verify: bool,
+        #[command(flatten)]
+        how: compress::How,
         #[command(flatten)]
         pairs: Pairs,
     },
-    /// Decompress each gzip file SRC to DST
-    #[command(override_usage = "csdctl decompress [OPTIONS] SRC DST [SRC DST]...")]
-    Decompress {
-        #[command(flatten)]
-        pairs: Pairs,
-    },
-    /// Copy each SRC to DST
-    #[command(override_usage = "csdctl copy [OPTIONS] SRC DST [SRC DST]...")]
-    Copy {
-        #[command(flatten)]
-        pairs: Pairs,
-    },
+    /// Decompress anyone's gzip, zstd or lz4
+    #[command(override_usage = usage("decompress", "[SRC | -r SRC... | -c SRC...]"), after_help = examples::DECOMPRESS)]
+    Decompress(Pairs),
+    /// Check that compressed files decode, and write nothing
+    #[command(after_help = examples::TEST)]
+    Test(test::Arguments),
+    /// Copy files
+    #[command(override_usage = usage("copy", "-c SRC..."), after_help = examples::COPY)]
+    Copy(Pairs),
     /// Print each file's checksum, as sha256sum does
+    #[command(after_help = examples::HASH)]
     Hash(hash::Arguments),
     /// Spread a file over several drives, so that it survives the loss of some
     #[command(subcommand)]
@@ -80,18 +80,6 @@ impl Common {
     }
 }
 
-#[derive(Args)]
-pub struct Pairs {
-    #[command(flatten)]
-    pub common: Common,
-    /// Replace a DST that exists, unless it looks like another SRC
-    #[arg(short, long)]
-    pub force: bool,
-    /// Pairs of a source and its destination
-    #[arg(required = true, value_name = "SRC DST")]
-    pub files: Vec<PathBuf>,
-}
-
 #[derive(Clone, Copy, ValueEnum)]
 pub enum Require {
     /// The data goes straight between the drives and the device
@@ -111,17 +99,32 @@ impl From<Require> for DataPath {
 
 /// Reads this process's arguments, and exits with status 2 if they are wrong.
 pub fn parse() -> Command {
-    let mut parser = Command::command();
-    let matches = parser.get_matches_mut();
-    let command = Command::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-    if let Command::Compress { pairs, .. } | Command::Decompress { pairs } | Command::Copy { pairs } =
-        &command
-        && let [last] = pairs.files.as_chunks::<2>().1
-        && let Some(name) = matches.subcommand_name()
-        && let Some(parser) = parser.find_subcommand_mut(name)
-    {
-        let message = format!("{last:?} has no destination; files come in pairs of SRC DST");
-        parser.error(ErrorKind::WrongNumberOfValues, message).exit();
+    let mut words: Vec<_> = env::args_os().collect();
+    // These two are how `tar -I csdctl` runs it.
+    match &words[..] {
+        [_] if is_kind(io::stdin(), FileType::is_fifo) => {
+            words.extend(["compress", DASH].map(OsString::from))
+        }
+        [_, only] if only == "-d" => words
+            .splice(1.., ["decompress", DASH].map(OsString::from))
+            .for_each(drop),
+        [_, first, ..] if first == "-d" => words[1] = "decompress".into(),
+        _ => {}
     }
-    command
+    Command::parse_from(words)
+}
+
+/// Says what is wrong with a subcommand's arguments, and exits with status 2.
+pub fn refuse(subcommand: &str, message: String) -> ! {
+    let mut parser = Command::command();
+    let parser = parser
+        .find_subcommand_mut(subcommand)
+        .expect("it was just parsed");
+    parser.error(ErrorKind::ValueValidation, message).exit()
+}
+
+fn usage(subcommand: &str, short_form: &str) -> String {
+    let forms = ["SRC DST [SRC DST]...", "[-r] -t DIR SRC...", short_form];
+    let lines = forms.map(|form| format!("csdctl {subcommand} [OPTIONS] {form}"));
+    lines.join("\n       ")
 }

@@ -3,9 +3,13 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::Path;
 use std::process::ExitCode;
 
-use nvme_csd::job::Recorder;
+use indicatif::ProgressBar;
+use nvme_csd::job::{Name, Options, Recorder};
+
+use crate::progress;
 
 #[derive(Default)]
 pub struct Console {
@@ -14,9 +18,27 @@ pub struct Console {
     failed: bool,
     repairable: bool,
     stdout_broken: bool,
+    stdout_has_data: bool,
+    bar: Option<ProgressBar>,
 }
 
 impl Console {
+    /// From now on, lines of output go to standard error, and there is no progress bar.
+    pub fn leave_stdout_to_data(&mut self) {
+        self.stdout_has_data = true;
+    }
+
+    /// On a terminal, shows until the end how far jobs with these options are through `sources`.
+    pub fn show_progress<'a>(
+        &mut self,
+        sources: impl Iterator<Item = &'a Path>,
+        options: &Options,
+    ) {
+        if !self.stdout_has_data {
+            self.bar = progress::start(sources, &options.progress);
+        }
+    }
+
     /// Prints a line of output. The jobs go on if it cannot, and a reader that left is no failure.
     pub fn print(&mut self, line: impl Display) {
         self.print_bytes(line.to_string().as_bytes());
@@ -27,7 +49,10 @@ impl Console {
         if self.stdout_broken {
             return;
         }
-        if let Err(cause) = io::stdout().write_all(&[line, b"\n"].concat()) {
+        let line = [line, b"\n"].concat();
+        if self.stdout_has_data {
+            let _ = self.write(io::stderr(), &line);
+        } else if let Err(cause) = self.write(io::stdout(), &line) {
             self.stdout_broken = true;
             if cause.kind() != io::ErrorKind::BrokenPipe {
                 self.fail(format_args!("standard output: cannot write: {cause}"));
@@ -37,13 +62,30 @@ impl Console {
 
     /// Says something on standard error, in one write so that parallel runs do not mix lines.
     pub fn note(&self, message: impl Display) {
-        let _ = io::stderr().write_all(format!("csdctl: {message}\n").as_bytes());
+        let _ = self.write(io::stderr(), format!("csdctl: {message}\n").as_bytes());
     }
 
     /// Says something on standard error, and makes the exit status 1.
     pub fn fail(&mut self, message: impl Display) {
         self.note(message);
         self.failed = true;
+    }
+
+    /// The same for a message about a file.
+    pub fn fail_at(&mut self, file: &Path, message: impl Display) {
+        self.fail(format_args!("{}: {message}", Name(file)));
+    }
+
+    /// Makes the exit status 1, where there is nobody to tell why.
+    pub fn fail_silently(&mut self) {
+        self.failed = true;
+    }
+
+    fn write(&self, mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
+        match &self.bar {
+            Some(bar) => bar.suspend(|| stream.write_all(bytes)),
+            None => stream.write_all(bytes),
+        }
     }
 
     /// Makes the exit status 3, unless something fails.
@@ -57,5 +99,11 @@ impl Console {
             (false, true) => 3,
             (false, false) => 0,
         })
+    }
+}
+
+impl Drop for Console {
+    fn drop(&mut self) {
+        self.bar.take().inspect(|bar| bar.finish_and_clear());
     }
 }

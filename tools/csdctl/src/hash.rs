@@ -9,6 +9,7 @@ use nvme_csd::job::{self, Algorithm};
 
 use crate::args::Common;
 use crate::console::Console;
+use crate::pairs::endpoint;
 use crate::report;
 
 #[derive(Args)]
@@ -18,7 +19,7 @@ pub struct Arguments {
     algo: Algo,
     #[command(flatten)]
     common: Common,
-    /// The files to hash
+    /// The files to hash; - is standard input
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
 }
@@ -35,8 +36,9 @@ pub fn run(arguments: &Arguments, console: &mut Console) {
         Algo::Crc32c => (Algorithm::Crc32c, "crc32c"),
     };
     let options = arguments.common.options(false);
+    console.show_progress(arguments.files.iter().map(PathBuf::as_path), &options);
     for file in &arguments.files {
-        match job::hash(file, algorithm, &options) {
+        match job::hash(endpoint(file), algorithm, &options) {
             Ok((digest, report)) => {
                 report::finished(file, &report, console);
                 let digest: String = digest.iter().map(|byte| format!("{byte:02x}")).collect();

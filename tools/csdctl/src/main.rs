@@ -10,17 +10,19 @@ mod generate;
 mod hash;
 mod list;
 mod pairs;
+mod progress;
 mod report;
 mod signals;
 mod stats;
 mod sysfs;
+mod test;
 
 use std::process::ExitCode;
 
 use args::Command;
 use console::Console;
 use nix::sys::signal::{SigSet, Signal};
-use nvme_csd::job::{self, Compression};
+use nvme_csd::job::Task;
 
 fn main() -> ExitCode {
     let command = args::parse();
@@ -34,23 +36,15 @@ fn main() -> ExitCode {
         Command::Doctor(arguments) => doctor::run(&arguments, &mut console),
         Command::List { json } => list::run(json, &mut console),
         Command::Stats(format) => stats::run(&format, &mut console),
-        Command::Compress {
-            level,
-            no_verify,
-            pairs,
-        } => {
-            let mut how = Compression::default();
-            (how.level, how.verify) = (level, !no_verify);
-            pairs::run(&pairs, &mut console, |src, dst, options| {
-                job::compress(src, dst, &how, options)
-            });
-        }
-        Command::Decompress { pairs } => pairs::run(&pairs, &mut console, |src, dst, options| {
-            job::decompress(src, dst, options)
-        }),
-        Command::Copy { pairs } => pairs::run(&pairs, &mut console, |src, dst, options| {
-            job::copy(src, dst, options)
-        }),
+        Command::Compress { how, pairs } => how
+            .task()
+            .and_then(|task| pairs::run(&task, &pairs, &mut console))
+            .unwrap_or_else(|why| args::refuse("compress", why)),
+        Command::Decompress(pairs) => pairs::run(&Task::Decompress, &pairs, &mut console)
+            .unwrap_or_else(|why| args::refuse("decompress", why)),
+        Command::Copy(pairs) => pairs::run(&Task::Copy, &pairs, &mut console)
+            .unwrap_or_else(|why| args::refuse("copy", why)),
+        Command::Test(arguments) => test::run(&arguments, &mut console),
         Command::Hash(arguments) => hash::run(&arguments, &mut console),
         Command::Ec(command) => ec::run(&command, &mut console),
     }

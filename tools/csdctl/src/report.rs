@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! What every job says when it ends.
 
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use nvme_csd::job::{Error, Report};
+use nvme_csd::job::{Error, ErrorKind, Reason, Report};
 use serde_json::{Value, json};
 
 use crate::console::Console;
@@ -19,7 +20,50 @@ pub fn finished(src: &Path, report: &Report, console: &mut Console) {
 
 pub fn failed(error: &Error, console: &mut Console) {
     console.jobs.failed();
-    console.fail(error);
+    match &error.kind {
+        // As in `csdctl decompress -c a.gz | head`.
+        ErrorKind::Io { cause, .. } if cause.kind() == io::ErrorKind::BrokenPipe => {
+            console.fail_silently()
+        }
+        _ => console.fail(error),
+    }
+}
+
+/// [`finished`] for jobs that may be thousands, so that each kind of reason is given only once.
+#[derive(Default)]
+pub struct Notes {
+    /// The first job's reason, and how many more had one like it.
+    kinds: Vec<(Reason, u64)>,
+}
+
+impl Notes {
+    pub fn finished(&mut self, src: &Path, report: &Report, console: &mut Console) {
+        if let (Some(reason), None) = (&report.reason, &report.retries) {
+            if let Some((_, more)) = self.kinds.iter_mut().find(|(kind, _)| alike(kind, reason)) {
+                *more += 1;
+                return console.jobs.finished(report);
+            }
+            self.kinds.push((reason.clone(), 0));
+        }
+        finished(src, report, console);
+    }
+
+    pub fn sum_up(self, console: &Console) {
+        for (reason, more) in self.kinds.iter().filter(|(_, more)| *more > 0) {
+            let path = reason.path();
+            console.note(format_args!(
+                "{more} more took the {path} path for such a reason: {reason}"
+            ));
+        }
+    }
+}
+
+fn alike(a: &Reason, b: &Reason) -> bool {
+    match (a, b) {
+        (Reason::Staged { why: a, .. }, Reason::Staged { why: b, .. }) => a == b,
+        (Reason::Foreign { .. }, Reason::Foreign { .. }) => true,
+        _ => a == b,
+    }
 }
 
 /// The fields that all jobs have.

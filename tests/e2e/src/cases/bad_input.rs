@@ -181,7 +181,7 @@ fn wrong_usage_gives_status_2() -> Result<()> {
     fs::write(PLAIN, "data")?;
     for mut command in [
         cmd!("csdctl", "squeeze"),
-        cmd!("csdctl", "compress", PLAIN),
+        cmd!("csdctl", "compress", PLAIN, PACKED, PLAIN),
         cmd!("csdctl", "compress", "-l", "0", PLAIN, PACKED),
         cmd!("csdctl", "compress", "--require", "luck", PLAIN, PACKED),
     ] {

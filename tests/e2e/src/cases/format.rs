@@ -18,7 +18,7 @@ tests! {
     members_record_their_sizes_and_all_but_the_last_are_aligned: [STANDARD, ODD_LIMITS],
     each_level_decodes_and_higher_ones_are_smaller: [STANDARD],
     each_pair_of_files_gets_its_own_report: [STANDARD],
-    stock_gzip_s_output_decodes_on_the_cpu: [STANDARD],
+    stock_gzip_s_output_decodes_on_the_device: [STANDARD],
     the_public_gzip_samples_decode: [STANDARD],
 }
 
@@ -106,11 +106,11 @@ fn each_pair_of_files_gets_its_own_report() -> Result<()> {
     Ok(())
 }
 
-fn stock_gzip_s_output_decodes_on_the_cpu() -> Result<()> {
+fn stock_gzip_s_output_decodes_on_the_device() -> Result<()> {
     let data = text(MIB)?;
     fs::write(PLAIN, &data)?;
     fs::write(PACKED, cmd!("gzip", "-c", PLAIN).bytes()?)?;
-    run_on("cpu", &["decompress"], PACKED, UNPACKED)?;
+    run_on("p2p", &["decompress"], PACKED, UNPACKED)?;
     expect_file(UNPACKED, &data)
 }
 
@@ -122,7 +122,7 @@ fn the_public_gzip_samples_decode() -> Result<()> {
         ("bgziptest.txt.gz", "bgziptest.txt"),
     ] {
         fs::copy(folder.join(packed), PACKED)?;
-        run_on("cpu", &["decompress"], PACKED, UNPACKED)?;
+        run_on("p2p", &["decompress"], PACKED, UNPACKED)?;
         expect_file(UNPACKED, &fs::read(folder.join(plain))?)?;
         fs::remove_file(UNPACKED)?;
     }

@@ -1,21 +1,22 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Compressing a file: one unit of work and one gzip member for each chunk.
+//! Compressing a file: one unit of work and one member for each chunk.
 
 use std::ops::ControlFlow;
-use std::path::Path;
 
-use nvme_csd_programs::member::{self, MAX_PAD_UNIT};
-use nvme_csd_programs::{DEFLATE, DEFLATE_CHECK, Framing};
+use nvme_csd_programs::member::MAX_PAD_UNIT;
+use nvme_csd_programs::{
+    DEFLATE, DEFLATE_CHECK, Format, Framing, LZ4, LZ4_CHECK, Program, ZSTD, ZSTD_CHECK,
+};
 
 use super::destination::Content;
 use super::engine::{Engine, Fault, Region, Step};
-use super::file::JobFile;
 use super::lanes::Flow;
+use super::pair::{Pair, Written};
 use super::relay::Turn;
-use super::{Error, ErrorKind, Options, Report, pair};
+use super::sink::Sink;
+use super::source::{Chunk, Round, Source};
+use super::{Endpoint, Error, ErrorKind, Options, Report};
 
-/// The input of every member but the last.
-pub(super) const CHUNK_BYTES: usize = 4 << 20;
 /// Members are padded at least to this on every path, so that a file can later be read
 /// peer-to-peer from any common drive.
 const MIN_PAD_UNIT: usize = 4096;
@@ -23,125 +24,150 @@ const MIN_PAD_UNIT: usize = 4096;
 const PLAIN: usize = 0;
 const PACKED: usize = 1;
 
-/// How to compress. The default is level 6, verified.
+/// How to compress. The default is gzip at level 6, verified.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Compression {
-    /// From 1, the fastest, to 9, the smallest.
+    /// What to write.
+    pub format: Format,
+    /// One of the [`Format::levels`].
     pub level: u8,
     /// Check each compressed chunk by a separate run before it is stored.
     pub verify: bool,
 }
 
-impl Default for Compression {
-    fn default() -> Self {
+impl Compression {
+    /// To `format` at its default level, verified.
+    pub fn new(format: Format) -> Self {
         Self {
-            level: 6,
+            format,
+            level: format.default_level(),
             verify: true,
         }
     }
+
+    /// The program that compresses, the one that checks it if any, and their CPARAM1 but the level.
+    fn programs(&self) -> (&'static [&'static Program], u64) {
+        let (both, cparam1): (&'static [_; 2], _) = match self.format {
+            Format::Gzip => (&[&DEFLATE, &DEFLATE_CHECK], Framing::Gzip.cparam1()),
+            Format::Zstd => (&[&ZSTD, &ZSTD_CHECK], 0),
+            Format::Lz4 => (&[&LZ4, &LZ4_CHECK], 0),
+        };
+        (&both[..if self.verify { 2 } else { 1 }], cparam1)
+    }
 }
 
-/// Compresses the regular file `src` to `dst`, as the gzip of `Documentation/format.md`.
+impl Default for Compression {
+    fn default() -> Self {
+        Self::new(Format::default())
+    }
+}
+
+/// Compresses `src` to `dst`, in one of the formats of `Documentation/format.md`.
 pub fn compress(
-    src: impl AsRef<Path>,
-    dst: impl AsRef<Path>,
+    src: impl Into<Endpoint>,
+    dst: impl Into<Endpoint>,
     how: &Compression,
     options: &Options,
 ) -> Result<Report, Error> {
-    let names = [src.as_ref(), dst.as_ref()];
-    if !(1..=9).contains(&how.level) {
-        return Err(ErrorKind::Level(how.level).at(src.as_ref()));
+    write(&src.into(), &dst.into(), how, options)?.publish()
+}
+
+pub(super) fn write<'a>(
+    src: &Endpoint,
+    dst: &Endpoint,
+    how: &Compression,
+    options: &'a Options,
+) -> Result<Written<'a>, Error> {
+    let pair = Pair::open(src, Some(dst), Content::Compressed, options)?;
+    if !how.format.levels().contains(&how.level) {
+        return Err(pair
+            .source
+            .file
+            .error(ErrorKind::Level(how.format, how.level)));
     }
-    let programs = [&DEFLATE, &DEFLATE_CHECK];
-    let programs = &programs[..if how.verify { 2 } else { 1 }];
-    let writes = Content::Compressed;
-    pair::run(names, writes, programs, options, |lanes, source, to| {
-        let job = Job {
-            from: &source.file,
-            size: source.size(),
-            to,
-            pad_unit: lanes.store_alignment(to).clamp(MIN_PAD_UNIT, MAX_PAD_UNIT),
-            how,
-        };
-        lanes.run(&job.buffers(), job.chunks(), 0, |engine, turn| {
-            job.unit(engine, turn)
-        })
+    pair.run(how.programs().0, |lanes, source, sink| {
+        let alignment = sink.file().map_or(1, |to| lanes.store_alignment(to));
+        let pad_unit = alignment.clamp(MIN_PAD_UNIT, MAX_PAD_UNIT);
+        let mut end = 0;
+        source.in_rounds(sink.is_pipe(), |round| {
+            let job = Job {
+                source,
+                round,
+                sink,
+                pad_unit,
+                how,
+            };
+            end = lanes.run(&job.buffers(), round.units(), end, |engine, turn| {
+                job.unit(engine, turn)
+            })?;
+            sink.commit(end)
+        })?;
+        Ok(end)
     })
 }
 
 struct Job<'a> {
-    from: &'a JobFile,
-    size: u64,
-    to: &'a JobFile,
+    source: &'a Source,
+    round: &'a Round,
+    sink: &'a Sink<'a>,
     pad_unit: usize,
     how: &'a Compression,
 }
 
 impl Job<'_> {
-    /// An empty file still gets a member, as it does from gzip.
-    fn chunks(&self) -> u64 {
-        self.size.div_ceil(CHUNK_BYTES as u64).max(1)
-    }
-
     fn buffers(&self) -> [usize; 2] {
-        let chunk = self.size.min(CHUNK_BYTES as u64) as usize;
-        [chunk, member::bound(chunk, self.pad_unit)]
+        let chunk = self.round.chunk_bytes();
+        [chunk, self.how.format.bound(chunk, self.pad_unit)]
     }
 
     /// The baton is the offset in the destination at which the unit's member goes.
     fn unit(&self, engine: &mut dyn Engine, turn: &mut Turn<'_, u64>) -> Flow<u64> {
-        if turn.unit() >= self.chunks() {
+        let Some(chunk) = self.round.chunk(turn.unit()) else {
             return Ok(ControlFlow::Break(turn.receive()?));
-        }
-        let member = self.pack(engine, turn.unit())?;
+        };
+        let member = self.pack(engine, chunk)?;
         let position = turn.receive()?;
-        engine.run(&[Step::Store {
-            from: member,
-            file: self.to,
-            position,
-        }])?;
+        self.sink.store(engine, member, position)?;
         // Not sooner: were the store to fail, another engine might make a longer member.
         turn.pass(position + member.length as u64);
+        self.source.meter.reach(chunk.end());
         Ok(ControlFlow::Continue(()))
     }
 
     /// Makes a chunk's member, and checks it if asked to.
-    fn pack(&self, engine: &mut dyn Engine, chunk: u64) -> Result<Region, Fault> {
-        let position = chunk * CHUNK_BYTES as u64;
-        let length = (self.size - position).min(CHUNK_BYTES as u64) as usize;
-        let last = chunk + 1 == self.chunks();
-        let pad_unit = if last { 0 } else { self.pad_unit };
-        let plain = Region::start_of(PLAIN, length);
-        let room = Region::start_of(PACKED, member::bound(length, pad_unit));
+    fn pack(&self, engine: &mut dyn Engine, chunk: Chunk) -> Result<Region, Fault> {
+        let pad_unit = if chunk.last { 0 } else { self.pad_unit };
+        let plain = Region::start_of(PLAIN, chunk.length);
+        let room = Region::start_of(PACKED, self.how.format.bound(chunk.length, pad_unit));
         let operands = [plain, room];
-        let execute = |program, cparam1| Step::Execute {
-            program,
-            operands: &operands,
-            cparams: [cparam1, pad_unit as u64],
-        };
 
         let mut chain = Vec::new();
-        if length > 0 {
+        if chunk.length > 0 {
             chain.push(Step::Load {
-                file: self.from,
-                position,
+                file: &self.source.file,
+                position: chunk.position,
                 to: plain,
             });
         }
         let first_run = chain.len();
-        let level = self.how.level;
-        chain.push(execute(&DEFLATE, Framing::Gzip.cparam1_with_level(level)));
-        if self.how.verify {
-            chain.push(execute(&DEFLATE_CHECK, Framing::Gzip.cparam1()));
+        let (programs, cparam1) = self.how.programs();
+        let with_level = cparam1 | u64::from(self.how.level) << 8;
+        for (program, cparam1) in programs.iter().zip([with_level, cparam1]) {
+            chain.push(Step::Execute {
+                program,
+                operands: &operands,
+                cparams: [cparam1, pad_unit as u64],
+            });
         }
         let runs = engine.run(&chain)?.split_off(first_run);
 
         let written = runs[0].result;
         let agreed = runs.iter().all(|run| run.result == written);
         if !agreed || !(1..=room.length as u64).contains(&written) {
+            let name = programs[0].name;
             return Err(Fault::Engine(format!(
-                "deflate gave a wrong length, {written}"
+                "{name} gave a wrong length, {written}"
             )));
         }
         Ok(Region::start_of(PACKED, written as usize))

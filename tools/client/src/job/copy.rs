@@ -1,40 +1,45 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Copying a file: one load and one store for each chunk.
 
-use std::path::Path;
-
 use super::destination::Content;
 use super::engine::{Region, Step};
-use super::{Error, Options, Report, pair};
+use super::pair::{Pair, Written};
+use super::{Endpoint, Error, Options, Report};
 
-const CHUNK_BYTES: u64 = 4 << 20;
-
-/// Copies the regular file `src` to `dst`.
+/// Copies `src` to `dst`.
 pub fn copy(
-    src: impl AsRef<Path>,
-    dst: impl AsRef<Path>,
+    src: impl Into<Endpoint>,
+    dst: impl Into<Endpoint>,
     options: &Options,
 ) -> Result<Report, Error> {
-    let names = [src.as_ref(), dst.as_ref()];
-    pair::run(names, Content::Any, &[], options, |lanes, source, to| {
-        let size = source.size();
-        to.reserve(size)?;
-        let buffers = [size.min(CHUNK_BYTES) as usize];
-        lanes.for_each(&buffers, size.div_ceil(CHUNK_BYTES), |engine, chunk| {
-            let position = chunk * CHUNK_BYTES;
-            let data = Region::start_of(0, (size - position).min(CHUNK_BYTES) as usize);
-            let load = Step::Load {
-                file: &source.file,
-                position,
-                to: data,
-            };
-            let store = Step::Store {
-                from: data,
-                file: to,
-                position,
-            };
-            engine.run(&[load, store]).map(drop)
+    write(&src.into(), &dst.into(), options)?.publish()
+}
+
+pub(super) fn write<'a>(
+    src: &Endpoint,
+    dst: &Endpoint,
+    options: &'a Options,
+) -> Result<Written<'a>, Error> {
+    Pair::open(src, Some(dst), Content::Any, options)?.run(&[], |lanes, source, sink| {
+        if !source.is_pipe() {
+            sink.reserve(source.size())?;
+        }
+        source.in_rounds(sink.is_pipe(), |round| {
+            lanes.for_each(&[round.chunk_bytes()], round.units(), |engine, unit| {
+                let Some(chunk) = round.chunk(unit) else {
+                    return Ok(());
+                };
+                let (file, position) = (&source.file, chunk.position);
+                let to = Region::start_of(0, chunk.length);
+                if let Some(store) = sink.step(to, position) {
+                    engine.run(&[Step::Load { file, position, to }, store])?;
+                }
+                source.meter.reach(chunk.end());
+                Ok(())
+            })?;
+            let last = round.chunk(round.units() - 1);
+            last.map_or(Ok(()), |chunk| sink.commit(chunk.end()))
         })?;
-        Ok(size)
+        Ok(source.size())
     })
 }

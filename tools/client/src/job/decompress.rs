@@ -1,18 +1,37 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Decompressing a file: members that record their sizes in parallel, and any rest as a stream.
+//! Decompressing a file. Each stretch of it is decoded in the first of three ways that suits it:
+//!
+//! - `members` that record their sizes, in parallel;
+//! - `batches` of anyone's members that fit a buffer, on the device;
+//! - one member of any size as a `stream`, on the CPU. This is also what finds and names damage.
 
+mod batches;
 mod members;
 mod stream;
+mod unpack;
 
-use std::path::Path;
-
-use nvme_csd_programs::{CRC32, INFLATE};
-use stream::Stream;
+use nvme_csd_programs::member::MAX_PAD_UNIT;
+use nvme_csd_programs::{CRC32, Format, INFLATE};
+use stream::{Start, Stream};
 
 use super::destination::Content;
-use super::{Error, Options, Reason, Report, pair};
+use super::lanes::Lanes;
+use super::pair::{Pair, Written};
+use super::sink::Sink;
+use super::source::{CHUNK_BYTES, ROUND_BYTES, ROUND_UNITS, Source};
+use super::{Endpoint, Error, Options, Reason, Report};
 
-/// A point between two gzip members.
+/// The largest member that an engine gets. Whatever a header claims, no buffer is much larger.
+pub(super) const MAX_PLAIN_BYTES: usize = CHUNK_BYTES;
+const MAX_PACKED_BYTES: usize = Format::Zstd.bound(MAX_PLAIN_BYTES, MAX_PAD_UNIT);
+const _: () = assert!(Format::Gzip.bound(MAX_PLAIN_BYTES, MAX_PAD_UNIT) <= MAX_PACKED_BYTES);
+/// After a batch has come to nothing, the next is tried only this much further on.
+const BACK_OFF_BYTES: u64 = 64 << 10;
+
+const PACKED: usize = 0;
+const PLAIN: usize = 1;
+
+/// A point between two members.
 #[derive(Clone, Copy)]
 struct Boundary {
     /// Its offset in the source.
@@ -23,38 +42,130 @@ struct Boundary {
     member_due: bool,
 }
 
-/// Decompresses the gzip file `src`, whoever made it, to `dst`.
+/// What one run of the lanes may work on.
+struct Stretch<'a> {
+    source: &'a Source,
+    /// The end of what can be loaded.
+    end: u64,
+    sink: &'a Sink<'a>,
+    format: Format,
+    max_units: u64,
+}
+
+/// Decompresses `src` to `dst`. It is gzip, zstd or lz4 by its content, whoever made it.
 ///
-/// What [`compress`](super::compress) wrote is decoded in parallel, on the device. From the first
-/// member of any other kind, the rest takes the `cpu` path.
+/// The device decodes each member or frame that holds at most 4 MiB, and the CPU any other.
 pub fn decompress(
-    src: impl AsRef<Path>,
-    dst: impl AsRef<Path>,
+    src: impl Into<Endpoint>,
+    dst: impl Into<Endpoint>,
     options: &Options,
 ) -> Result<Report, Error> {
-    let names = [src.as_ref(), dst.as_ref()];
-    let writes = Content::Plain;
-    let programs = &[&INFLATE, &CRC32];
-    pair::run(names, writes, programs, options, |lanes, source, to| {
-        let reached = members::decode(lanes, source, to)?;
-        if reached.packed == source.size() && !reached.member_due {
-            return Ok(reached.plain);
-        }
-        // A bad member ends up here too, and the stream finds out what is wrong with it.
-        let mut rest = Stream::new(source, reached);
-        let offset = reached.packed;
-        if let Err(ruled_out) = lanes.settle_for(Reason::Foreign { offset }) {
-            // Damage is the truer cause, where there is any.
-            rest.try_out(members::MAX_PLAIN_BYTES + members::MAX_PACKED_BYTES)?;
-            return Err(ruled_out);
-        }
-        // Lanes may have stored beyond this point, going by a header that was false.
-        to.truncate(reached.plain)?;
-        let mut position = reached.plain;
-        while let Some(piece) = rest.next_piece()? {
-            to.write(position, piece)?;
-            position += piece.len() as u64;
-        }
-        Ok(position)
+    write(&src.into(), Some(&dst.into()), options)?.publish()
+}
+
+/// Does all that [`decompress`] does, and stores nothing.
+pub fn test(src: impl Into<Endpoint>, options: &Options) -> Result<Report, Error> {
+    write(&src.into(), None, options)?.publish()
+}
+
+pub(super) fn write<'a>(
+    src: &Endpoint,
+    dst: Option<&Endpoint>,
+    options: &'a Options,
+) -> Result<Written<'a>, Error> {
+    let pair = Pair::open(src, dst, Content::Plain, options)?;
+    let format = stream::first_format(&pair.source)?;
+    let mut programs = unpack::programs(format).to_vec();
+    if format == Format::Gzip {
+        programs.splice(..0, [&INFLATE, &CRC32]);
+    }
+    pair.run(&programs, |lanes, source, sink| {
+        decode(lanes, source, sink, format)
     })
 }
+
+fn decode(
+    lanes: &mut Lanes<'_>,
+    source: &Source,
+    sink: &Sink<'_>,
+    format: Format,
+) -> Result<u64, Error> {
+    let mut stream = Stream::new(source, format);
+    let mut next_batch = 0;
+    let mut at = Boundary {
+        packed: 0,
+        plain: 0,
+        member_due: true,
+    };
+    while let Some((start, sizes)) = stream.look(at)? {
+        let stretch = || {
+            Ok::<_, Error>(Stretch {
+                source,
+                end: source.fill(at.packed, ROUND_BYTES)?,
+                sink,
+                format,
+                max_units: if sink.is_pipe() {
+                    ROUND_UNITS
+                } else {
+                    u64::MAX
+                },
+            })
+        };
+        let is_alien = matches!(start, Start::Member(other) if other != format);
+        let mut reached = at;
+        if let Some(sizes) = sizes {
+            reached = members::decode(lanes, &stretch()?, at, sizes)?;
+        } else if lanes.has_device() && !is_alien && at.packed >= next_batch {
+            reached = batches::decode(lanes, &stretch()?, at)?;
+            if reached.packed == at.packed {
+                next_batch = at.packed + BACK_OFF_BYTES;
+            }
+        }
+        at = match start {
+            _ if reached.packed > at.packed => reached,
+            Start::Skippable(bytes) => Boundary {
+                packed: stream.skip(bytes)?,
+                plain: at.plain,
+                member_due: sizes.is_some(),
+            },
+            Start::Member(format) => on_the_cpu(lanes, &mut stream, format, sink, at)?,
+        };
+        sink.commit(at.plain)?;
+    }
+    Ok(at.plain)
+}
+
+/// Decodes the one member that `stream` is looking at.
+fn on_the_cpu(
+    lanes: &mut Lanes<'_>,
+    stream: &mut Stream<'_>,
+    format: Format,
+    sink: &Sink<'_>,
+    at: Boundary,
+) -> Result<Boundary, Error> {
+    let mut member = stream.member(format);
+    let mut plain = at.plain;
+    if let Err(ruled_out) = lanes.settle_for(Reason::Foreign { offset: at.packed }) {
+        // Damage is the truer cause, where there is any.
+        while plain - at.plain <= MAX_PLAIN_BYTES as u64
+            && let Some(piece) = member.next_piece()?
+        {
+            plain += piece.len() as u64;
+        }
+        return Err(ruled_out);
+    }
+    while let Some(piece) = member.next_piece()? {
+        sink.write(plain, piece)?;
+        // The last piece has to wait for the member's checksum.
+        sink.commit(plain)?;
+        plain += piece.len() as u64;
+    }
+    Ok(Boundary {
+        packed: stream.position(),
+        plain,
+        member_due: false,
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -2,77 +2,142 @@
 //! A job's output, which appears whole and synced or not at all.
 
 mod folder;
+mod group;
 mod replace;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{Metadata, Permissions};
+use std::fs::{FileTimes, Metadata, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
+use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, fchown};
 use std::path::Path;
 
 use folder::Folder;
+pub(super) use group::publish_together;
 use nix::errno::Errno;
 pub(super) use replace::{Content, Guard};
 
 use super::file::JobFile;
-use super::{Error, ErrorKind};
+use super::{Error, ErrorKind, Options};
 
 /// A file that is being written, and vanishes if it is dropped before [`Self::publish`].
 pub(super) struct Destination<'a> {
     pub(super) file: JobFile,
     folder: Folder,
-    leaf: &'a OsStr,
+    leaf: OsString,
     /// The name that it has meanwhile, if any.
     temporary: Option<OsString>,
-    guard: Guard<'a>,
+    source: Metadata,
+    writes: Content,
+    options: &'a Options,
 }
 
 impl<'a> Destination<'a> {
-    pub(super) fn create(name: &'a Path, guard: Guard<'a>) -> Result<Self, Error> {
-        guard.check(name)?;
+    pub(super) fn create(name: &Path, guard: Guard<'a>) -> Result<Self, Error> {
+        Self::modelled_on(name, guard.source, guard.writes, guard.options)
+    }
+
+    /// Nobody can read it who cannot read `source`.
+    pub(super) fn modelled_on(
+        name: &Path,
+        source: &Metadata,
+        writes: Content,
+        options: &'a Options,
+    ) -> Result<Self, Error> {
+        Guard {
+            source,
+            writes,
+            options,
+        }
+        .check(name)?;
         let (folder, leaf) = split(name).map_err(|kind| kind.at(name))?;
         let failed = |cause| ErrorKind::io("create", cause).at(name);
         let folder = Folder::open(folder).map_err(failed)?;
-        let mode = guard.source.mode() & 0o777;
+        let mode = match source.file_type() {
+            kind if kind.is_file() => source.mode() & 0o777,
+            kind if kind.is_block_device() => 0o600,
+            _ => 0o666,
+        };
         let (file, temporary) = folder.create(mode).map_err(failed)?;
         let destination = Self {
             file: JobFile::new(file, name),
             folder,
-            leaf,
+            leaf: leaf.to_owned(),
             temporary,
-            guard,
+            source: source.clone(),
+            writes,
+            options,
         };
-        destination.narrow_group(guard.source)?;
+        let created = destination.file.metadata()?;
+        if source.is_file() && created.gid() != source.gid() {
+            destination.set_mode(created.mode() & destination.mode_for_another_group());
+        }
         Ok(destination)
     }
 
-    /// The source's group bits are for the source's group. Another gets only what everyone has.
-    fn narrow_group(&self, source: &Metadata) -> Result<(), Error> {
-        let created = self.file.metadata()?;
-        if created.gid() != source.gid() {
-            let mode = created.mode() & (0o707 | (source.mode() & 0o007) << 3);
-            // A filesystem that has no modes, such as FAT, refuses.
-            let _ = self
-                .file
-                .inner()
-                .set_permissions(Permissions::from_mode(mode));
+    /// Gives it as much of the source's owner, mode and times as this user and its filesystem
+    /// allow. Nothing may be written afterwards.
+    pub(super) fn inherit(&self) {
+        let (file, source) = (self.file.inner(), &self.source);
+        let group = Some(source.gid());
+        let allowed = if fchown(file, Some(source.uid()), group).is_ok() {
+            0o7777
+        } else if fchown(file, None, group).is_ok() {
+            0o3777
+        } else {
+            self.mode_for_another_group()
+        };
+        self.set_mode(source.mode() & allowed);
+        if let (Ok(accessed), Ok(modified)) = (source.accessed(), source.modified()) {
+            let _ = file.set_times(
+                FileTimes::new()
+                    .set_accessed(accessed)
+                    .set_modified(modified),
+            );
         }
-        Ok(())
+    }
+
+    /// The source's group bits are for the source's group. Another gets only what everyone has.
+    fn mode_for_another_group(&self) -> u32 {
+        0o707 | (self.source.mode() & 0o007) << 3
+    }
+
+    /// A filesystem that has no modes, such as FAT, refuses.
+    fn set_mode(&self, mode: u32) {
+        let _ = self
+            .file
+            .inner()
+            .set_permissions(Permissions::from_mode(mode));
     }
 
     /// Syncs the file, gives it its name, and syncs that.
     pub(super) fn publish(mut self) -> Result<(), Error> {
+        self.sync()?;
+        let replaced = self.take_name()?;
+        self.sync_name(replaced)
+    }
+
+    fn sync(&self) -> Result<(), Error> {
         let synced = self.file.inner().sync_all();
-        synced.map_err(|cause| self.file.io_error("write", cause))?;
+        synced.map_err(|cause| self.file.io_error("write", cause))
+    }
+
+    /// Says whether it replaced another file.
+    fn take_name(&mut self) -> Result<bool, Error> {
         let named = match &self.temporary {
-            Some(temporary) => self.folder.rename_to_free(temporary, self.leaf),
-            None => self.folder.link(&self.file, self.leaf),
+            Some(temporary) => self.folder.rename_to_free(temporary, &self.leaf),
+            None => self.folder.link(&self.file, &self.leaf),
         };
         let replacing = named == Err(Errno::EEXIST);
         if replacing {
             // What is there now need not be what was there when the job began.
-            self.guard.check(self.file.name())?;
-            if !self.guard.options.force {
+            let (source, writes, options) = (&self.source, self.writes, self.options);
+            Guard {
+                source,
+                writes,
+                options,
+            }
+            .check(self.file.name())?;
+            if !options.force {
                 return Err(self.file.error(ErrorKind::Exists));
             }
             self.replace()
@@ -81,10 +146,14 @@ impl<'a> Destination<'a> {
             named.map_err(|cause| self.file.io_error("create", cause))?;
         }
         self.temporary = None;
+        Ok(replacing)
+    }
+
+    fn sync_name(&self, replaced: bool) -> Result<(), Error> {
         self.folder.sync(&self.file).map_err(|cause| {
             // Once the old file is gone, the new one is better than nothing.
-            if !replacing {
-                let _ = self.folder.remove(self.leaf);
+            if !replaced {
+                let _ = self.folder.remove(&self.leaf);
             }
             self.file.io_error("sync its folder", cause)
         })
@@ -100,7 +169,7 @@ impl<'a> Destination<'a> {
             }
         };
         self.folder
-            .rename(self.temporary.insert(temporary), self.leaf)
+            .rename(self.temporary.insert(temporary), &self.leaf)
     }
 }
 

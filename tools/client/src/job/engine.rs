@@ -6,6 +6,7 @@ mod device;
 #[cfg(test)]
 mod faulty;
 mod line;
+pub(super) mod spare;
 
 use std::path::Path;
 
@@ -21,7 +22,8 @@ use super::{Error, Reason};
 
 /// A set of buffers, and a way to run chains of steps on them, one chain at a time.
 pub(super) trait Engine: Send {
-    /// Replaces the buffers with zeroed ones of these sizes, or says why it cannot.
+    /// Replaces the buffers with ones of at least these sizes, or says why it cannot. They are
+    /// zeroed, except under [`spare::keeping`].
     fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason>;
 
     /// Runs the steps in order, up to the first that fails, and gives what each one gave.
@@ -34,6 +36,9 @@ pub(super) trait Engine: Send {
     fn is_in_demand(&self) -> bool {
         false
     }
+
+    /// Ends its part in a job. Its buffers may serve the next: see [`spare`].
+    fn retire(self: Box<Self>) {}
 
     /// Why some of the data so far was staged on its way to or from the device.
     fn staging(&self) -> Option<Reason>;

@@ -4,9 +4,10 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use super::{Reason, ec};
+use super::{Format, Reason, ec};
 
-/// A failed job. It has left no destination behind, and has not touched one that existed.
+/// A failed job. It has left no new file behind, and has not touched one that existed. A block
+/// device or standard output may have got a part of the output.
 #[derive(Debug, thiserror::Error)]
 #[error("{}: {kind}", Name(.file))]
 #[non_exhaustive]
@@ -33,9 +34,28 @@ pub enum ErrorKind {
     /// It is a directory.
     #[error("is a directory; name a file")]
     Directory,
-    /// It is a pipe, a socket or a device.
+    /// It is a pipe, a socket, or a device that the job cannot use.
     #[error("is not a regular file")]
     NotRegular,
+    /// The destination is a block device that something has claimed.
+    #[error(
+        "is in use: it or a part of it is mounted, is part of another device, or is the source"
+    )]
+    InUse,
+    /// The destination is a block device, and [`Options::force`](super::Options::force) is not set.
+    #[error("is a block device; use --force to overwrite it")]
+    BlockDevice,
+    /// The destination is a block device that looks like another input for this kind of job.
+    #[error(
+        "is a block device that holds {}compressed data, so it may be meant as a source and even \
+         --force does not overwrite it; to give that data up, zero its first MiB",
+        if *.compressed { "" } else { "un" }
+    )]
+    #[non_exhaustive]
+    DeviceLooksLikeInput {
+        /// Whether it holds compressed data.
+        compressed: bool,
+    },
     /// The destination is a symbolic link.
     #[error("already exists as a symbolic link; remove it, or name the file that it points to")]
     Symlink,
@@ -51,7 +71,7 @@ pub enum ErrorKind {
     /// The destination exists and looks like another input for this kind of job.
     #[error(
         "already exists and is {}compressed, so it may be meant as a source and even --force \
-         does not replace it; give pairs of SRC DST, or remove it",
+         does not replace it; remove it if it is not needed",
         if *.compressed { "" } else { "not " }
     )]
     #[non_exhaustive]
@@ -62,27 +82,40 @@ pub enum ErrorKind {
     /// The source changed while the job read it.
     #[error("changed while it was being read; try again when nothing is writing to it")]
     Changed,
-    /// The source does not start as gzip does.
-    #[error("is not in gzip format")]
-    NotGzip,
+    /// The source does not start as any [`Format`] does.
+    #[error("is not in gzip format, nor zstd or lz4")]
+    NotCompressed,
     /// The source ends too early.
     #[error("is cut off: unexpected end of file")]
     CutOff,
     /// The source does not decode, or fails its own checksum.
-    #[error("is damaged: {why}, in the gzip member at byte {offset}")]
+    #[error("is damaged: {why}, in the {format} {} at byte {offset}", piece(*.format))]
     #[non_exhaustive]
     Damaged {
-        /// Where the bad member starts.
+        /// The bad member's format.
+        format: Format,
+        /// Where it starts.
         offset: u64,
         /// What is wrong with it.
+        why: &'static str,
+    },
+    /// The source may be sound, but needs a dictionary or too much memory.
+    #[error("cannot decode the {format} {} at byte {offset}: {why}", piece(*.format))]
+    #[non_exhaustive]
+    Unsupported {
+        /// That member's format.
+        format: Format,
+        /// Where it starts.
+        offset: u64,
+        /// What it needs.
         why: &'static str,
     },
     /// [`Options::require`](super::Options::require) cannot be met.
     #[error("the required path is not available, only {}: {}", .0.path(), .0)]
     Required(Reason),
     /// The level is not one of the format's.
-    #[error("cannot compress at level {0}; choose 1 to 9")]
-    Level(u8),
+    #[error("cannot compress at level {}; choose 1 to {}", .1, .0.levels().end())]
+    Level(Format, u8),
     /// Something that only erasure coding meets.
     #[error(transparent)]
     Shards(ec::Problem),
@@ -109,8 +142,17 @@ impl ErrorKind {
     }
 }
 
+fn piece(format: Format) -> &'static str {
+    if format == Format::Gzip {
+        "member"
+    } else {
+        "frame"
+    }
+}
+
 /// A path in a message: as it is, or quoted and escaped if that would be unclear or unsafe.
-pub(super) struct Name<'a>(pub(super) &'a Path);
+#[derive(Clone, Copy, Debug)]
+pub struct Name<'a>(pub &'a Path);
 
 impl fmt::Display for Name<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

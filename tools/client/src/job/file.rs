@@ -18,6 +18,7 @@ pub(super) struct JobFile {
     file: fs::File,
     name: PathBuf,
     key: u64,
+    is_spool: bool,
 }
 
 impl JobFile {
@@ -27,7 +28,20 @@ impl JobFile {
             file,
             name: name.to_owned(),
             key: NEXT_KEY.fetch_add(1, Ordering::Relaxed),
+            is_spool: false,
         }
+    }
+
+    /// A file in memory that stands in for the pipe called `name`.
+    pub(super) fn spool(file: fs::File, name: &Path) -> Self {
+        Self {
+            is_spool: true,
+            ..Self::new(file, name)
+        }
+    }
+
+    pub(super) fn is_spool(&self) -> bool {
+        self.is_spool
     }
 
     pub(super) fn name(&self) -> &Path {

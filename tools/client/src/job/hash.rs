@@ -2,7 +2,6 @@
 //! Hashing a file. Chunks are loaded side by side, and the state is the baton.
 
 use std::ops::ControlFlow;
-use std::path::Path;
 use std::time::Instant;
 
 use nvme_csd_programs::sha256::{DIGEST_BYTES, FIRST, LAST, STATE_BYTES};
@@ -11,10 +10,9 @@ use nvme_csd_programs::{CRC32C, Failure, Program, SHA256};
 use super::engine::{Engine, Fault, Region, Step};
 use super::lanes::{Flow, Lanes};
 use super::relay::Turn;
-use super::source::Source;
-use super::{Error, Options, Report};
+use super::source::{Chunk, Round, Source};
+use super::{Endpoint, Error, Options, Report};
 
-const CHUNK_BYTES: u64 = 4 << 20;
 const CRC_BYTES: usize = 4;
 
 const INPUT: usize = 0;
@@ -33,53 +31,56 @@ pub enum Algorithm {
     Crc32c,
 }
 
-/// The digest of the regular file `src`.
+/// The digest of `src`.
 pub fn hash(
-    src: impl AsRef<Path>,
+    src: impl Into<Endpoint>,
     algorithm: Algorithm,
     options: &Options,
 ) -> Result<(Vec<u8>, Report), Error> {
     let start = Instant::now();
-    let source = Source::open(src.as_ref())?;
+    let source = Source::open_any(&src.into(), options)?;
     let (program, digest_bytes) = match algorithm {
         Algorithm::Sha256 => (&SHA256, DIGEST_BYTES),
         Algorithm::Crc32c => (&CRC32C, CRC_BYTES),
     };
-    let job = Job {
-        source: &source,
-        algorithm,
-        program,
-    };
     let (files, programs) = ([&source.file], [program]);
-    let mut lanes = Lanes::open(src.as_ref(), &files, &programs, options.require)?;
-    let buffers = [source.size().min(CHUNK_BYTES) as usize, STATE_BYTES];
-    let state = lanes.run(&buffers, job.chunks(), [0; STATE_BYTES], |engine, turn| {
-        job.unit(engine, turn)
+    let mut lanes = Lanes::open(source.file.name(), &files, &programs, options.require)?;
+    let mut state = [0; STATE_BYTES];
+    let hashed = source.in_rounds(false, |round| {
+        let job = Job {
+            source: &source,
+            round,
+            algorithm,
+            program,
+        };
+        let buffers = [round.chunk_bytes(), STATE_BYTES];
+        state = lanes.run(&buffers, round.units(), state, |engine, turn| {
+            job.unit(engine, turn)
+        })?;
+        Ok(())
     });
     let course = lanes.close();
     source.expect_unchanged()?;
+    hashed?;
     let report = Report::new(start, source.size(), 0, course);
-    Ok((state?[..digest_bytes].to_vec(), report))
+    Ok((state[..digest_bytes].to_vec(), report))
 }
 
 struct Job<'a> {
     source: &'a Source,
+    round: &'a Round,
     algorithm: Algorithm,
     program: &'static Program,
 }
 
 impl Job<'_> {
-    fn chunks(&self) -> u64 {
-        self.source.size().div_ceil(CHUNK_BYTES).max(1)
-    }
-
     fn unit(&self, engine: &mut dyn Engine, turn: &mut Turn<'_, State>) -> Flow<State> {
-        let chunk = turn.unit();
-        if chunk >= self.chunks() {
+        let Some(chunk) = self.round.chunk(turn.unit()) else {
             return Ok(ControlFlow::Break(turn.receive()?));
-        }
-        let position = chunk * CHUNK_BYTES;
-        let length = (self.source.size() - position).min(CHUNK_BYTES) as usize;
+        };
+        let Chunk {
+            position, length, ..
+        } = chunk;
         let to = Region::start_of(INPUT, length);
         if length > 0 {
             let file = &self.source.file;
@@ -93,13 +94,14 @@ impl Job<'_> {
             return Err(self.difference());
         }
         turn.pass(after);
+        self.source.meter.reach(chunk.end());
         Ok(ControlFlow::Continue(()))
     }
 
     fn advance(
         &self,
         engine: &mut dyn Engine,
-        chunk: u64,
+        chunk: Chunk,
         input: Region,
         before: &State,
     ) -> Result<State, Fault> {
@@ -113,8 +115,8 @@ impl Job<'_> {
         let mut after = *before;
         match self.algorithm {
             Algorithm::Sha256 => {
-                let first = if chunk == 0 { FIRST } else { 0 };
-                let last = if chunk + 1 == self.chunks() { LAST } else { 0 };
+                let first = if chunk.position == 0 { FIRST } else { 0 };
+                let last = if chunk.last { LAST } else { 0 };
                 let from = match last {
                     0 => state,
                     _ => Region::start_of(STATE, DIGEST_BYTES),

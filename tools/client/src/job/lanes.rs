@@ -65,6 +65,11 @@ impl<'a> Lanes<'a> {
         self.places.settle_for(reason)
     }
 
+    /// Whether units would now run on a device.
+    pub(super) fn has_device(&self) -> bool {
+        self.first.node().is_some()
+    }
+
     /// What stores to `file` should start at a multiple of.
     pub(super) fn store_alignment(&self, file: &JobFile) -> usize {
         self.first.store_alignment(file)
@@ -128,7 +133,7 @@ impl<'a> Lanes<'a> {
 
     /// Lets the device go, and says how the job went.
     pub(super) fn close(mut self) -> Course {
-        self.places.release(&mut self.first);
+        self.places.withdraw(&mut self.first).retire();
         self.places.course()
     }
 

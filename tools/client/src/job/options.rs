@@ -3,10 +3,10 @@
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
-use super::DataPath;
+use super::{DataPath, Progress};
 
 /// Settings that all jobs share. The default takes any path and replaces nothing.
 #[derive(Clone, Debug, Default)]
@@ -17,6 +17,8 @@ pub struct Options {
     /// Replace a destination that exists. Even so, compressing replaces only an empty or compressed
     /// file and decompressing never a compressed one, so that a shell glob cannot destroy an input.
     pub force: bool,
+    /// Jobs, except those of erasure coding, add to this as they go.
+    pub progress: Progress,
     pub(super) protected: HashSet<(u64, u64)>,
 }
 
@@ -36,5 +38,10 @@ impl Options {
 
 /// What two names of one file have in common.
 pub(super) fn identity(file: &Metadata) -> (u64, u64) {
-    (file.dev(), file.ino())
+    if file.file_type().is_block_device() {
+        // No inode has the number 0.
+        (file.rdev(), 0)
+    } else {
+        (file.dev(), file.ino())
+    }
 }

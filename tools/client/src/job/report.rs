@@ -5,6 +5,7 @@ use std::fmt;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
+use super::decompress::MAX_PLAIN_BYTES;
 use super::error::Name;
 use crate::device::Staging;
 
@@ -121,6 +122,12 @@ pub enum Reason {
         /// The driver's reason.
         why: Staging,
     },
+    /// A standard stream can only go through host memory.
+    #[non_exhaustive]
+    Stream {
+        /// What messages call it.
+        name: PathBuf,
+    },
     /// There is no node.
     NoDevice,
     /// There is a node, but the job cannot run on it.
@@ -145,10 +152,10 @@ pub enum Reason {
         /// The node.
         node: PathBuf,
     },
-    /// The source is not cut into pieces that the device can decode one by one.
+    /// The source has a member or frame that is too large for the device, or not of its kind.
     #[non_exhaustive]
     Foreign {
-        /// From where in the source that is so.
+        /// Where the first such one starts.
         offset: u64,
     },
 }
@@ -157,7 +164,7 @@ impl Reason {
     /// The path that it leaves.
     pub fn path(&self) -> DataPath {
         match self {
-            Self::Staged { .. } => DataPath::HostMemory,
+            Self::Staged { .. } | Self::Stream { .. } => DataPath::HostMemory,
             Self::NoDevice | Self::Unusable { .. } | Self::Foreign { .. } => DataPath::Cpu,
             Self::Failed { .. } | Self::MemoryFull { .. } => DataPath::Cpu,
         }
@@ -203,6 +210,11 @@ impl fmt::Display for Reason {
             Self::Staged { file, why } => {
                 write!(f, "{} cannot go peer-to-peer: {why}", Name(file))
             }
+            Self::Stream { name } => write!(
+                f,
+                "{} is a stream, which only the host can carry",
+                Name(name)
+            ),
             Self::NoDevice => f.write_str(
                 "no computational storage device was found (is the nvme_csd module loaded?)",
             ),
@@ -213,13 +225,11 @@ impl fmt::Display for Reason {
                 "the local memory of {} stayed full while the job waited for it",
                 Name(node)
             ),
-            Self::Foreign { offset: 0 } => {
-                f.write_str("it is foreign gzip, without the member sizes that the device needs")
-            }
             Self::Foreign { offset } => write!(
                 f,
-                "from byte {offset} it is foreign gzip, without the member sizes that the device \
-                 needs"
+                "the foreign member or frame at byte {offset} holds more than the {} MiB that the \
+                 device decodes at once, or is of a kind that it does not read",
+                MAX_PLAIN_BYTES >> 20
             ),
         }
     }

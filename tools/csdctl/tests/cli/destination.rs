@@ -1,9 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! What is created, replaced and left alone.
 
-use std::fs;
-use std::os::unix::fs::MetadataExt;
-
 use crate::support::{CHUNK, Folder, SAMPLE, noise};
 
 #[test]
@@ -125,21 +122,19 @@ fn a_write_that_fails_midway_leaves_nothing() {
 }
 
 #[test]
-fn the_mode_is_the_sources_less_the_umask_and_special_bits() {
+fn mode_and_times_are_the_sources_whatever_the_umask() {
     let folder = Folder::new();
-    for (mode, umask, expected) in [
-        ("600", "022", 0o600),
-        ("444", "000", 0o444),
-        ("666", "027", 0o640),
-        ("6755", "022", 0o755),
+    for (mode, umask) in [
+        ("600", "022"),
+        ("444", "000"),
+        ("666", "027"),
+        ("6755", "022"),
     ] {
-        folder.shell(&format!(
+        let described = folder.shell(&format!(
             "rm -f a a.gz; echo a >a; chmod {mode} a; umask {umask}
-             \"$CSDCTL\" compress a a.gz 2>/dev/null"
+             touch -a -d @1.25 a; touch -m -d @2.5 a
+             \"$CSDCTL\" compress a a.gz 2>/dev/null; stat -c '%a %.2X %.2Y' a.gz"
         ));
-        assert_eq!(
-            fs::metadata(folder.path("a.gz")).unwrap().mode() & 0o7777,
-            expected
-        );
+        assert_eq!(described, format!("{mode} 1.25 2.50\n").as_bytes());
     }
 }

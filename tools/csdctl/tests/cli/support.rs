@@ -96,8 +96,12 @@ impl Folder {
 
     /// What `csdctl compress` makes of `content`.
     pub fn compressed(&self, content: &[u8]) -> Vec<u8> {
+        self.compressed_as("gzip", content)
+    }
+
+    pub fn compressed_as(&self, format: &str, content: &[u8]) -> Vec<u8> {
         self.write("plain", content);
-        self.succeeds("compress plain packed");
+        self.succeeds(&format!("compress --format {format} plain packed"));
         assert!(self.take("plain") == content);
         self.take("packed")
     }

@@ -6,10 +6,13 @@ use std::ops::ControlFlow;
 
 use nvme_csd_programs::{DEFLATE, Failure};
 
-use super::{CHUNK_BYTES, Compression, Job, PACKED};
+use super::{Compression, Job, PACKED};
+use crate::job::destination::Content;
 use crate::job::engine::{CpuEngine, Done, Engine, Fault, Faulty, Region, Step};
 use crate::job::relay::Relay;
 use crate::job::scratch::Scratch;
+use crate::job::sink::Sink;
+use crate::job::source::{CHUNK_BYTES, Round, Source};
 
 /// Compresses three chunks, and redoes a unit in new buffers after each of its first `redos`
 /// faults. Gives the fault that ended the job, if any, and what was stored.
@@ -21,11 +24,19 @@ fn compress_with(
     let scratch = Scratch::new();
     let input: Vec<_> = (0..2 * CHUNK_BYTES + 5).map(|i| (i / 1000) as u8).collect();
     let job = Job {
-        from: &scratch.file("src", &input),
-        size: input.len() as u64,
-        to: &scratch.file("dst", b""),
+        source: &Source::open(scratch.file("src", &input).name()).unwrap(),
+        round: &Round::whole(input.len() as u64),
+        sink: &Sink::Device {
+            file: scratch.file("dst", b""),
+            size: u64::MAX,
+            writes: Content::Compressed,
+        },
         pad_unit: 4096,
-        how: &Compression { level: 1, verify },
+        how: &Compression {
+            level: 1,
+            verify,
+            ..Compression::default()
+        },
     };
     let mut engine = Faulty(CpuEngine::default(), hook);
     let relay = Relay::new(0);

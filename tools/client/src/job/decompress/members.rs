@@ -6,78 +6,60 @@
 
 use std::ops::ControlFlow;
 
-use nvme_csd_programs::member::{self, HEADER_BYTES, Header, MAX_PAD_UNIT, TRAILER_BYTES};
-use nvme_csd_programs::{CRC32, Failure, Framing, INFLATE};
+use nvme_csd_programs::member::{HEADER_BYTES, TRAILER_BYTES};
+use nvme_csd_programs::{CRC32, Failure, Format, Framing, INFLATE, Sizes, Skips};
 
-use super::Boundary;
+use super::unpack::{self, Lengths};
+use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Stretch};
 use crate::job::Error;
 use crate::job::engine::{CpuEngine, Engine, Fault, Region, Step};
-use crate::job::file::JobFile;
 use crate::job::lanes::{Flow, Lanes};
 use crate::job::relay::Turn;
-use crate::job::source::Source;
-
-/// The largest member that gets a unit. Whatever a header claims, no buffer is larger.
-pub(super) const MAX_PLAIN_BYTES: usize = 4 << 20;
-pub(super) const MAX_PACKED_BYTES: usize = member::bound(MAX_PLAIN_BYTES, MAX_PAD_UNIT);
-const _: () = assert!(crate::job::compress::CHUNK_BYTES <= MAX_PLAIN_BYTES);
-
-const PACKED: usize = 0;
-const PLAIN: usize = 1;
 
 #[derive(Clone, Copy)]
 struct Baton {
     at: Boundary,
-    /// The header of the member there, if it is one for a unit.
-    header: Option<Header>,
+    /// What the member there claims, if it is one for a unit.
+    header: Option<Sizes>,
 }
 
-struct Job<'a> {
-    from: &'a JobFile,
-    size: u64,
-    to: &'a JobFile,
-}
-
-/// Decodes from the start of `source` for as long as members are what their headers claim.
+/// Decodes from `at`, where `first` is claimed, for as long as members are what they claim.
 pub(super) fn decode(
     lanes: &mut Lanes<'_>,
-    source: &Source,
-    to: &JobFile,
+    stretch: &Stretch<'_>,
+    at: Boundary,
+    first: Sizes,
 ) -> Result<Boundary, Error> {
-    let job = Job {
-        from: &source.file,
-        size: source.size(),
-        to,
-    };
-    let at = Boundary {
-        packed: 0,
-        plain: 0,
-        member_due: true,
-    };
-    let header = lanes.run(&[HEADER_BYTES], 1, None, |engine, _| {
-        Ok(ControlFlow::Break(job.load(engine, 0, 0)?))
-    })?;
-    let Some(first) = header else {
+    let left = stretch.end - at.packed;
+    if !suits(first, left) {
         return Ok(at);
-    };
-    let packed = job.size.min((MAX_PACKED_BYTES + HEADER_BYTES) as u64) as usize;
-    let (plain, max_lanes) = if u64::from(first.member_bytes) == job.size {
+    }
+    let packed = left.min((MAX_PACKED_BYTES + HEADER_BYTES) as u64) as usize;
+    let (plain, max_lanes) = if u64::from(first.member_bytes) == left {
         (first.input_bytes as usize, 1)
     } else {
         (MAX_PLAIN_BYTES, u64::MAX)
     };
-    let start = Baton { at, header };
-    let end = lanes.run(&[packed, plain], max_lanes, start, |engine, turn| {
-        job.unit(engine, turn)
-    })?;
+    let header = Some(first);
+    let end = lanes.run(
+        &[packed, plain],
+        max_lanes,
+        Baton { at, header },
+        |engine, turn| stretch.unit(engine, turn),
+    )?;
     Ok(end.at)
 }
 
-impl Job<'_> {
+fn suits(header: Sizes, bytes_left: u64) -> bool {
+    u64::from(header.member_bytes) <= bytes_left.min(MAX_PACKED_BYTES as u64)
+        && header.input_bytes as usize <= MAX_PLAIN_BYTES
+}
+
+impl Stretch<'_> {
     fn unit(&self, engine: &mut dyn Engine, turn: &mut Turn<'_, Baton>) -> Flow<Baton> {
         let baton = turn.receive()?;
         let Baton { at, header } = baton;
-        let Some(header) = header else {
+        let Some(header) = header.filter(|_| turn.unit() < self.max_units) else {
             return Ok(ControlFlow::Break(baton));
         };
         turn.pass(Baton {
@@ -85,7 +67,7 @@ impl Job<'_> {
             at: Boundary {
                 packed: at.packed + u64::from(header.member_bytes),
                 plain: at.plain + u64::from(header.input_bytes),
-                member_due: header.is_padded(),
+                member_due: header.padded,
             },
         });
         Ok(if self.unpack(engine, header, at)? {
@@ -101,13 +83,13 @@ impl Job<'_> {
         engine: &mut dyn Engine,
         position: u64,
         length: usize,
-    ) -> Result<Option<Header>, Fault> {
+    ) -> Result<Option<Sizes>, Fault> {
         let load = |length| Step::Load {
-            file: self.from,
+            file: &self.source.file,
             position,
             to: Region::start_of(PACKED, length),
         };
-        let left = self.size - position - length as u64;
+        let left = self.end - position - length as u64;
         if left < HEADER_BYTES as u64 {
             if length > 0 {
                 engine.run(&[load(length)])?;
@@ -121,48 +103,60 @@ impl Job<'_> {
             length: skip + HEADER_BYTES,
         };
         let done = engine.run(&[load(length + HEADER_BYTES), Step::Fetch { from }])?;
-        let header = done[1].data.get(skip..).and_then(Header::parse);
-        Ok(header.filter(|header| {
-            u64::from(header.member_bytes) <= left.min(MAX_PACKED_BYTES as u64)
-                && header.input_bytes as usize <= MAX_PLAIN_BYTES
-        }))
+        let header = done[1]
+            .data
+            .get(skip..)
+            .and_then(|bytes| self.format.sizes(bytes));
+        Ok(header.filter(|&header| suits(header, left)))
     }
 
     /// Decodes and stores the loaded member, and says whether it was what its header claims.
-    fn unpack(&self, engine: &mut dyn Engine, header: Header, at: Boundary) -> Result<bool, Fault> {
-        let Some(plain) = inflate(engine, header)? else {
+    fn unpack(&self, engine: &mut dyn Engine, header: Sizes, at: Boundary) -> Result<bool, Fault> {
+        let Some(plain) = self.expand(engine, header)? else {
             if engine.node().is_some() && self.is_sound(header, at)? {
-                return Err(Fault::Engine("inflate refused a sound member".into()));
+                let name = match self.format {
+                    Format::Gzip => INFLATE.name,
+                    format => unpack::programs(format)[0].name,
+                };
+                return Err(Fault::Engine(format!("{name} refused a sound member")));
             }
             return Ok(false);
         };
-        if plain.length > 0 {
-            engine.run(&[Step::Store {
-                from: plain,
-                file: self.to,
-                position: at.plain,
-            }])?;
-        }
+        self.sink.store(engine, plain, at.plain)?;
+        self.source
+            .meter
+            .reach(at.packed + u64::from(header.member_bytes));
         Ok(true)
     }
 
+    /// Decodes the loaded member, unless the engine finds that it is not what its header claims.
+    fn expand(&self, engine: &mut dyn Engine, header: Sizes) -> Result<Option<Region>, Fault> {
+        if self.format == Format::Gzip {
+            return inflate(engine, header);
+        }
+        let claimed = Lengths {
+            packed: header.member_bytes as usize,
+            plain: header.input_bytes as usize,
+        };
+        let used = unpack::run(engine, self.format, Skips::default(), claimed)?;
+        Ok((used == Some(claimed)).then_some(Region::start_of(PLAIN, claimed.plain)))
+    }
+
     /// The CPU's opinion of a member, which it reads for itself.
-    fn is_sound(&self, header: Header, at: Boundary) -> Result<bool, Fault> {
+    fn is_sound(&self, header: Sizes, at: Boundary) -> Result<bool, Fault> {
         let sizes = [header.member_bytes as usize, header.input_bytes as usize];
         let mut cpu = CpuEngine::with_buffers(&sizes);
         cpu.run(&[Step::Load {
-            file: self.from,
+            file: &self.source.file,
             position: at.packed,
             to: Region::start_of(PACKED, sizes[PACKED]),
         }])?;
-        Ok(inflate(&mut cpu, header)?.is_some())
+        Ok(self.expand(&mut cpu, header)?.is_some())
     }
 }
 
-/// Decodes the loaded member, unless the engine finds that it is not what its header claims.
-///
 /// Inflate checks the member's CRC, but only a separate run shows what its output holds afterwards.
-fn inflate(engine: &mut dyn Engine, header: Header) -> Result<Option<Region>, Fault> {
+fn inflate(engine: &mut dyn Engine, header: Sizes) -> Result<Option<Region>, Fault> {
     let packed = Region::start_of(PACKED, header.member_bytes as usize);
     let plain = Region::start_of(PLAIN, header.input_bytes as usize);
     let trailer = packed.length - TRAILER_BYTES;

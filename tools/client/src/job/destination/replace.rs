@@ -5,6 +5,7 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::path::Path;
 
+use crate::job::file::JobFile;
 use crate::job::options::identity;
 use crate::job::source::{expect_regular, open_to_read};
 use crate::job::{Error, ErrorKind, Options};
@@ -64,18 +65,41 @@ impl Guard<'_> {
         }
         Ok(())
     }
+
+    /// The same for a block device, which counts as empty if it starts with zeros.
+    pub(in crate::job) fn check_device(&self, device: &JobFile, size: u64) -> Result<(), Error> {
+        if matches!(self.writes, Content::Compressed | Content::Plain) {
+            let mut start = vec![0; size.min(BLANK_BYTES) as usize];
+            device.read(0, &mut start)?;
+            let compressed = is_compressed(&start);
+            let is_blank = start.iter().all(|&byte| byte == 0);
+            if !is_blank && compressed != (self.writes == Content::Compressed) {
+                return Err(device.error(ErrorKind::DeviceLooksLikeInput { compressed }));
+            }
+        }
+        if self.options.protects(&device.metadata()?) {
+            return Err(device.error(ErrorKind::Protected));
+        }
+        if !self.options.force {
+            return Err(device.error(ErrorKind::BlockDevice));
+        }
+        Ok(())
+    }
 }
 
 const MAGIC_BYTES: u64 = 10;
+/// Partition tables and the superblocks of common filesystems lie within this.
+const BLANK_BYTES: u64 = 1 << 20;
 
 fn is_compressed(start: &[u8]) -> bool {
     match start {
         [0x1f, 0x8b, 8, ..] => true,                 // gzip
         [0x28, 0xb5, 0x2f, 0xfd, ..] => true,        // zstd
         [0x04, 0x22, 0x4d, 0x18, ..] => true,        // lz4
+        [0x02, 0x21, 0x4c, 0x18, ..] => true,        // Legacy lz4
         [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => true, // A skippable frame of zstd or lz4
         [0xfd, b'7', b'z', b'X', b'Z', 0, ..] => true,
-        [b'B', b'Z', b'h', b'1'..=b'9', block @ ..] => block == b"1AY&SY",
+        [b'B', b'Z', b'h', b'1'..=b'9', block @ ..] => block.starts_with(b"1AY&SY"),
         _ => false,
     }
 }

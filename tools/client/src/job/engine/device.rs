@@ -10,7 +10,7 @@ use nix::libc::{ENODEV, ENOMEM};
 use nvme_csd_programs::Program;
 
 use super::line::Place;
-use super::{Done, Engine, Fault, Operands, Region, Step, exact_lengths};
+use super::{Done, Engine, Fault, Operands, Region, Step, exact_lengths, spare};
 use crate::device::{Buffer, Completion, Device, Failure, File, Op, Operand, Staging, SubmitError};
 use crate::job::file::JobFile;
 use crate::job::{ErrorKind, Reason};
@@ -20,12 +20,14 @@ pub(in crate::job) struct DeviceEngine {
     node: PathBuf,
     alignment: u64,
     max_operands: usize,
+    offered: Vec<u64>,
     resources: Resources,
     staging: Option<Reason>,
     place: Place,
 }
 
 /// What operations borrow, apart from the device that they are submitted to.
+#[derive(Default)]
 struct Resources {
     buffers: Vec<Buffer>,
     /// By [`JobFile::key`].
@@ -41,35 +43,48 @@ impl DeviceEngine {
         programs: &[&Program],
         require_p2p: bool,
     ) -> Result<Self, Reason> {
-        let failed = |cause| unusable(node, cause);
-        let device = Device::open(node).map_err(failed)?;
-        let offered = device.programs().map_err(failed)?;
-        if let Some(missing) = programs.iter().find(|p| !offered.contains(&p.id)) {
+        let prepare = |engine: Self| engine.prepare(files, programs, require_p2p);
+        match spare::take(node).map(prepare) {
+            Some(Ok(engine)) => Ok(engine),
+            _ => prepare(Self::new(node).map_err(|cause| unusable(node, cause))?),
+        }
+    }
+
+    fn new(node: &Path) -> io::Result<Self> {
+        let device = Device::open(node)?;
+        let info = device.info()?;
+        Ok(Self {
+            alignment: info.alignment.into(),
+            max_operands: info.max_operands as usize,
+            offered: device.programs()?,
+            device,
+            node: node.to_owned(),
+            resources: Resources::default(),
+            staging: None,
+            place: Place::default(),
+        })
+    }
+
+    fn prepare(
+        mut self,
+        files: &[&JobFile],
+        programs: &[&Program],
+        require_p2p: bool,
+    ) -> Result<Self, Reason> {
+        if let Some(missing) = programs.iter().find(|p| !self.offered.contains(&p.id)) {
             return Err(unusable(
-                node,
+                &self.node,
                 format!("it has no {} program", missing.name),
             ));
         }
-        let info = device.info().map_err(failed)?;
-        let mut engine = Self {
-            alignment: info.alignment.into(),
-            max_operands: info.max_operands as usize,
-            device,
-            node: node.to_owned(),
-            resources: Resources {
-                buffers: Vec::new(),
-                files: HashMap::new(),
-                require_p2p,
-            },
-            staging: None,
-            place: Place::default(),
-        };
+        (self.resources.require_p2p, self.staging) = (require_p2p, None);
         for file in files {
-            let added = engine.device.add_file(file).map_err(failed)?;
-            engine.note(file, added.staging());
-            engine.resources.files.insert(file.key(), added);
+            let added = self.device.add_file(file);
+            let added = added.map_err(|cause| unusable(&self.node, cause))?;
+            self.note(file, added.staging());
+            self.resources.files.insert(file.key(), added);
         }
-        Ok(engine)
+        Ok(self)
     }
 
     /// Says why it cannot give a program such operands.
@@ -141,13 +156,24 @@ impl DeviceEngine {
 
 impl Engine for DeviceEngine {
     fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason> {
+        let held = &self.resources.buffers;
+        let fits = |(buffer, &size): (&Buffer, &usize)| buffer.size() >= size as u64;
+        let suffices = held.len() >= sizes.len() && held.iter().zip(sizes).all(fits);
+        let least = if spare::is_keeping() {
+            spare::MIN_BUFFER_BYTES
+        } else {
+            1
+        };
+        if spare::is_keeping() && suffices && !self.is_in_demand() {
+            return Ok(());
+        }
         self.resources.buffers.clear();
         if self.is_in_demand() {
             let node = self.node.clone();
             return Err(Reason::MemoryFull { node });
         }
         // A program is given its operands rounded up, and they have to stay in their buffers.
-        let round = |&size: &usize| (size.max(1) as u64).next_multiple_of(self.alignment);
+        let round = |&size: &usize| (size.max(least) as u64).next_multiple_of(self.alignment);
         let sizes = sizes.iter().map(round);
         // All or nothing, so that no job waits while it holds what another waits for.
         let buffers = sizes.clone().map(|size| self.device.alloc(size));
@@ -179,6 +205,11 @@ impl Engine for DeviceEngine {
             Ok(Done { result, data })
         });
         done.collect()
+    }
+
+    fn retire(mut self: Box<Self>) {
+        self.resources.files.clear();
+        spare::keep(*self);
     }
 
     fn node(&self) -> Option<&Path> {
@@ -288,8 +319,11 @@ fn blame_refusal(chain: &[Step<'_>], error: SubmitError) -> Fault {
 }
 
 fn staged(file: &JobFile, why: Staging) -> Reason {
-    let file = file.name().to_owned();
-    Reason::Staged { file, why }
+    let name = file.name().to_owned();
+    if file.is_spool() {
+        return Reason::Stream { name };
+    }
+    Reason::Staged { file: name, why }
 }
 
 fn unusable(node: &Path, why: impl Display) -> Reason {

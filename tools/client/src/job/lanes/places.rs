@@ -108,10 +108,15 @@ impl<'a> Places<'a> {
 
     /// Frees what an engine holds, and leaves one without buffers in its place.
     pub(super) fn release(&self, engine: &mut Box<dyn Engine>) {
+        self.withdraw(engine);
+    }
+
+    /// The same, but gives the engine instead of dropping it.
+    pub(super) fn withdraw(&self, engine: &mut Box<dyn Engine>) -> Box<dyn Engine> {
         if let Some(reason) = engine.staging() {
             reason.record(&mut self.state().course.reason);
         }
-        *engine = Box::new(CpuEngine::default());
+        std::mem::replace(engine, Box::new(CpuEngine::default()))
     }
 
     /// Accepts a lesser path, unless it is ruled out.

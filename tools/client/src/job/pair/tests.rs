@@ -4,6 +4,7 @@
 use std::fs;
 use std::time::SystemTime;
 
+use super::{Pair, Written};
 use crate::job::destination::Content;
 use crate::job::scratch::Scratch;
 use crate::job::{ErrorKind, Options};
@@ -17,13 +18,16 @@ fn copy(scratch: &Scratch, force: bool, meanwhile: impl FnOnce()) -> Result<(), 
         force,
         ..Options::default()
     };
-    let names = [src.name(), &scratch.path("dst")];
-    let report = super::run(names, Content::Plain, &[], &options, |_, source, to| {
-        meanwhile();
-        let mut bytes = [0; 6];
-        source.file.read(0, &mut bytes)?;
-        to.write(0, &bytes).map(|()| 6)
-    });
+    let (src, dst) = (src.name().into(), scratch.path("dst").into());
+    let written = Pair::open(&src, Some(&dst), Content::Plain, &options)
+        .unwrap()
+        .run(&[], |_, source, to| {
+            meanwhile();
+            let mut bytes = [0; 6];
+            source.file.read(0, &mut bytes)?;
+            to.write(0, &bytes).map(|()| 6)
+        });
+    let report = written.and_then(Written::publish);
     report.map(drop).map_err(|error| error.kind)
 }
 

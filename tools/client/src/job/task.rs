@@ -1,0 +1,138 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The jobs that take one file to another, as a value, and many of them at once.
+
+use std::collections::HashSet;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::mpsc::{self, Receiver};
+use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
+use std::{fs, iter, thread};
+
+use super::destination::publish_together;
+use super::engine::spare;
+use super::pair::Written;
+use super::source::CHUNK_BYTES;
+use super::{Compression, Endpoint, Error, ErrorKind, Options, Report, compress, copy, decompress};
+
+/// Files in flight. A small one spends most of its time waiting for a drive or the device.
+const WORKERS: usize = 8;
+/// Destinations that share one sync. Each holds two descriptors until then.
+const GROUP_FILES: usize = 64;
+/// How long the first of a group waits for others.
+const GROUP_WAIT: Duration = Duration::from_millis(500);
+
+/// A job from one file to another.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Task {
+    /// [`compress`](super::compress()).
+    Compress(Compression),
+    /// [`decompress`](super::decompress()).
+    Decompress,
+    /// [`copy`](super::copy()).
+    Copy,
+}
+
+type Finished<'a> = (usize, Result<Written<'a>, Error>);
+
+impl Task {
+    /// Runs it once.
+    pub fn run(
+        &self,
+        src: impl Into<Endpoint>,
+        dst: impl Into<Endpoint>,
+        options: &Options,
+    ) -> Result<Report, Error> {
+        self.write(&src.into(), &dst.into(), options)?.publish()
+    }
+
+    /// Runs it on each pair of a source and a destination, in any order and several at a time.
+    ///
+    /// Small files cost far less this way, since they share buffers and syncs. As each job ends,
+    /// `done` is called on this thread with its index in `pairs`. Of pairs that name the same
+    /// destination, all but the first fail.
+    pub fn run_all(
+        &self,
+        pairs: &[(PathBuf, PathBuf)],
+        options: &Options,
+        mut done: impl FnMut(usize, Result<Report, Error>),
+    ) {
+        let mut names = HashSet::new();
+        let repeated: Vec<_> = pairs.iter().map(|(_, dst)| !names.insert(dst)).collect();
+        let (next, large) = (AtomicUsize::new(0), Mutex::new(()));
+        let run_next = || {
+            let index = next.fetch_add(1, Ordering::Relaxed);
+            let (src, dst) = pairs.get(index)?;
+            if repeated[index] {
+                return Some((index, Err(ErrorKind::Protected.at(dst))));
+            }
+            // A large file has lanes of its own, so one at a time is enough and bounds the memory.
+            let is_large = fs::metadata(src).is_ok_and(|file| file.len() > CHUNK_BYTES as u64);
+            let _alone = is_large.then(|| large.lock().unwrap_or_else(PoisonError::into_inner));
+            Some((index, self.write(&src.into(), &dst.into(), options)))
+        };
+        thread::scope(|scope| {
+            let (sender, finished) = mpsc::sync_channel(GROUP_FILES);
+            for _ in 0..WORKERS.min(pairs.len()) {
+                let sender = sender.clone();
+                let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                    spare::keeping(|| {
+                        iter::from_fn(run_next).try_for_each(|job| sender.send(job).ok())
+                    })
+                });
+            }
+            drop(sender);
+            while let Some(group) = next_group(&finished) {
+                conclude(group, &mut done);
+            }
+        });
+        // Some are left only if no thread could start.
+        iter::from_fn(run_next).for_each(|job| conclude(vec![job], &mut done));
+    }
+
+    fn write<'a>(
+        &self,
+        src: &Endpoint,
+        dst: &Endpoint,
+        options: &'a Options,
+    ) -> Result<Written<'a>, Error> {
+        match self {
+            Self::Compress(how) => compress::write(src, dst, how, options),
+            Self::Decompress => decompress::write(src, Some(dst), options),
+            Self::Copy => copy::write(src, dst, options),
+        }
+    }
+}
+
+fn next_group<'a>(finished: &Receiver<Finished<'a>>) -> Option<Vec<Finished<'a>>> {
+    let first = finished.recv().ok()?;
+    let end = Instant::now() + GROUP_WAIT;
+    let more = || {
+        finished
+            .recv_timeout(end.saturating_duration_since(Instant::now()))
+            .ok()
+    };
+    Some(
+        iter::once(first)
+            .chain(iter::from_fn(more))
+            .take(GROUP_FILES)
+            .collect(),
+    )
+}
+
+fn conclude(group: Vec<Finished<'_>>, done: &mut impl FnMut(usize, Result<Report, Error>)) {
+    let (mut jobs, mut destinations) = (Vec::new(), Vec::new());
+    for (index, outcome) in group {
+        match outcome.map(|mut job| (job.destination.take(), job)) {
+            Ok((Some(destination), job)) => {
+                jobs.push((index, job));
+                destinations.push(destination);
+            }
+            outcome => done(index, outcome.map(|(_, job)| job.into_report())),
+        }
+    }
+    for ((index, job), published) in jobs.into_iter().zip(publish_together(destinations)) {
+        done(index, published.map(|()| job.into_report()));
+    }
+}

@@ -1,0 +1,47 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The ends of `--help` and of the man pages.
+
+pub const CSDCTL: &str = "\
+Examples:
+  csdctl compress big.log                  Writes big.log.gz, and keeps big.log
+  csdctl decompress big.log.gz /tmp/log    Reads gzip, zstd or lz4, whoever wrote it
+  tar -I csdctl -cf src.tar.gz src         In a pipe, csdctl alone compresses
+  tar -I csdctl -xf src.tar.gz             and csdctl -d decompresses
+
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 repairable damage (ec verify)";
+
+pub const COMPRESS: &str = "\
+Examples:
+  csdctl compress a.log                    Writes a.log.gz
+  csdctl compress a.log /backup/a.gz       Names the destination
+  csdctl compress -t /backup *.log         Writes /backup/NAME.log.gz for each
+  csdctl compress -r logs *.log            Writes NAME.gz beside each file
+  csdctl compress -r -t /backup logs       Mirrors the tree as /backup/logs
+  csdctl compress /dev/nvme1n1 disk.gz     Reads a block device
+  pg_dump db | csdctl compress - db.gz
+  tar -I 'csdctl compress --format zstd' -cf src.tar.zst src";
+
+pub const DECOMPRESS: &str = "\
+Examples:
+  csdctl decompress a.log.gz               Writes a.log
+  csdctl decompress -t /tmp *.zst          Writes each into /tmp
+  csdctl decompress -r logs                Writes each compressed file's content beside it
+  csdctl decompress -f disk.gz /dev/nvme1n1
+  csdctl decompress -c *.gz | grep error";
+
+pub const TEST: &str = "\
+Examples:
+  csdctl test a.gz b.zst c.lz4
+  csdctl test -r /backup";
+
+pub const COPY: &str = "\
+Examples:
+  csdctl copy a.img /backup/a.img
+  csdctl copy -r -t /backup images
+  csdctl copy -f /dev/nvme1n1 /dev/nvme2n1";
+
+pub const HASH: &str = "\
+Examples:
+  csdctl hash *.img >SHA256SUMS
+  csdctl hash --algo crc32c /dev/nvme1n1
+  tar -c src | csdctl hash -";
