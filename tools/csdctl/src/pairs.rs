@@ -52,6 +52,9 @@ fn in_order(
             Err(error) => {
                 misread |= suggests_a_list(&error, src, dst);
                 report::failed(&error, console);
+                if matches!(error.kind, ErrorKind::NotRegular) {
+                    console.note("to use a pipe or a character device, redirect it and name -");
+                }
             }
         }
     }
