@@ -39,6 +39,26 @@ static void a_stalled_call_returns_and_its_memory_is_never_touched(struct kunit 
 	KUNIT_EXPECT_TRUE(test, is_blank(size, sizeof(*size)));
 }
 
+static void a_call_that_the_device_finishes_late_writes_nothing(struct kunit *test)
+{
+	struct nvme_csd_memory from = nvme_csd_linear(text(test, SZ_4K), SZ_4K);
+	struct nvme_csd_memory to = nvme_csd_linear(blank(test, SZ_4K), SZ_4K);
+	size_t *size = (void *)blank(test, sizeof(*size));
+	struct rig_counters before = rig_counters(test), after;
+
+	arm_fault(test, "hold", "--after", 2);
+	ASSERT_ENDS(test, "timeout", nvme_csd_compress(to, from, 6, size));
+	clear_faults(test);
+
+	/* The device is used again only once the late job has ended, here with no reset. */
+	KUNIT_ASSERT_EQ(test, await_device(test), 0);
+	after = rig_counters(test);
+	KUNIT_EXPECT_EQ(test, after.faults_fired - before.faults_fired, 1);
+	KUNIT_EXPECT_EQ(test, after.resets, before.resets);
+	KUNIT_EXPECT_TRUE(test, is_blank(to.address, to.size));
+	KUNIT_EXPECT_TRUE(test, is_blank(size, sizeof(*size)));
+}
+
 static void a_reset_ends_a_stalled_job_and_kills_every_buffer(struct kunit *test)
 {
 	struct nvme_csd_device *device = get_csd(test);
@@ -93,6 +113,7 @@ static void handles_and_records_outlive_the_removal_of_their_device(struct kunit
 
 static struct kunit_case cases[] = {
 	KUNIT_CASE_SLOW(a_stalled_call_returns_and_its_memory_is_never_touched),
+	KUNIT_CASE_SLOW(a_call_that_the_device_finishes_late_writes_nothing),
 	KUNIT_CASE_SLOW(a_reset_ends_a_stalled_job_and_kills_every_buffer),
 	KUNIT_CASE_SLOW(handles_and_records_outlive_the_removal_of_their_device),
 	{}
