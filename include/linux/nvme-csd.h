@@ -132,7 +132,10 @@ struct nvme_csd_device;
 struct nvme_csd_buffer;
 struct nvme_csd_target;
 
-/* The least busy device, or NULL. It never waits for one, so take one for each record. */
+/*
+ * The least busy device, or NULL. It never waits for one. A caller with targets keeps their device;
+ * any other can take one for each record.
+ */
 struct nvme_csd_device *nvme_csd_get(void);
 void nvme_csd_put(struct nvme_csd_device *device);
 
