@@ -5,6 +5,7 @@
 # make deb          the csdctl and nvme-csd-dkms packages
 # make demo         the main job, in a guest
 # make test         every test; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
+# make soak         JOBS (1000) jobs under every fault; SEED repeats a run
 # make bench        the benchmarks
 # make lint         rustfmt, clippy and shellcheck
 # make format       rustfmt, in place
@@ -18,7 +19,7 @@ scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci tests/kunit
 installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" tools/packaging/install
 cargo_run := cargo run --release --quiet
 
-.PHONY: all module csdctl install uninstall deb demo test bench lint format clean host programs stock debug
+.PHONY: all module csdctl install uninstall deb demo test soak bench lint format clean host programs stock debug
 
 all: module csdctl
 
@@ -48,6 +49,9 @@ demo bench: host
 
 test: host
 	@$(cargo_run) -p nvme-csd-suite -- $(SUITES)
+
+soak: host
+	@$(cargo_run) -p nvme-csd-e2e -- --soak $(or $(JOBS),1000) $(if $(SEED),--seed $(SEED))
 
 lint: host
 	cargo fmt --all --check

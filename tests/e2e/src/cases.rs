@@ -3,25 +3,30 @@
 
 mod bad_input;
 mod copy_and_hash;
+mod device_faults;
 mod doctor;
 mod endpoints;
 mod erasure;
 mod examples;
 mod fallback;
+mod file_faults;
 mod format;
 mod install;
 mod install_refusals;
 mod ioctl_chains;
 mod ioctl_files;
 mod ioctl_refusals;
+mod lies;
 mod lifecycle;
 mod monitoring;
 mod nvme_cli;
 mod other_formats;
 mod peer_to_peer;
+mod power_cut;
 mod round_trip;
 mod runner;
 mod runner_faults;
+mod soak;
 mod stale_data;
 mod verification;
 
@@ -46,6 +51,11 @@ pub const MODULES: &[&[Test]] = &[
     ioctl_chains::TESTS,
     ioctl_refusals::TESTS,
     lifecycle::TESTS,
+    file_faults::TESTS,
+    device_faults::TESTS,
+    lies::TESTS,
+    power_cut::TESTS,
+    soak::TESTS,
     runner::TESTS,
     runner_faults::TESTS,
     examples::TESTS,

@@ -8,6 +8,7 @@ mod executor;
 mod guest;
 mod registry;
 mod rigs;
+mod soak;
 mod support;
 
 use std::num::NonZero;
@@ -30,6 +31,12 @@ struct Options {
     /// How many rigs run at once
     #[arg(short, long, default_value = "2")]
     jobs: NonZero<usize>,
+    /// Run the soak instead, with at least this many jobs
+    #[arg(long, value_name = "JOBS")]
+    soak: Option<u64>,
+    /// The seed for that; random by default
+    #[arg(long)]
+    seed: Option<u64>,
     /// Be the guest's half
     #[arg(long, hide = true)]
     serve: bool,
@@ -42,6 +49,10 @@ fn main() -> Result<ExitCode> {
     let options = Options::parse();
     if let Some(name) = &options.case {
         return executor::run_here(name);
+    }
+    if let Some(jobs) = options.soak {
+        let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
+        return soak::main(jobs, seed, !options.no_build);
     }
     if options.serve {
         guest::serve()?;

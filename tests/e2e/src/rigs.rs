@@ -29,6 +29,13 @@ pub const DEBUG: Rig = Rig {
     ..STANDARD
 };
 
+/// The debug kernel with its leak detector, which makes it slower still.
+pub const LEAKS: Rig = Rig {
+    name: "leaks",
+    kernel: "debug",
+    options: &["--kernel-arg=kmemleak=on"],
+};
+
 /// QEMU's own SSDs, which share no code with the emulator, and two computational devices.
 pub const QEMU_SSD: Rig = stock(
     "qemu-ssd",

@@ -3,10 +3,13 @@
 
 pub mod csdctl;
 pub mod data;
+pub mod faults;
+pub mod kmemleak;
 pub mod machine;
 pub mod members;
 pub mod raw;
 pub mod scratch;
+pub mod workload;
 
 use std::fs;
 use std::path::PathBuf;

@@ -65,6 +65,10 @@ pub fn csd_nodes() -> Result<Vec<String>> {
         .collect())
 }
 
+pub fn is_guest() -> bool {
+    Path::new("/rig/modules").exists()
+}
+
 pub fn module_is_loaded() -> bool {
     Path::new("/sys/module/nvme_csd").exists()
 }

@@ -249,6 +249,12 @@ impl Node {
     }
 }
 
+impl From<File> for Node {
+    fn from(file: File) -> Self {
+        Self(file)
+    }
+}
+
 impl AsFd for Node {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.0.as_fd()

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Arming faults, proving that they struck, and bringing a device back.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use nvme_csd_harness::cmd;
+use nvme_csd_harness::command::Run;
+use serde_json::Value;
+
+use super::machine::{self, Controller, csd_nodes, wait_until};
+
+/// A fault that has been armed.
+pub struct Armed {
+    words: String,
+    fired_before: u64,
+}
+
+/// Runs `rigctl fault WORDS`.
+pub fn arm(words: &str) -> Result<Armed> {
+    let fired_before = fired()?;
+    cmd!("rigctl", "fault").args(words.split(' ')).succeed()?;
+    let words = words.into();
+    Ok(Armed {
+        words,
+        fired_before,
+    })
+}
+
+pub fn clear() -> Result<()> {
+    cmd!("rigctl", "fault", "clear").succeed().map(drop)
+}
+
+fn fired() -> Result<u64> {
+    let counters: Value = cmd!("rigctl", "counters").json()?;
+    counters["faults_fired"].as_u64().context("no faults_fired")
+}
+
+impl Armed {
+    pub fn has_struck(&self) -> Result<bool> {
+        Ok(fired()? > self.fired_before)
+    }
+
+    pub fn wait(&self) -> Result<()> {
+        wait_until(&format!("'{}' strikes", self.words), || self.has_struck())
+    }
+}
+
+/// A computational device, by its place on the bus, which outlasts its names.
+pub struct Slot(PathBuf);
+
+impl Slot {
+    pub fn of(controller: &Controller) -> Result<Self> {
+        Ok(Self(fs::canonicalize(controller.sysfs().join("device"))?))
+    }
+
+    /// The inbox driver's name for it, if it has one now.
+    fn name(&self) -> Option<String> {
+        let entry = fs::read_dir(self.0.join("nvme")).ok()?.next()?.ok()?;
+        entry.file_name().into_string().ok()
+    }
+
+    pub fn has_node(&self) -> bool {
+        let node = |name: String| format!("/dev/{}", name.replace("nvme", "nvme-csd"));
+        self.name()
+            .is_some_and(|name| Path::new(&node(name)).exists())
+    }
+
+    pub fn wait_for_node(&self, present: bool) -> Result<()> {
+        let what = if present { "is back" } else { "is gone" };
+        wait_until(&format!("the node {what}"), || {
+            Ok(self.has_node() == present)
+        })
+    }
+
+    /// Runs `nvme reset`, which is refused while another reset is under way.
+    pub fn reset(&self) -> Result<()> {
+        let node = format!("/dev/{}", self.name().context("it has no controller")?);
+        wait_until("a reset succeeds", || {
+            Ok(cmd!("nvme", "reset", &node).attempt()?.status.success())
+        })
+    }
+
+    /// Returns once the device's commands have ended and its CMB is given back.
+    pub fn remove(&self) -> Result<()> {
+        Ok(fs::write(self.0.join("remove"), "1")?)
+    }
+
+    pub fn rescan(&self) -> Result<()> {
+        fs::write("/sys/bus/pci/rescan", "1")?;
+        self.wait_for_node(true)
+    }
+
+    /// Ends all faults, and has Linux meet the device anew.
+    pub fn replug(&self) -> Result<()> {
+        clear()?;
+        if self.0.exists() {
+            self.remove()?;
+        }
+        self.rescan()
+    }
+}
+
+/// Undoes, however a test ends, what faults and a special time-out have done to the first device.
+pub struct Bench {
+    pub slot: Slot,
+    reloaded: bool,
+}
+
+impl Bench {
+    pub fn new() -> Result<Self> {
+        Ok(Self {
+            slot: Slot::of(&Controller::csd()?)?,
+            reloaded: false,
+        })
+    }
+
+    /// Loads the module anew, with this time-out for its commands.
+    pub fn with_timeout(milliseconds: u32) -> Result<Self> {
+        let mut bench = Self::new()?;
+        let nodes = csd_nodes()?;
+        bench.reloaded = true;
+        unload_when_idle()?;
+        let timeout = format!("timeout_ms={milliseconds}");
+        cmd!("insmod", "/rig/modules/nvme_csd.ko", timeout).succeed()?;
+        wait_until("the nodes are back", || Ok(csd_nodes()? == nodes))?;
+        Ok(bench)
+    }
+
+    fn restore(&self) -> Result<()> {
+        clear()?;
+        if machine::module_is_loaded() && !self.slot.has_node() {
+            self.slot.replug()?;
+        }
+        if self.reloaded && machine::module_is_loaded() {
+            unload_when_idle()?;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Bench {
+    fn drop(&mut self) {
+        if let Err(error) = self.restore() {
+            eprintln!("while tidying up: {error:#}");
+        }
+    }
+}
+
+/// What a killed job left running holds the module for a moment.
+pub fn unload_when_idle() -> Result<()> {
+    wait_until(
+        "the module unloads",
+        || Ok(machine::unload_module().is_ok()),
+    )
+}
