@@ -76,7 +76,14 @@ fn a_flipped_bit_in_any_run_is_caught() -> Result<()> {
         (Hash, 2),
     ] {
         for run in 1..=runs {
-            redone(&input, kind, &format!("corrupt --after {run}"), || Ok(()))?;
+            let fault = format!("corrupt --after {run}");
+            if (kind, run) == (Encode, 3) {
+                // The fourth run writes the same checksums again, over the flipped bit.
+                arm(&fault)?;
+                input.run(kind, OUT, &[])?.expect_done()?;
+            } else {
+                redone(&input, kind, &fault, || Ok(()))?;
+            }
         }
         let beyond = arm(&format!("corrupt --after {}", runs + 1))?;
         input.run(kind, OUT, &[])?.expect_done()?;

@@ -42,8 +42,14 @@ fn a_media_error_or_a_full_drive_fails_the_job_and_leaves_nothing() -> Result<()
     for kind in KINDS {
         // Nothing smaller fails, so the filesystems keep their journals.
         for (transfer, words) in [
-            ("read --on src", "cannot read: Input/output error"),
-            ("write --on dst", "cannot write: Input/output error"),
+            (
+                "read --on src",
+                "cannot read: the drive reports a media error",
+            ),
+            (
+                "write --on dst",
+                "cannot write: the drive reports a media error",
+            ),
         ] {
             let armed = arm(&format!("fail --every 1 --at {transfer} --min-bytes 65536"))?;
             let job = input.run(kind, OUT, &[])?;

@@ -23,7 +23,7 @@ pub struct Error {
 #[non_exhaustive]
 pub enum ErrorKind {
     /// A system call failed.
-    #[error("cannot {action}: {cause}")]
+    #[error("cannot {action}: {}", explain(.cause))]
     #[non_exhaustive]
     Io {
         /// What was being done, as a verb.
@@ -147,6 +147,14 @@ fn piece(format: Format) -> &'static str {
         "member"
     } else {
         "frame"
+    }
+}
+
+/// The block layer reports a bad medium as "No data available".
+fn explain(cause: &io::Error) -> String {
+    match cause.raw_os_error() {
+        Some(nix::libc::ENODATA) => "the drive reports a media error".into(),
+        _ => cause.to_string(),
     }
 }
 
