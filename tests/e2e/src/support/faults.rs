@@ -61,10 +61,13 @@ impl Slot {
         entry.file_name().into_string().ok()
     }
 
+    /// A controller that Linux has given up keeps its node, which is of no use.
     pub fn has_node(&self) -> bool {
-        let node = |name: String| format!("/dev/{}", name.replace("nvme", "nvme-csd"));
-        self.name()
-            .is_some_and(|name| Path::new(&node(name)).exists())
+        self.name().is_some_and(|name| {
+            let state = fs::read_to_string(format!("/sys/class/nvme/{name}/state"));
+            let node = format!("/dev/{}", name.replace("nvme", "nvme-csd"));
+            state.is_ok_and(|state| state.trim() != "dead") && Path::new(&node).exists()
+        })
     }
 
     pub fn wait_for_node(&self, present: bool) -> Result<()> {
