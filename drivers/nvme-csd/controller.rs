@@ -16,6 +16,7 @@ use crate::{
     route::Reason,
     staging::Staging,
     sys::namespace::DiskId,
+    users::Users,
 };
 use epoch::Epoch;
 use kernel::{
@@ -39,6 +40,8 @@ pub(crate) struct Controller {
     /// Shared by all epochs: a command of a dead one may still be on its way to its own extent.
     #[pin]
     pub(crate) extents: Mutex<Extents>,
+    #[pin]
+    pub(crate) users: Mutex<Users>,
     #[pin]
     epoch: SpinLock<Arc<Epoch>>,
     /// Held while a new epoch is set up.

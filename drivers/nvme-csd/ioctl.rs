@@ -57,13 +57,19 @@ impl OpenFile for Session {
 
     fn open(controller: &Arc<Controller>, writable: bool) -> Result<Arc<Self>> {
         controller.check_present()?;
+        let share = if writable {
+            controller.users.lock().admit(controller.memory_bytes)?
+        } else {
+            None
+        };
+        let (open_file, memory) = share.map(|share| (share.open_file, share.memory)).unzip();
         let session = try_pin_init!(Self {
             controller: controller.clone(),
             writable,
-            memory: Quota::new(controller.memory_share())?,
+            memory: Quota::inside(memory, controller.memory_share())?,
             staged: Quota::new(MAX_STAGED_BYTES)?,
             ops: Quota::new(MAX_OPS.into())?,
-            queue: Queue::new(controller.clone())?,
+            queue: Queue::new(controller.clone(), open_file)?,
             buffers <- Handles::new(MAX_BUFFERS),
             files <- Handles::new(MAX_FILES),
         });

@@ -34,6 +34,7 @@ mod sys;
 mod target;
 mod transfer;
 mod uapi;
+mod users;
 
 module! {
     type: NvmeCsd,

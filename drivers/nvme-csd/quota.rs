@@ -2,6 +2,7 @@
 
 //! Limits on what one client holds.
 
+use core::iter::successors;
 use kernel::{
     prelude::*,
     sync::{
@@ -14,6 +15,8 @@ use kernel::{
 pub(crate) struct Quota {
     limit: u64,
     used: Atomic<u64>,
+    /// Pays for every charge as well.
+    outer: Option<Arc<Quota>>,
 }
 
 /// A part of a [`Quota`], returned on drop. It travels with what it pays for, so a buffer that was
@@ -25,8 +28,12 @@ pub(crate) struct Charge {
 
 impl Quota {
     pub(crate) fn new(limit: u64) -> Result<Arc<Self>> {
+        Self::inside(None, limit)
+    }
+
+    pub(crate) fn inside(outer: Option<Arc<Self>>, limit: u64) -> Result<Arc<Self>> {
         let used = Atomic::new(0);
-        Ok(Arc::new(Self { limit, used }, GFP_KERNEL)?)
+        Ok(Arc::new(Self { limit, used, outer }, GFP_KERNEL)?)
     }
 
     pub(crate) fn limit(&self) -> u64 {
@@ -38,6 +45,12 @@ impl Quota {
     }
 
     pub(crate) fn charge(self: &Arc<Self>, amount: u64) -> Option<Charge> {
+        self.take(amount)?;
+        let quota = self.clone();
+        Some(Charge { quota, amount })
+    }
+
+    fn take(&self, amount: u64) -> Option<()> {
         let mut used = self.used.load(Relaxed);
         loop {
             let total = used
@@ -48,13 +61,18 @@ impl Quota {
                 Err(now) => used = now,
             }
         }
-        let quota = self.clone();
-        Some(Charge { quota, amount })
+        if matches!(&self.outer, Some(outer) if outer.take(amount).is_none()) {
+            self.used.fetch_sub(amount, Relaxed);
+            return None;
+        }
+        Some(())
     }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.quota.used.fetch_sub(self.amount, Relaxed);
+        for quota in successors(Some(&self.quota), |quota| quota.outer.as_ref()) {
+            quota.used.fetch_sub(self.amount, Relaxed);
+        }
     }
 }

@@ -9,6 +9,7 @@ use crate::{
     failure::{Failure, Outcome},
     nvme::identify::Identity,
     staging::Staging,
+    users::Users,
 };
 use kernel::{new_mutex, new_poll_condvar, new_spinlock, prelude::*, sync::Arc};
 
@@ -31,6 +32,7 @@ impl Controller {
             staging,
             hangup <- new_poll_condvar!(),
             extents <- new_mutex!(Extents::new(space)),
+            users <- new_mutex!(Users::default()),
             epoch <- new_spinlock!(epoch),
             renewal <- new_mutex!(()),
             activation <- new_mutex!(()),

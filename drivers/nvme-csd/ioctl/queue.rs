@@ -9,6 +9,7 @@ use super::{
 use crate::{
     chain::{self, Step},
     controller::Controller,
+    quota::Charge,
     sys::{module::ModuleRef, workers::USER},
     uapi,
 };
@@ -34,6 +35,8 @@ pub(super) type Chain = KVVec<Step<Ticket>>;
 #[pin_data]
 pub(super) struct Queue {
     controller: Arc<Controller>,
+    /// It is kept here, so that a closed file counts for as long as it holds workers.
+    _open_file: Option<Charge>,
     closed: AtomicFlag,
     /// Notified when a chain ends.
     pub(super) progress: PollCondVarBox,
@@ -79,9 +82,10 @@ impl WorkItem for Job {
 }
 
 impl Queue {
-    pub(super) fn new(controller: Arc<Controller>) -> Result<Arc<Self>> {
+    pub(super) fn new(controller: Arc<Controller>, open_file: Option<Charge>) -> Result<Arc<Self>> {
         let queue = try_pin_init!(Self {
             controller,
+            _open_file: open_file,
             closed: AtomicFlag::new(false),
             progress: PollCondVarBox::new(c"Queue::progress", static_lock_class!())?,
             state <- new_mutex!(State::default()),

@@ -69,6 +69,19 @@ mod tests {
     }
 
     #[test]
+    fn a_charge_needs_room_in_the_outer_quota_too() -> Result {
+        let outer = Quota::new(10)?;
+        let one = Quota::inside(Some(outer.clone()), 8)?;
+        let other = Quota::inside(Some(outer.clone()), 8)?;
+        let first = one.charge(7);
+        assert!(one.charge(2).is_none() && other.charge(4).is_none());
+        assert_eq!([one.used(), other.used(), outer.used()], [7, 0, 7]);
+        drop(first);
+        assert!(other.charge(8).is_some());
+        Ok(())
+    }
+
+    #[test]
     fn rounding_does_not_overflow() {
         assert!(Align::new(0).is_none() && Align::new(12).is_none());
         assert_eq!([0, 1, 4, 5].map(|n| Align::DWORD.up(n)), [0, 4, 4, 8]);
