@@ -8,6 +8,7 @@ mod doctor;
 mod endpoints;
 mod erasure;
 mod examples;
+mod exhaustion;
 mod fallback;
 mod file_faults;
 mod format;
@@ -15,9 +16,15 @@ mod install;
 mod install_refusals;
 mod ioctl_chains;
 mod ioctl_files;
+mod ioctl_fuzz;
 mod ioctl_refusals;
+mod isolation_data;
+mod isolation_files;
+mod isolation_limits;
+mod isolation_node;
 mod lies;
 mod lifecycle;
+mod merging;
 mod monitoring;
 mod nvme_cli;
 mod other_formats;
@@ -28,6 +35,7 @@ mod runner;
 mod runner_faults;
 mod soak;
 mod stale_data;
+mod teardown;
 mod verification;
 
 use crate::registry::Test;
@@ -50,6 +58,14 @@ pub const MODULES: &[&[Test]] = &[
     ioctl_files::TESTS,
     ioctl_chains::TESTS,
     ioctl_refusals::TESTS,
+    isolation_node::TESTS,
+    isolation_files::TESTS,
+    isolation_data::TESTS,
+    isolation_limits::TESTS,
+    exhaustion::TESTS,
+    merging::TESTS,
+    ioctl_fuzz::TESTS,
+    teardown::TESTS,
     lifecycle::TESTS,
     file_faults::TESTS,
     device_faults::TESTS,

@@ -5,6 +5,7 @@
 mod cases;
 mod driver;
 mod executor;
+mod fuzzer;
 mod guest;
 mod registry;
 mod rigs;
@@ -34,7 +35,10 @@ struct Options {
     /// Run the soak instead, with at least this many jobs
     #[arg(long, value_name = "JOBS")]
     soak: Option<u64>,
-    /// The seed for that; random by default
+    /// In a guest, make this many generated ioctl calls instead
+    #[arg(long, value_name = "CALLS")]
+    fuzz_ioctl: Option<u64>,
+    /// The seed for either; random by default
     #[arg(long)]
     seed: Option<u64>,
     /// Be the guest's half
@@ -53,6 +57,10 @@ fn main() -> Result<ExitCode> {
     if let Some(jobs) = options.soak {
         let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
         return soak::main(jobs, seed, !options.no_build);
+    }
+    if let Some(calls) = options.fuzz_ioctl {
+        fuzzer::run(calls, options.seed.unwrap_or_else(|| fastrand::u64(..)))?;
+        return Ok(ExitCode::SUCCESS);
     }
     if options.serve {
         guest::serve()?;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! What tests in the guest have in common.
 
+pub mod cgroup;
 pub mod csdctl;
 pub mod data;
 pub mod faults;
@@ -9,6 +10,8 @@ pub mod machine;
 pub mod members;
 pub mod raw;
 pub mod scratch;
+pub mod undo;
+pub mod user;
 pub mod workload;
 
 use std::fs;

@@ -216,8 +216,5 @@ fn closing_with_work_in_flight_returns_all_memory() -> Result<()> {
         .collect();
     node.submit(&ops).unwrap();
     drop(node);
-    wait_until("all local memory is free", || {
-        let info = observer.info()?;
-        Ok(info.memory_free == info.memory_bytes)
-    })
+    observer.wait_until_memory_is_free()
 }

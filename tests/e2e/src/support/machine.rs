@@ -3,8 +3,8 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::thread;
 use std::time::{Duration, Instant};
+use std::{process, thread};
 
 use anyhow::{Context, Result, ensure};
 use nvme_csd_harness::cmd;
@@ -92,4 +92,23 @@ pub fn wait_until(what: &str, mut holds: impl FnMut() -> Result<bool>) -> Result
         thread::sleep(Duration::from_millis(50));
     }
     Ok(())
+}
+
+/// For [`wait_for_sleepers`]: a write to a frozen filesystem.
+pub const FROZEN_WRITE: &str = "percpu_rwsem_wait";
+
+/// Waits until `count` tasks, of the kernel or of this process, are in a kernel function of such a name.
+pub fn wait_for_sleepers(function: &str, count: usize) -> Result<()> {
+    wait_until(&format!("{count} tasks are in {function}"), || {
+        let mut found = 0;
+        for folder in ["/proc", "/proc/self/task"] {
+            let is_other_task =
+                |name: &String| name.parse().is_ok_and(|id: u32| id != process::id());
+            for task in names(folder)?.into_iter().filter(is_other_task) {
+                let stack = fs::read_to_string(format!("{folder}/{task}/stack"));
+                found += usize::from(stack.is_ok_and(|stack| stack.contains(function)));
+            }
+        }
+        Ok(found >= count)
+    })
 }

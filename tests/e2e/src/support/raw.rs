@@ -10,7 +10,7 @@ use nix::errno::Errno;
 use nvme_csd_sys::bindings as sys;
 use nvme_csd_sys::bindings::{nvme_csd_completion, nvme_csd_file, nvme_csd_op, nvme_csd_operand};
 
-use super::machine::Controller;
+use super::machine::{Controller, wait_until};
 
 /// The shape of every function in [`nvme_csd_sys::ioctl`].
 type Ioctl<T> = unsafe fn(i32, *mut T) -> nix::Result<i32>;
@@ -246,6 +246,14 @@ impl Node {
         let mut bytes = vec![0xee; length];
         self.done(Op::store(buffer, 0, &mut bytes))?;
         Ok(bytes)
+    }
+
+    /// Closed files give their buffers back in the background.
+    pub fn wait_until_memory_is_free(&self) -> Result<()> {
+        wait_until("all local memory is free", || {
+            let info = self.info()?;
+            Ok(info.memory_free == info.memory_bytes)
+        })
     }
 }
 
