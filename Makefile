@@ -7,6 +7,8 @@
 # make test         every test; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
 # make soak         JOBS (1000) jobs under every fault; SEED repeats a run
 # make bench        the benchmarks
+# make fuzz         each cargo-fuzz target, or those in TARGETS, for TIME seconds
+# make fuzz-ioctl   CALLS generated ioctl calls on the debug kernel; SEED repeats a run
 # make lint         rustfmt, clippy and shellcheck
 # make format       rustfmt, in place
 
@@ -15,11 +17,11 @@ BUILD := target/host
 PREFIX ?= /usr/local
 
 kernel_rust = $(shell find drivers tests/kunit -name '*.rs')
-scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci tests/kunit tools/packaging)
+scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci tests/fuzz tests/kunit tools/packaging)
 installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" tools/packaging/install
 cargo_run := cargo run --release --quiet
 
-.PHONY: all module csdctl install uninstall deb demo test soak bench lint format clean host programs stock debug
+.PHONY: all module csdctl install uninstall deb demo test soak bench fuzz fuzz-ioctl lint format clean host programs stock debug
 
 all: module csdctl
 
@@ -52,6 +54,14 @@ test: host
 
 soak: host
 	@$(cargo_run) -p nvme-csd-e2e -- --soak $(or $(JOBS),1000) $(if $(SEED),--seed $(SEED))
+
+fuzz:
+	@tests/fuzz/run $(or $(TIME),20) $(TARGETS)
+
+fuzz-ioctl: host
+	@cargo build --release --quiet -p nvme-csd-e2e
+	@qemu/run --kernel debug --program "$${CARGO_TARGET_DIR:-target}/release/nvme-csd-e2e" -- \
+		nvme-csd-e2e --fuzz-ioctl $(or $(CALLS),200000) $(if $(SEED),--seed $(SEED))
 
 lint: host
 	cargo fmt --all --check
