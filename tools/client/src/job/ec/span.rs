@@ -17,7 +17,7 @@ use crate::job::report::Course;
 use crate::job::{Error, Options};
 
 /// The most that one lane's buffers hold together.
-const LANE_BYTES: usize = 16 << 20;
+const LANE_BYTES: usize = 24 << 20;
 /// The most blocks of one shard in a span, so that a `u64` has a bit for each.
 const MAX_BLOCKS: usize = 64;
 

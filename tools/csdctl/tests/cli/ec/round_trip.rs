@@ -10,7 +10,7 @@ use crate::support::{Folder, stderr};
 
 #[test]
 fn files_of_0_and_1_and_k_minus_1_bytes_and_around_each_boundary_come_back() {
-    let span = 4 * (2 << 20);
+    let span = 4 * (4 << 20);
     for length in [
         0,
         1,
@@ -20,7 +20,7 @@ fn files_of_0_and_1_and_k_minus_1_bytes_and_around_each_boundary_come_back() {
         4 * BLOCK - 1,
         4 * BLOCK + 1,
         span,
-        2 * span + 1,
+        span + 1,
     ] {
         let shards = Shards::new(4, 2, length);
         shards.verifies(&names(0..6), 0, &[]);

@@ -21,7 +21,7 @@ const PAGE_BYTES: usize = 4096;
 
 pub fn rows() -> Result<Vec<Row>> {
     let mut rows = Vec::new();
-    // What `ec encode` gives the program, and a size that stays in the cache.
+    // A size like those of `ec encode`, and one that stays in the cache.
     for column_bytes in [1 << 20, 64 << 10] {
         let pairs = (0..RUNS).map(|_| Ok([ours(column_bytes)?, isa_l(column_bytes)?]));
         let pairs = pairs.collect::<Result<Vec<_>>>()?;

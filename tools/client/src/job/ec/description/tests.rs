@@ -86,7 +86,7 @@ proptest! {
             prop_assert_eq!(identity.describe(index), page);
             prop_assert!(index < layout.shards() && i64::try_from(layout.shard_bytes()).is_ok());
             let buffers = Span::buffers(layout);
-            prop_assert!(buffers.iter().sum::<usize>() < 17 << 20);
+            prop_assert!(buffers.iter().sum::<usize>() < 25 << 20);
         }
     }
 }
