@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The tests. Each starts with empty SSDs, an empty /tmp, no fault armed and the module loaded.
 
+mod allocation_failure;
 mod bad_input;
 mod copy_and_hash;
 mod device_faults;
@@ -64,6 +65,7 @@ pub const MODULES: &[&[Test]] = &[
     isolation_limits::TESTS,
     exhaustion::TESTS,
     merging::TESTS,
+    allocation_failure::TESTS,
     ioctl_fuzz::TESTS,
     teardown::TESTS,
     lifecycle::TESTS,

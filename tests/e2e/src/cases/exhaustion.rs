@@ -17,7 +17,7 @@ use crate::support::raw::{Node, Op, part};
 use crate::support::undo::{Undo, freeze};
 
 tests! {
-    clients_take_turns_at_the_only_window: [STANDARD],
+    clients_take_turns_at_the_only_window: [STANDARD, DEBUG],
     without_room_in_the_pool_files_go_through_host_memory: [STANDARD],
     while_every_window_is_stuck_others_go_through_host_memory: [STANDARD],
     full_local_memory_is_an_error_that_passes: [STANDARD],

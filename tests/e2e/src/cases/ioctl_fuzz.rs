@@ -8,7 +8,7 @@ use crate::registry::tests;
 use crate::support::machine;
 
 tests! {
-    generated_calls_break_no_promise: [STANDARD],
+    generated_calls_break_no_promise: [STANDARD, DEBUG],
 }
 
 fn generated_calls_break_no_promise() -> Result<()> {

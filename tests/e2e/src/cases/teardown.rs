@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Unbinding finishes.
+//! Unbinding and unloading finish, and leave nothing behind.
 
 use std::fs::{self, File};
 use std::os::fd::AsFd;
@@ -11,17 +11,22 @@ use nix::sys::signal::{Signal, kill};
 use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 use nvme_csd_harness::cmd;
+use nvme_csd_programs::CRC32;
 use nvme_csd_sys::bindings as sys;
 
 use crate::registry::tests;
 use crate::support::data::{MIB, random};
-use crate::support::machine::{Controller, FROZEN_WRITE, csd_nodes, wait_for_sleepers, wait_until};
+use crate::support::kmemleak;
+use crate::support::machine::{
+    self, Controller, FROZEN_WRITE, csd_nodes, wait_for_sleepers, wait_until,
+};
 use crate::support::raw::{Node, Op, part};
 use crate::support::undo::{Undo, freeze};
 
 tests! {
-    unbinding_does_not_wait_for_a_stopped_process: [STANDARD],
+    unbinding_does_not_wait_for_a_stopped_process: [STANDARD, DEBUG],
     unbinding_waits_for_a_frozen_store_and_no_longer: [STANDARD],
+    fifty_rounds_of_loading_and_unloading_leak_nothing: [LEAKS],
 }
 
 const DRIVER: &str = "/sys/bus/pci/drivers/nvme";
@@ -80,4 +85,30 @@ fn unbinding_waits_for_a_frozen_store_and_no_longer() -> Result<()> {
     let stored = node.reap(1, sys::NVME_CSD_WAIT_FOREVER)?[0];
     assert_eq!(stored.outcome, sys::NVME_CSD_GONE);
     Ok(())
+}
+
+fn fifty_rounds_of_loading_and_unloading_leak_nothing() -> Result<()> {
+    let controller = Controller::csd()?;
+    let pool = |file| fs::read_to_string(controller.sysfs().join("device/p2pmem").join(file));
+    fs::write("/mnt/src/file", random(4096))?;
+    for round in 0..50 {
+        if round > 0 {
+            machine::load_module()?;
+        }
+        assert_ne!(pool("available")?, pool("size")?);
+        let node = Node::open()?;
+        let file = node.add_file(File::open("/mnt/src/file")?)?.file;
+        let operand = part(node.alloc(4096)?, 0, 4096);
+        let ops = [
+            Op::load_file(operand, file, 0).link(),
+            Op::execute(CRC32.id, 0, &[operand]),
+        ];
+        // The handles and one completion are left for closing to free.
+        node.submit(&ops).unwrap();
+        node.reap(1, sys::NVME_CSD_WAIT_FOREVER)?;
+        drop(node);
+        machine::unload_module()?;
+        assert_eq!(pool("available")?, pool("size")?, "round {round}");
+    }
+    kmemleak::expect_no_leak()
 }

@@ -1,7 +1,10 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Changes to the guest that end with the test, however it ends.
 
-use anyhow::Result;
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
 use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
 
@@ -21,6 +24,14 @@ impl Drop for Undo {
             eprintln!("while tidying up: {error:#}");
         }
     }
+}
+
+/// Writes to a file in /proc or /sys, and later puts back what it held.
+pub fn set(path: impl Into<PathBuf>, value: impl ToString) -> Result<Undo> {
+    let path = path.into();
+    let before = fs::read(&path).with_context(|| path.display().to_string())?;
+    fs::write(&path, value.to_string())?;
+    Ok(Undo::new(move || Ok(fs::write(&path, &before)?)))
 }
 
 /// Makes every write to a filesystem wait.
