@@ -26,19 +26,21 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::{Arc, ArcBorrow, Mutex},
-    time::{delay::fsleep, Delta},
+    time::{delay::fsleep, Delta, Instant, Monotonic},
     workqueue::{Work, WorkItem},
 };
 
 /// The pause before a scan is repeated, for a controller that is resetting or still draining.
 const RETRY_PAUSE: Delta = Delta::from_millis(250);
+/// How long binding is retried. A controller that stalls on a command is reset at every attempt.
+const PATIENCE_MS: i64 = 60_000;
 
 /// Dropping this reports every namespace as removed, and the scan that follows unbinds them.
 pub(crate) struct Discovery {
     _watch: Watch<Registry>,
 }
 
-/// Lock order: `nodes`, then `present`.
+/// Lock order: `progress`, then `present`.
 #[pin_data]
 pub(crate) struct Registry {
     /// Taken under the block class's lock, so never held across a command.
@@ -46,9 +48,16 @@ pub(crate) struct Registry {
     present: Mutex<Present>,
     /// Only the scan takes this.
     #[pin]
-    nodes: Mutex<KVec<Node<Session>>>,
+    progress: Mutex<Progress>,
     #[pin]
     scan: Work<Self>,
+}
+
+#[derive(Default)]
+struct Progress {
+    nodes: KVec<Node<Session>>,
+    /// When binding began to fail in a way that may pass.
+    failing_since: Option<Instant<Monotonic>>,
 }
 
 #[derive(Default)]
@@ -68,7 +77,7 @@ impl Discovery {
     pub(crate) fn start() -> Result<Self> {
         let registry = pin_init!(Registry {
             present <- new_mutex!(Present::default()),
-            nodes <- new_mutex!(KVec::new()),
+            progress <- new_mutex!(Progress::default()),
             scan <- new_work!("Registry::scan"),
         });
         let watch = Watch::start(Arc::pin_init(registry, GFP_KERNEL)?)?;
@@ -138,7 +147,7 @@ impl WorkItem for Registry {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        let settled = this.scan(&mut this.nodes.lock());
+        let settled = this.scan(&mut this.progress.lock());
         if !settled {
             // Not delayed work, whose timer unloading would not wait for.
             fsleep(RETRY_PAUSE);
@@ -154,7 +163,9 @@ impl Registry {
     }
 
     /// Gives false if something has to be tried again.
-    fn scan(&self, nodes: &mut KVec<Node<Session>>) -> bool {
+    fn scan(&self, progress: &mut Progress) -> bool {
+        let nodes = &mut progress.nodes;
+        let since = progress.failing_since.take().unwrap_or_else(Instant::now);
         kapi::devices::prune();
         nodes.retain(|node| !node.device().is_gone());
         // Each is dropped outside the lock, as that can sleep long.
@@ -162,7 +173,7 @@ impl Registry {
 
         let mut all = KVec::new();
         let present = self.present.lock();
-        let mut settled = all
+        let settled = all
             .extend_from_slice(&present.namespaces, GFP_KERNEL)
             .is_ok()
             && !present
@@ -182,15 +193,19 @@ impl Registry {
             }
             match self.bind(namespaces, nodes) {
                 Ok(()) | Err(Failure::Gone) => {}
-                Err(Failure::Reset) => settled = false,
-                Err(Failure::Host(error)) if error == ENOMEM => settled = false,
+                Err(failure)
+                    if (failure == Failure::Reset || failure == Failure::Host(ENOMEM))
+                        && since.elapsed().as_millis() < PATIENCE_MS =>
+                {
+                    progress.failing_since = Some(since);
+                }
                 Err(Failure::Protocol(why)) => {
                     pr_err!("nvme{}: refused: {why}\n", first.controller())
                 }
                 Err(failure) => pr_err!("nvme{}: cannot bind: {failure:?}\n", first.controller()),
             }
         }
-        settled
+        settled && progress.failing_since.is_none()
     }
 
     /// Binds the controller that has these namespaces, if it is one of ours.

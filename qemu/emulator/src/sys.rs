@@ -164,8 +164,8 @@ pub struct StopSignals(libc::sigset_t);
 impl StopSignals {
     /// Blocks the signals in this thread and in those it starts from now on.
     pub fn block() -> Self {
-        let mut set = MaybeUninit::uninit();
-        // SAFETY: `sigemptyset` initialises the set before anything reads it.
+        let mut set = MaybeUninit::zeroed();
+        // SAFETY: Zeros are a valid set, and these calls touch nothing else.
         unsafe {
             libc::sigemptyset(set.as_mut_ptr());
             libc::sigaddset(set.as_mut_ptr(), libc::SIGTERM);

@@ -144,6 +144,13 @@ fn use_the_raw_disk(image: &[u8]) -> Result<()> {
     refuse(&["compress", "-f", PLAIN, DISK], "even --force")?;
     refuse(&["copy", PLAIN, DISK], "use --force")?;
     refuse(&["copy", "-f", DISK, DISK], "same file")?;
+    shell(&format!(
+        "mkdir /mnt/src/tree; echo a | gzip >/mnt/src/tree/a.gz; ln -s {DISK} /mnt/src/tree/a"
+    ))?;
+    expect_refusal(
+        cmd!("csdctl", "decompress", "-rf", "/mnt/src/tree"),
+        &["tree/a", "link"],
+    )?;
     fs::File::create(UNPACKED)?.set_len(DISK_BYTES as u64 + 1)?;
     refuse(&["copy", "-f", UNPACKED, DISK], "No space")?;
     run(&["compress"], DISK, PACKED)?;
@@ -170,5 +177,16 @@ fn use_the_raw_disk(image: &[u8]) -> Result<()> {
     run(&["compress", "-f", "--format", "zstd"], PLAIN, DISK)?;
     run(&["decompress", "-f"], DISK, UNPACKED)?;
     expect_file(UNPACKED, &data)?;
-    refuse(&["decompress", "-f", PACKED, DISK], "even --force")
+    refuse(&["decompress", "-f", PACKED, DISK], "even --force")?;
+
+    // A job that fails halfway leaves no valid start for the old archive to continue.
+    fs::write(UNPACKED, random(DISK_BYTES))?;
+    refuse(&["compress", "-f", UNPACKED, DISK], "No space")?;
+    ensure!(
+        fs::read(DISK)?.starts_with(&[0x1f, 0x8b, 8, 0xe0]),
+        "the disk has a valid start"
+    );
+    refuse(&["test", DISK], "")?;
+    run(&["compress", "-f", "-l", "1"], PLAIN, DISK)?;
+    cmd!("csdctl", "test", DISK).bytes().map(drop)
 }

@@ -55,7 +55,7 @@ fn a_media_error_or_a_full_drive_fails_the_job_and_leaves_nothing() -> Result<()
             let job = input.run(kind, OUT, &[])?;
             // To decoding, an unreadable block is one more lost block.
             let is_loss = kind == Decode && transfer.starts_with("read");
-            job.expect_failed(if is_loss { "sound" } else { words })?;
+            job.expect_failed(if is_loss { "too little is left" } else { words })?;
             ensure!(armed.has_struck()?);
             clear()?;
         }

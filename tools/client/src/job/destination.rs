@@ -17,6 +17,7 @@ use nix::errno::Errno;
 pub(super) use replace::{Content, Guard};
 
 use super::file::JobFile;
+use super::options::identity;
 use super::{Error, ErrorKind, Options};
 
 /// A file that is being written, and vanishes if it is dropped before [`Self::publish`].
@@ -146,6 +147,9 @@ impl<'a> Destination<'a> {
             named.map_err(|cause| self.file.io_error("create", cause))?;
         }
         self.temporary = None;
+        if let Some(mut published) = self.options.published() {
+            published.insert(identity(&self.file.metadata()?));
+        }
         Ok(replacing)
     }
 

@@ -5,8 +5,12 @@ use std::collections::HashSet;
 use std::fs::{self, Metadata};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{DataPath, Progress};
+
+/// Files, by their [`identity`].
+type Files = HashSet<(u64, u64)>;
 
 /// Settings that all jobs share. The default takes any path and replaces nothing.
 #[derive(Clone, Debug, Default)]
@@ -19,7 +23,9 @@ pub struct Options {
     pub force: bool,
     /// Jobs, except those of erasure coding, add to this as they go.
     pub progress: Progress,
-    pub(super) protected: HashSet<(u64, u64)>,
+    pub(super) protected: Files,
+    /// For [`Task::run_all`](super::Task::run_all): the files that it has published.
+    pub(super) batch: Option<Arc<Mutex<Files>>>,
 }
 
 impl Options {
@@ -32,7 +38,14 @@ impl Options {
     }
 
     pub(super) fn protects(&self, file: &Metadata) -> bool {
-        self.protected.contains(&identity(file))
+        let file = identity(file);
+        self.protected.contains(&file) || self.published().is_some_and(|all| all.contains(&file))
+    }
+
+    /// Two names of a batch can be one, as on a filesystem that ignores case.
+    pub(super) fn published(&self) -> Option<MutexGuard<'_, Files>> {
+        let files = self.batch.as_ref()?;
+        Some(files.lock().unwrap_or_else(PoisonError::into_inner))
     }
 }
 

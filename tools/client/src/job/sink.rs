@@ -4,10 +4,12 @@
 use std::os::fd::AsFd;
 use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::{Mutex, PoisonError};
 use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nvme_csd_programs::member::MAX_PAD_UNIT;
 
 use super::destination::{Content, Destination, Guard};
 use super::engine::{Engine, Fault, Region, Step};
@@ -20,12 +22,19 @@ use super::{Endpoint, Error, ErrorKind, Options};
 /// So many zeros end compressed data on a block device, whatever comes after them.
 pub(super) const END_MARK_BYTES: usize = 512;
 
+/// Compressed data goes to a block device with this much of its start last. Otherwise what an
+/// interrupted job wrote could run on into an older archive, and the two would pass for one.
+const HEAD_BYTES: usize = MAX_PAD_UNIT;
+/// Stands in for that start: gzip with reserved flags, which no reader takes and a new job replaces.
+const UNFINISHED: [u8; 4] = [0x1f, 0x8b, 8, 0xe0];
+
 pub(super) enum Sink<'a> {
     File(Box<Destination<'a>>),
     Device {
         file: JobFile,
         size: u64,
         writes: Content,
+        head: Mutex<Vec<u8>>,
     },
     Pipe(Pipe),
     Nowhere,
@@ -43,7 +52,8 @@ impl<'a> Sink<'a> {
         let Endpoint::Path(name) = to else {
             return Self::standard_output(source);
         };
-        if !fs::metadata(name).is_ok_and(|target| target.file_type().is_block_device()) {
+        let is_device = fs::metadata(name).is_ok_and(|target| target.file_type().is_block_device());
+        if !is_device || options.batch.is_some() {
             let destination = Destination::modelled_on(name, &source.metadata, writes, options)?;
             return Ok(Self::File(Box::new(destination)));
         }
@@ -86,7 +96,12 @@ impl<'a> Sink<'a> {
         let size = device_size(&file)?;
         guard.check_device(&file, size)?;
         let writes = guard.writes;
-        Ok(Self::Device { file, size, writes })
+        Ok(Self::Device {
+            file,
+            size,
+            writes,
+            head: Mutex::default(),
+        })
     }
 
     /// What units store to.
@@ -126,9 +141,30 @@ impl<'a> Sink<'a> {
     pub(super) fn store(
         &self,
         engine: &mut dyn Engine,
-        from: Region,
-        position: u64,
+        mut from: Region,
+        mut position: u64,
     ) -> Result<(), Fault> {
+        if let (
+            Self::Device {
+                file,
+                writes: Content::Compressed,
+                head,
+                ..
+            },
+            0,
+        ) = (self, position)
+        {
+            let length = from.length.min(HEAD_BYTES);
+            let fetched = engine.run(&[Step::Fetch {
+                from: Region { length, ..from },
+            }])?;
+            *head.lock().unwrap_or_else(PoisonError::into_inner) =
+                fetched.into_iter().flat_map(|done| done.data).collect();
+            file.write(0, &UNFINISHED)?;
+            sync(file)?;
+            (from.offset, from.length, position) =
+                (from.offset + length, from.length - length, length as u64);
+        }
         let step = self.step(from, position);
         step.map_or(Ok(()), |step| engine.run(&[step]).map(drop))
     }
@@ -163,19 +199,33 @@ impl<'a> Sink<'a> {
                 }
                 return Ok(Some(*destination));
             }
-            Self::Device { file, size, writes } => {
+            Self::Device {
+                file,
+                size,
+                writes,
+                head,
+            } => {
                 if writes == Content::Compressed {
                     let room = size.saturating_sub(end).min(END_MARK_BYTES as u64);
                     file.write(end, &[0; END_MARK_BYTES][..room as usize])?;
+                    sync(&file)?;
+                    file.write(
+                        0,
+                        &head.into_inner().unwrap_or_else(PoisonError::into_inner),
+                    )?;
                 }
-                let synced = file.inner().sync_all();
-                synced.map_err(|cause| file.io_error("write", cause))?;
+                sync(&file)?;
             }
             Self::Pipe(pipe) => pipe.0.flush(&pipe.1, end)?,
             Self::Nowhere => {}
         }
         Ok(None)
     }
+}
+
+fn sync(device: &JobFile) -> Result<(), Error> {
+    let synced = device.inner().sync_all();
+    synced.map_err(|cause| device.io_error("write", cause))
 }
 
 impl Drop for Pipe {

@@ -51,13 +51,18 @@ impl Task {
     ///
     /// Small files cost far less this way, since they share buffers and syncs. As each job ends,
     /// `done` is called on this thread with its index in `pairs`. Of pairs that name the same
-    /// destination, all but the first fail.
+    /// destination, all but one fail. No destination may be a block device, since whoever made a
+    /// tree could pick one with a symbolic link.
     pub fn run_all(
         &self,
         pairs: &[(PathBuf, PathBuf)],
         options: &Options,
         mut done: impl FnMut(usize, Result<Report, Error>),
     ) {
+        let options = &Options {
+            batch: Some(Default::default()),
+            ..options.clone()
+        };
         let mut names = HashSet::new();
         let repeated: Vec<_> = pairs.iter().map(|(_, dst)| !names.insert(dst)).collect();
         let (next, large) = (AtomicUsize::new(0), Mutex::new(()));
@@ -134,5 +139,35 @@ fn conclude(group: Vec<Finished<'_>>, done: &mut impl FnMut(usize, Result<Report
     }
     for ((index, job), published) in jobs.into_iter().zip(publish_together(destinations)) {
         done(index, published.map(|()| job.into_report()));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+
+    use super::{ErrorKind, Options, Task};
+    use crate::job::scratch::Scratch;
+
+    #[test]
+    fn force_lets_no_output_of_a_batch_replace_another() {
+        let folder = Scratch::new();
+        let at = |name| folder.path(name);
+        symlink(".", at("alias")).unwrap();
+        let pairs = [("a", "out"), ("b", "alias/out")].map(|(src, dst)| {
+            fs::write(at(src), src).unwrap();
+            (at(src), at(dst))
+        });
+        let options = Options {
+            force: true,
+            ..Options::default()
+        };
+        let mut copied = Vec::new();
+        Task::Copy.run_all(&pairs, &options, |index, outcome| match outcome {
+            Ok(_) => copied.push(fs::read(&pairs[index].0).unwrap()),
+            Err(error) => assert!(matches!(error.kind, ErrorKind::Protected), "{error}"),
+        });
+        assert_eq!(copied, [fs::read(at("out")).unwrap()]);
     }
 }

@@ -27,9 +27,10 @@ fn compress_with(
         source: &Source::open(scratch.file("src", &input).name()).unwrap(),
         round: &Round::whole(input.len() as u64),
         sink: &Sink::Device {
+            head: Default::default(),
             file: scratch.file("dst", b""),
             size: u64::MAX,
-            writes: Content::Compressed,
+            writes: Content::Any,
         },
         pad_unit: 4096,
         how: &Compression {

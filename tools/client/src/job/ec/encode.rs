@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Making a file's shards.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -11,12 +12,12 @@ use super::description::{ID_BYTES, Identity, is_plain_name};
 use super::layout::Layout;
 use super::span::{self, Span};
 use super::writer::Writer;
-use super::{Outcome, Problem, drives};
+use super::{MAX_SHARDS, Outcome, Problem, drives};
 use crate::job::destination::{Content, Guard};
 use crate::job::engine::{Engine, Fault, Region, Step};
 use crate::job::file::JobFile;
 use crate::job::source::Source;
-use crate::job::{Error, ErrorKind, Options, Report};
+use crate::job::{Error, ErrorKind, Options, Report, options};
 
 /// Encodes the regular file `src` as `k` data shards and `m` parity shards. They are called
 /// `NAME.NN.shard`, and are dealt over `folders` in turn.
@@ -45,6 +46,7 @@ pub fn encode(
     let names: Vec<PathBuf> = places
         .map(|(folder, index)| folder.as_ref().join(identity.shard_name(index)))
         .collect();
+    expect_no_leftovers(&identity, folders, &names)?;
     let guard = Guard {
         source: &source.metadata,
         writes: Content::Any,
@@ -74,6 +76,21 @@ pub fn encode(
             course,
         ))
     })
+}
+
+/// Old shards that this job would not replace could outnumber the new ones, and be decoded instead.
+fn expect_no_leftovers(
+    set: &Identity,
+    folders: &[impl AsRef<Path>],
+    names: &[PathBuf],
+) -> Result<(), Error> {
+    let file_at = |name: &PathBuf| fs::metadata(name).ok().map(|file| options::identity(&file));
+    let replaced: Vec<_> = names.iter().filter_map(file_at).collect();
+    let leftover = folders
+        .iter()
+        .flat_map(|folder| (0..MAX_SHARDS).map(|index| folder.as_ref().join(set.shard_name(index))))
+        .find(|name| file_at(name).is_some_and(|file| !replaced.contains(&file)));
+    leftover.map_or(Ok(()), |name| Err(Problem::Leftover.at(&name)))
 }
 
 /// Fills the buffers with a span's data and its parity, and checks that by a separate run.

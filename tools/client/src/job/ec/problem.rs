@@ -40,6 +40,9 @@ pub enum Problem {
          encode it again from the original"
     )]
     Contradiction(u64),
+    /// Encoding would leave this older shard of the same name beside the new ones.
+    #[error("is an older shard that this set would not replace; remove or move it first")]
+    Leftover,
     /// The destination of decoding is a shard.
     #[error(
         "already exists and is a shard, so it may be meant as a source and even --force does not \

@@ -126,12 +126,15 @@ impl Set {
     /// Where a shard was, if that is known and the folder is still there.
     fn own_place(&self, finding: &Finding) -> Option<PathBuf> {
         let file = &finding.file;
+        // A bare name may be the one that was made up for a shard that no file holds.
+        let folder_is_there = file.parent().is_some_and(Path::is_dir);
+        if finding.condition == Condition::Missing && !folder_is_there {
+            return None;
+        }
         if file.is_symlink() {
             return file.canonicalize().ok();
         }
-        // A bare name may be the one that was made up for a shard that no file holds.
-        let folder_is_there = file.parent().is_some_and(Path::is_dir);
-        (finding.condition != Condition::Missing || folder_is_there).then(|| file.clone())
+        Some(file.clone())
     }
 
     /// Of the members' folders, that which has the fewest shards once `targets` are written.

@@ -98,6 +98,7 @@ fn encode_writes_all_shards_or_none_and_replaces_only_with_force() {
     assert_eq!(folder.read("f.02.shard"), b"old");
     folder.succeeds("ec encode --force -k 2 -m 1 f .");
     folder.succeeds(&format!("ec verify {}", names(0..3)));
+    folder.fails("ec encode -f -k 1 -m 1 f .", "./f.02.shard", "older shard");
 }
 
 #[test]
