@@ -2,4 +2,6 @@
 //! See [`nvme_csd_fuzz::control`].
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = nvme_csd_fuzz::control(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    _ = nvme_csd_fuzz::control(bytes);
+});

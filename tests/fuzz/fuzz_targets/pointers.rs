@@ -2,4 +2,6 @@
 //! See [`nvme_csd_fuzz::pointers`].
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| _ = nvme_csd_fuzz::pointers(bytes));
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    _ = nvme_csd_fuzz::pointers(bytes);
+});
