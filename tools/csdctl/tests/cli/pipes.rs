@@ -59,11 +59,12 @@ fn tar_can_use_it_both_ways() {
 
 #[test]
 fn a_long_stream_is_not_kept_in_memory() {
-    // The pipes' buffers are files in memory, so they do not count as resident.
+    // The pipes' buffers are files in memory, so they do not count as resident. Each is open
+    // twice, and may change between the two looks at it.
     let held = Folder::new().shell(
         r#"mkfifo in; "$CSDCTL" copy - - <in >/dev/null 2>&1 &
         exec 3>in; head -c 400M /dev/zero >&3
-        find /proc/$!/fd -lname '/memfd*' | xargs stat -L -c '%i %b' | sort -u | cut -d' ' -f2
+        find /proc/$!/fd -lname '/memfd*' | xargs stat -L -c '%i %b' | sort -unk1,1 | cut -d' ' -f2
         exec 3>&-; wait $!"#,
     );
     let blocks = str::from_utf8(&held).unwrap().lines();
