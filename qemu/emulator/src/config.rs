@@ -2,10 +2,10 @@
 
 //! The `--csd` and `--ssd` options, and the functions that they describe.
 
+mod media;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fs::File;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -15,13 +15,13 @@ use anyhow::{Context, Result, bail, ensure};
 
 use crate::counters::Counters;
 use crate::fault::Faults;
-use crate::namespace::{ComputeLimits, Definition, Disk};
+use crate::namespace::{ComputeLimits, Definition};
 use crate::pcie::{Cmb, Function};
 use crate::subsystem::{Blueprint, Subsystem};
 
+use media::Media;
 use settings::Settings;
 
-const BLOCK_NSID: u32 = 1;
 const COMPUTE_NSID: u32 = 2;
 const MEMORY_NSID: u32 = 3;
 
@@ -32,10 +32,7 @@ enum Kind {
         engines: usize,
         limits: ComputeLimits,
     },
-    Ssd {
-        image: PathBuf,
-        block_size: u64,
-    },
+    Ssd,
 }
 
 /// One device to emulate.
@@ -48,6 +45,7 @@ pub struct Device {
     max_transfer: u64,
     sgl: bool,
     kind: Kind,
+    media: Media,
 }
 
 impl Device {
@@ -66,20 +64,18 @@ impl Device {
                 ranges: settings.number("maxmemr", 1..=128, usual.ranges)?,
             },
         };
-        Self::new(settings, kind, 64 << 20)
+        let media = Media::of_csd(&mut settings)?;
+        Self::new(settings, kind, media, 64 << 20)
     }
 
     /// Parses the value of `--ssd`.
     pub fn ssd(text: &str) -> Result<Self> {
         let mut settings = Settings::parse(text)?;
-        let kind = Kind::Ssd {
-            image: settings.path("image")?,
-            block_size: settings.choice("block", &[("512", 512), ("4096", 4096)])?,
-        };
-        Self::new(settings, kind, 0)
+        let media = Media::of_ssd(&mut settings)?;
+        Self::new(settings, Kind::Ssd, media, 0)
     }
 
-    fn new(mut settings: Settings<'_>, kind: Kind, usual_cmb: u64) -> Result<Self> {
+    fn new(mut settings: Settings<'_>, kind: Kind, media: Media, usual_cmb: u64) -> Result<Self> {
         let device = Self {
             socket: settings.path("socket")?,
             serial: settings.take("serial").map(str::to_owned),
@@ -87,6 +83,7 @@ impl Device {
             max_transfer: settings.size("mdts", 8 << 10..=64 << 20, 4 << 20)?,
             sgl: settings.choice("sgl", &[("on", true), ("off", false)])?,
             kind,
+            media,
         };
         settings.finish()?;
         ensure!(
@@ -107,7 +104,8 @@ impl Device {
     }
 
     fn blueprint(&self, position: usize) -> Result<Blueprint> {
-        let (prefix, engines, namespaces) = match &self.kind {
+        let mut namespaces = self.media.open()?;
+        let (prefix, engines) = match &self.kind {
             Kind::Computational {
                 memory,
                 engines,
@@ -115,14 +113,10 @@ impl Device {
             } => {
                 let compute = (COMPUTE_NSID, Definition::Compute(*limits));
                 let memory = (MEMORY_NSID, Definition::Memory(*memory));
-                ("CSD", *engines, BTreeMap::from([compute, memory]))
+                namespaces.extend([compute, memory]);
+                ("CSD", *engines)
             }
-            Kind::Ssd { image, block_size } => {
-                let file = File::options().read(true).write(true).open(image);
-                let disk = file.and_then(|file| Disk::new(file, *block_size));
-                let disk = disk.with_context(|| format!("cannot use {}", image.display()))?;
-                ("SSD", 0, [(BLOCK_NSID, Definition::Block(disk))].into())
-            }
+            Kind::Ssd => ("SSD", 0),
         };
         Ok(Blueprint {
             serial: self

@@ -25,8 +25,8 @@ struct Options {
     #[arg(long, value_name = "SOCKET")]
     control: Option<PathBuf>,
 
-    /// A computational device; repeatable. Keys: cmb, engines, maxact, maxmemr, maxmemrs, mdts,
-    /// memory, mrsg, serial, sgl
+    /// A computational device; repeatable. Keys: block, cmb, engines, images, maxact, maxmemr,
+    /// maxmemrs, mdts, memory, mrsg, serial, sgl
     #[arg(long, value_name = "socket=PATH[,KEY=VALUE]...", value_parser = Device::csd)]
     csd: Vec<Device>,
 

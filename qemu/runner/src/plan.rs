@@ -31,6 +31,8 @@ pub struct Plan {
     pub folders: Vec<Folder>,
     /// The serial numbers of the computational devices.
     pub devices: Vec<String>,
+    /// The block namespaces that each of them has.
+    pub block_nsids: Vec<u32>,
     /// Whether to load the module.
     pub load_module: bool,
 }

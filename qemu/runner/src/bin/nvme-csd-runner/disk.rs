@@ -50,6 +50,14 @@ impl Disk {
         }
     }
 
+    /// The same with no filesystem.
+    pub fn blank(name: &str) -> Self {
+        Self {
+            filesystem: None,
+            ..Self::named(name)
+        }
+    }
+
     /// Points `link` at this SSD's image in `folder`, which is made if it is not there.
     pub fn keep_in(&self, folder: &Path, link: &Path, artifacts: &Artifacts) -> Result<()> {
         let image = folder.join(format!("{}.img", self.name));

@@ -35,9 +35,16 @@ impl Emulator {
             )
         };
         for serial in options.devices() {
-            command
-                .arg("--csd")
-                .arg([&[function(&serial)], &options.csd[..]].concat().join(","));
+            let mut settings = vec![function(&serial)];
+            let disks = options.disks_of(&serial).into_iter();
+            let images: Vec<_> = disks
+                .map(|disk| scratch.image(&disk.name).display().to_string())
+                .collect();
+            if !images.is_empty() {
+                settings.push(format!("images={}", images.join(":")));
+            }
+            settings.extend_from_slice(&options.csd);
+            command.arg("--csd").arg(settings.join(","));
         }
         if options.ssd == Ssd::Emulated {
             for disk in options.disks() {

@@ -46,7 +46,9 @@ fn run(options: &Options) -> Result<u8> {
     let artifacts = Artifacts::build(options)?;
     let scratch = Scratch::create()?;
     let plan = stage::prepare(options, &artifacts, &scratch)?;
-    for disk in options.disks() {
+    let devices = options.devices();
+    let namespaces = devices.iter().flat_map(|serial| options.disks_of(serial));
+    for disk in options.disks().into_iter().chain(namespaces) {
         let image = scratch.image(&disk.name);
         match &options.images {
             Some(folder) => disk.keep_in(folder, &image, &artifacts)?,

@@ -57,6 +57,9 @@ pub struct Options {
     /// An emulator setting for every computational device; repeatable
     #[arg(long, value_name = "KEY=VALUE")]
     pub csd: Vec<String>,
+    /// Blank block namespaces on every computational device, at /dev/disk/SERIAL-NSID
+    #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=8))]
+    csd_disks: u8,
     /// How the guest reaches the computational devices
     #[arg(long, value_enum, default_value_t = Transport::Pcie)]
     transport: Transport,
@@ -189,6 +192,20 @@ impl Options {
     pub fn devices(&self) -> Vec<String> {
         (0..self.devices)
             .map(|index| format!("CSD{index}"))
+            .collect()
+    }
+
+    /// The NSIDs of each computational device's block namespaces, as the emulator numbers them.
+    pub fn block_nsids(&self) -> Vec<u32> {
+        let nsids = [1].into_iter().chain(4..);
+        nsids.take(self.csd_disks.into()).collect()
+    }
+
+    /// The block namespaces of the computational device with that serial number.
+    pub fn disks_of(&self, serial: &str) -> Vec<Disk> {
+        let nsids = self.block_nsids().into_iter();
+        nsids
+            .map(|nsid| Disk::blank(&format!("{serial}-{nsid}")))
             .collect()
     }
 

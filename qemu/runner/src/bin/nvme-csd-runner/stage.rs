@@ -58,6 +58,7 @@ fn plan(options: &Options, have_module: bool) -> Plan {
             })
             .collect(),
         devices: options.devices(),
+        block_nsids: options.block_nsids(),
         load_module: have_module && !options.no_module,
     }
 }

@@ -2,6 +2,7 @@
 //! Finds devices, whose names depend on the order in which the kernel happened to probe them.
 
 use std::fs::{self, File};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -34,10 +35,15 @@ pub fn bring_up(plan: &Plan) -> Result<()> {
         .iter()
         .map(|serial| {
             wait_for(&format!("the computational device {serial}"), || {
-                scanned_controller(serial)
+                scanned_controller(serial, plan.block_nsids.len())
             })
         })
         .collect::<Result<Vec<_>>>()?;
+    for serial in &plan.devices {
+        for nsid in &plan.block_nsids {
+            link_namespace(serial, *nsid)?;
+        }
+    }
     if !plan.load_module {
         return Ok(());
     }
@@ -50,13 +56,27 @@ pub fn bring_up(plan: &Plan) -> Result<()> {
     Ok(())
 }
 
-/// The name of a controller, once it shows both its compute and its memory namespace.
-fn scanned_controller(serial: &str) -> Option<String> {
+/// Makes `/dev/disk/SERIAL-NSID` for a block namespace of a computational device.
+fn link_namespace(serial: &str, nsid: u32) -> Result<()> {
+    let name = format!("{serial}-{nsid}");
+    let node = wait_for(&format!("the namespace {name}"), || {
+        let of_device: Vec<_> = matching("/sys/block", "device/serial", serial).collect();
+        matching("/sys/block", "nsid", &nsid.to_string())
+            .filter(|disk| of_device.contains(disk))
+            .map(|disk| Path::new("/dev").join(disk))
+            .find(|node| File::open(node).is_ok())
+    })?;
+    fs::create_dir_all("/dev/disk")?;
+    Ok(symlink(node, Path::new("/dev/disk").join(name))?)
+}
+
+/// The name of a controller, once it shows its compute, its memory and its block namespaces.
+fn scanned_controller(serial: &str, disks: usize) -> Option<String> {
     let name = matching("/sys/class/nvme", "serial", serial).next()?;
     let namespaces = entries(&format!("/sys/class/nvme/{name}"))
         .filter(|entry| entry.starts_with("nvme"))
         .count();
-    (namespaces >= 2).then_some(name)
+    (namespaces >= 2 + disks).then_some(name)
 }
 
 fn node(class: &str, attribute: &str, value: &str) -> Option<PathBuf> {
