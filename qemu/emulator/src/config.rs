@@ -18,6 +18,7 @@ use crate::fault::Faults;
 use crate::namespace::{ComputeLimits, Definition};
 use crate::pcie::{Cmb, Function};
 use crate::subsystem::{Blueprint, Subsystem};
+use crate::timing::Timing;
 
 use media::Media;
 use settings::Settings;
@@ -44,6 +45,7 @@ pub struct Device {
     cmb: u64,
     max_transfer: u64,
     sgl: bool,
+    timing: Timing,
     kind: Kind,
     media: Media,
 }
@@ -82,6 +84,14 @@ impl Device {
             cmb: settings.size("cmb", 0..=64 << 30, usual_cmb)?,
             max_transfer: settings.size("mdts", 8 << 10..=64 << 20, 4 << 20)?,
             sgl: settings.choice("sgl", &[("on", true), ("off", false)])?,
+            timing: Timing {
+                engine_rate: match kind {
+                    Kind::Computational { .. } => settings.rate("engine-rate")?,
+                    Kind::Ssd { .. } => None,
+                },
+                link_rate: settings.rate("link-rate")?,
+                latency: settings.time("latency")?,
+            },
             kind,
             media,
         };
@@ -125,6 +135,7 @@ impl Device {
                 .unwrap_or_else(|| format!("{prefix}{position}")),
             max_transfer: self.max_transfer,
             engines,
+            timing: self.timing,
             namespaces,
         })
     }

@@ -23,4 +23,5 @@ pub mod subsystem;
 mod sync;
 #[allow(unsafe_code)]
 pub mod sys;
+pub mod timing;
 mod workers;

@@ -25,12 +25,12 @@ struct Options {
     #[arg(long, value_name = "SOCKET")]
     control: Option<PathBuf>,
 
-    /// A computational device; repeatable. Keys: block, cmb, engines, images, maxact, maxmemr,
-    /// maxmemrs, mdts, memory, mrsg, serial, sgl
+    /// A computational device; repeatable. Keys: block, cmb, engine-rate, engines, images, latency,
+    /// link-rate, maxact, maxmemr, maxmemrs, mdts, memory, mrsg, serial, sgl
     #[arg(long, value_name = "socket=PATH[,KEY=VALUE]...", value_parser = Device::csd)]
     csd: Vec<Device>,
 
-    /// A plain SSD; repeatable. Keys: block, cmb, mdts, serial, sgl
+    /// A plain SSD; repeatable. Keys: block, cmb, latency, link-rate, mdts, serial, sgl
     #[arg(long, value_name = "socket=PATH,image=FILE[,KEY=VALUE]...", value_parser = Device::ssd)]
     #[arg(required_unless_present = "csd")]
     ssd: Vec<Device>,

@@ -2,7 +2,9 @@
 
 //! One command in flight, and all that the model asks of a transport.
 
+use std::cell::Cell;
 use std::sync::Arc;
+use std::time::Instant;
 
 use crate::buffer::{Buffer, Direction};
 use crate::nvme::{Command, Outcome, Status, require};
@@ -54,6 +56,8 @@ pub struct Request {
     pub(crate) subsystem: Arc<Subsystem>,
     /// What befalls the controller as the command completes.
     pub(crate) sequel: Option<Outage>,
+    /// When its data has crossed a link that has a rate.
+    arrival: Cell<Option<Instant>>,
     transport: Box<dyn Transport>,
 }
 
@@ -71,6 +75,7 @@ impl Request {
             queue,
             subsystem: Arc::clone(subsystem),
             sequel: None,
+            arrival: Cell::new(None),
             transport,
         }
     }
@@ -87,10 +92,14 @@ impl Request {
         direction: Direction,
         mut work: impl FnMut(&Buffer<'_>) -> Result<(), Status>,
     ) -> Result<(), Status> {
-        match self.check_len(len as u64)? {
-            0 => Ok(()),
-            _ => self.transport.transfer(len, direction, &mut work),
+        if self.check_len(len as u64)? == 0 {
+            return Ok(());
         }
+        if self.queue != 0 {
+            let arrival = self.subsystem.pace.cross_link(direction, len);
+            self.arrival.set(arrival.max(self.arrival.get()));
+        }
+        self.transport.transfer(len, direction, &mut work)
     }
 
     pub(crate) fn receive_into(&self, target: &mut [u8]) -> Result<(), Status> {
@@ -141,7 +150,11 @@ impl Request {
         }
         let transport = self.transport;
         match self.sequel {
-            None => transport.complete(outcome),
+            None if self.queue == 0 => transport.complete(outcome),
+            None => {
+                let pace = &self.subsystem.pace;
+                pace.deliver(self.arrival.get(), move || transport.complete(outcome));
+            }
             Some(outage) => {
                 let movers = &self.subsystem.movers;
                 movers.run(move || transport.break_down_after(outcome, outage));

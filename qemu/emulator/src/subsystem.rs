@@ -11,6 +11,7 @@ use crate::counters::Counters;
 use crate::fault::Faults;
 use crate::health::Health;
 use crate::namespace::{Definition, LocalMemory};
+use crate::timing::{Pace, Timing};
 use crate::workers::Workers;
 
 /// Enough that a slow write to an image does not hold up everything else.
@@ -24,6 +25,8 @@ pub struct Blueprint {
     pub max_transfer: u64,
     /// How many programs run at once. At least one, if there is a compute namespace.
     pub engines: usize,
+    /// How slow it is.
+    pub timing: Timing,
     /// The namespaces, by NSID.
     pub namespaces: BTreeMap<u32, Definition>,
 }
@@ -39,6 +42,7 @@ pub struct Subsystem {
     pub(crate) health: Health,
     pub(crate) counters: Arc<Counters>,
     pub(crate) faults: Arc<Faults>,
+    pub(crate) pace: Pace,
     /// Run programs, and nothing else.
     pub(crate) engines: Workers,
     /// Move data for commands that are too slow for a front end's thread, or had to wait.
@@ -61,6 +65,7 @@ impl Subsystem {
             health: Health::default(),
             counters,
             faults,
+            pace: Pace::new(blueprint.timing)?,
             engines: Workers::spawn("engine", blueprint.engines)?,
             movers: Workers::spawn("mover", MOVERS)?,
         }))

@@ -4,11 +4,15 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::num::NonZeroU64;
 use std::ops::RangeInclusive;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+
+use crate::timing::Rate;
 
 const UNITS: [(&str, u32); 4] = [("G", 30), ("M", 20), ("K", 10), ("", 0)];
 
@@ -85,6 +89,23 @@ impl<'a> Settings<'a> {
         })
     }
 
+    /// A size for each second. The default, and 0, is no limit.
+    pub(super) fn rate(&mut self, key: &'static str) -> Result<Option<Rate>> {
+        let bytes = self.take(key).map_or(Some(0), parse_size);
+        let bytes = bytes.filter(|&bytes| bytes == 0 || bytes >= 64 << 10);
+        let bytes = bytes.with_context(|| {
+            format!("{key} must be bytes a second, such as 20M and at least 64K, or 0 for no limit")
+        })?;
+        Ok(NonZeroU64::new(bytes).map(Rate))
+    }
+
+    /// The default is 0.
+    pub(super) fn time(&mut self, key: &'static str) -> Result<Duration> {
+        let time = self.take(key).map_or(Some(Duration::ZERO), parse_time);
+        time.filter(|&time| time <= Duration::from_secs(10))
+            .with_context(|| format!("{key} must be a time such as 80us or 2ms, up to 10000ms"))
+    }
+
     /// Fails if a key was never asked for.
     pub(super) fn finish(mut self) -> Result<()> {
         self.known.sort_unstable();
@@ -105,8 +126,33 @@ fn parse_size(text: &str) -> Option<u64> {
     digits.parse::<u64>().ok()?.checked_mul(1 << shift)
 }
 
+fn parse_time(text: &str) -> Option<Duration> {
+    match (text.strip_suffix("us"), text.strip_suffix("ms")) {
+        (Some(digits), _) => digits.parse().ok().map(Duration::from_micros),
+        (_, Some(digits)) => digits.parse().ok().map(Duration::from_millis),
+        _ => (text == "0").then_some(Duration::ZERO),
+    }
+}
+
 fn show_size(size: u64) -> String {
     let unit = UNITS.into_iter().find(|(_, shift)| size >> shift > 0);
     let (unit, shift) = unit.unwrap_or_default();
     format!("{}{unit}", size >> shift)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::Settings;
+
+    #[test]
+    fn rates_and_times_are_read_in_their_units() {
+        let mut settings = Settings::parse("a=20M,b=0,c=80us,d=2ms,e=0").unwrap();
+        let rates = ["a", "b", "z"].map(|key| settings.rate(key).unwrap());
+        let rates = rates.map(|rate| rate.map(|rate| rate.0.get()));
+        assert_eq!(rates, [Some(20 << 20), None, None]);
+        let times = ["c", "d", "e", "z"].map(|key| settings.time(key).unwrap());
+        assert_eq!(times, [80, 2000, 0, 0].map(Duration::from_micros));
+    }
 }

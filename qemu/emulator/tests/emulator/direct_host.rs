@@ -14,6 +14,7 @@ use nvme_csd_emulator::nvme::{Command, Outcome, Status};
 use nvme_csd_emulator::request::{BufferWork, Outage, Request, Transport};
 use nvme_csd_emulator::subsystem::{Blueprint, Subsystem};
 use nvme_csd_emulator::sys::memory_file;
+use nvme_csd_emulator::timing::Timing;
 
 use crate::wire::{self, BLOCK, COMPUTE, MEMORY, PATIENCE, Reply, Sqe};
 
@@ -30,6 +31,10 @@ pub struct Device {
 
 impl Device {
     pub fn new(limits: ComputeLimits, engines: usize, block_size: u64) -> Self {
+        Self::timed(limits, engines, block_size, Timing::default())
+    }
+
+    pub fn timed(limits: ComputeLimits, engines: usize, block_size: u64, timing: Timing) -> Self {
         let disk = Disk::new(memory_file(DISK_LEN).unwrap(), block_size).unwrap();
         let namespaces = [
             (BLOCK, Definition::Block(disk)),
@@ -41,6 +46,7 @@ impl Device {
             serial: "TEST".into(),
             max_transfer: MAX_TRANSFER.into(),
             engines,
+            timing,
             namespaces: namespaces.into(),
         };
         let (counters, faults) = (Arc::default(), Arc::default());

@@ -19,3 +19,4 @@ mod process;
 mod queues;
 mod random;
 mod reset;
+mod timing;

@@ -136,6 +136,9 @@ fn bad_options_are_refused_with_their_cause() {
         ("--csd cmb=4M", 2, "socket=PATH is missing"),
         ("--csd socket=a,colour=red", 2, "unknown key 'colour'"),
         ("--csd socket=a,cmb=3M", 2, "power of two"),
+        ("--csd socket=a,engine-rate=20", 2, "at least 64K"),
+        ("--csd socket=a,latency=5", 2, "such as 80us"),
+        ("--ssd socket=a,image=b,engine-rate=1G", 2, "unknown key"),
         (
             "--csd socket=a,mdts=4K",
             2,

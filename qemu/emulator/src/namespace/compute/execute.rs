@@ -15,6 +15,7 @@ use crate::namespace::local_memory::Lease;
 use crate::nvme::{Command, Outcome, Status, require};
 use crate::request::{Outage, Request};
 use crate::sync::lock;
+use crate::timing::run_bytes;
 
 /// Bounds the memory that a host can tie up with queued commands.
 const MAX_HELD_DATA: usize = 256 << 20;
@@ -49,10 +50,10 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
     // The run and the lease must be gone before the host hears, or its next command could find
     // them still in use.
     let outcome = match fault {
-        None => run.perform(lease, &request.command, false),
-        Some(Fault::Corrupt) => run.perform(lease, &request.command, true),
+        None => run.perform(lease, &request, false),
+        Some(Fault::Corrupt) => run.perform(lease, &request, true),
         Some(Fault::Overlong) => {
-            let outcome = run.perform(lease, &request.command, false);
+            let outcome = run.perform(lease, &request, false);
             outcome.map(|result| result | 0x7fff_fffc)
         }
         Some(Fault::Hold) => return hold(run, lease, request),
@@ -75,7 +76,7 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
 fn hold(run: Run, lease: Lease, request: Request) {
     let engines = request.subsystem.engines.clone();
     Arc::clone(&request.subsystem.faults).hold(move || {
-        engines.run(move || request.finish(|request| run.perform(lease, &request.command, false)));
+        engines.run(move || request.finish(|request| run.perform(lease, request, false)));
     });
 }
 
@@ -118,11 +119,19 @@ impl Run {
         })
     }
 
-    fn perform(self, mut lease: Lease, command: &Command, corrupt: bool) -> Outcome {
+    fn perform(self, mut lease: Lease, request: &Request, corrupt: bool) -> Outcome {
+        let command = &request.command;
+        let paced = request.subsystem.pace.start_run();
         let Resident(program) = *self.program;
         let mut ranges = lease.slices(&self.ranges.spans)?;
         let result = program.run(self.call(&mut ranges, command));
         let result = result.map_err(|failure| Status(failure.status()))?;
+        if let Some(paced) = paced {
+            let lengths: Vec<_> = ranges.iter().map(|range| range.len()).collect();
+            let output = program.output(&self.call(&mut ranges, command), result);
+            let bytes = run_bytes(&lengths, output.map_or(0, |output| output.bytes));
+            paced.finish(bytes, || request.is_abandoned());
+        }
         if !corrupt {
             return Ok(result);
         }

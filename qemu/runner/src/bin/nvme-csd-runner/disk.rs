@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Error, Result, bail, ensure};
 
 use crate::artifacts::Artifacts;
 use crate::{options, process};
@@ -32,6 +32,10 @@ pub struct Disk {
     pub filesystem: Option<Filesystem>,
     pub block: u32,
     size: u64,
+    /// Bytes of controller memory buffer.
+    pub cmb: u64,
+    /// Settings that only the emulator knows, each with a comma before it.
+    pub timing: String,
 }
 
 impl Disk {
@@ -47,6 +51,8 @@ impl Disk {
             filesystem: Some(filesystem),
             block: 512,
             size: 20 << 30,
+            cmb: 0,
+            timing: String::new(),
         }
     }
 
@@ -103,6 +109,13 @@ impl FromStr for Disk {
                 Some(("fs", "none")) => disk.filesystem = None,
                 Some(("block", bytes @ ("512" | "4096"))) => disk.block = bytes.parse()?,
                 Some(("size", size)) => disk.size = options::size(size)?,
+                Some(("cmb", size)) => {
+                    disk.cmb = options::size(size)?;
+                    let fits =
+                        disk.cmb.is_power_of_two() && (2 << 20..=1 << 30).contains(&disk.cmb);
+                    ensure!(fits, "cmb must be a power of two from 2M to 1G");
+                }
+                Some(("link-rate" | "latency", _)) => disk.timing.extend([",", setting]),
                 _ => bail!("unknown setting '{setting}'"),
             }
         }
@@ -121,6 +134,8 @@ mod tests {
             filesystem: Some(Filesystem::Xfs),
             block: 4096,
             size: 3 << 30,
+            cmb: 0,
+            timing: String::new(),
         };
         assert_eq!("dst,block=4096,size=3G".parse::<Disk>().unwrap(), expected);
     }
@@ -135,6 +150,7 @@ mod tests {
             "a,size=12",
             "a,size=0G",
             "a,size=99999999999T",
+            "a,cmb=3M",
             "a,",
         ] {
             assert!(text.parse::<Disk>().is_err(), "{text}");

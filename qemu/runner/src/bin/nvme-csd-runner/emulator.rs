@@ -51,10 +51,12 @@ impl Emulator {
                 let image = scratch.image(&disk.name);
                 command.arg("--ssd");
                 command.arg(format!(
-                    "{},image={},block={}",
+                    "{},image={},block={},cmb={}{}",
                     function(&disk.name),
                     image.display(),
-                    disk.block
+                    disk.block,
+                    disk.cmb,
+                    disk.timing
                 ));
             }
         }

@@ -42,11 +42,9 @@ pub struct Options {
     /// Who provides the SSDs
     #[arg(long, value_enum, default_value_t = Ssd::Emulated)]
     pub ssd: Ssd,
-    /// Another SSD at /mnt/NAME, or new settings for src or dst; repeatable
-    #[arg(
-        long,
-        value_name = "NAME[,fs=ext4|xfs|none][,block=512|4096][,size=SIZE]"
-    )]
+    /// Another SSD at /mnt/NAME, or new settings for src or dst; repeatable. Keys: fs=ext4|xfs|none,
+    /// block=512|4096, size, cmb, link-rate, latency
+    #[arg(long, value_name = "NAME[,KEY=VALUE]...")]
     disk: Vec<Disk>,
     /// Keep the SSDs' images in this folder, and use those that are there
     #[arg(long, value_name = "DIR", value_parser = folder)]
@@ -153,6 +151,10 @@ impl Options {
         ensure!(
             disks.len() + usize::from(self.devices) <= MAX_FUNCTIONS,
             "the guest has room for {MAX_FUNCTIONS} SSDs and computational devices in all"
+        );
+        ensure!(
+            self.ssd == Ssd::Emulated || disks.iter().all(|disk| disk.timing.is_empty()),
+            "QEMU's own SSDs have no link-rate or latency: use --ssd emulated"
         );
         let mut names = HashSet::new();
         for name in disks

@@ -13,6 +13,7 @@ use nvme_csd_runner::plan::{CHANNEL_PORT, CONTROL_PORT};
 use serde_json::json;
 
 use crate::artifacts::Artifacts;
+use crate::disk::Disk;
 use crate::options::{Accel, Options, Ssd, Topology};
 use crate::process::Group;
 use crate::scratch::Scratch;
@@ -155,7 +156,7 @@ impl Qemu {
             let bus = self.slot(options.topology, slot);
             match options.ssd {
                 Ssd::Emulated => self.emulated(&bus, &scratch.socket(&disk.name)),
-                Ssd::Qemu => self.own_ssd(&bus, &disk.name, disk.block, &scratch.image(&disk.name)),
+                Ssd::Qemu => self.own_ssd(&bus, &disk, &scratch.image(&disk.name)),
             }
         }
     }
@@ -184,7 +185,8 @@ impl Qemu {
         self.option("-device", device.to_string());
     }
 
-    fn own_ssd(&mut self, bus: &str, serial: &str, block: u32, image: &Path) {
+    fn own_ssd(&mut self, bus: &str, disk: &Disk, image: &Path) {
+        let (serial, block, cmb) = (&disk.name, disk.block, disk.cmb >> 20);
         self.option(
             "-drive",
             format!(
@@ -197,7 +199,7 @@ impl Qemu {
             "-device",
             format!(
                 "nvme,bus={bus},drive={bus}-image,serial={serial},logical_block_size={block},\
-                 physical_block_size={block},x-max-bounce-buffer-size=256M"
+                 physical_block_size={block},cmb_size_mb={cmb},x-max-bounce-buffer-size=256M"
             ),
         );
     }
