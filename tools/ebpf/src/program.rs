@@ -1,0 +1,54 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! An image that is ready to run.
+
+use crate::code::Code;
+use crate::machine::{Machine, STACK_BYTES};
+use crate::{Call, Fault, HEAP_BYTES, Helper, Image, Refusal, interpreter};
+
+/// How a program is run. No program can tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Mode {
+    /// Compiled where the host can, and otherwise interpreted.
+    #[default]
+    Fastest,
+    /// One instruction at a time.
+    Interpreted,
+    /// As native code.
+    Compiled,
+}
+
+/// A loaded program. It keeps nothing from one run to the next, and any number may be under way.
+#[derive(Debug)]
+pub struct Program {
+    image: Image,
+    code: Code,
+    heap_bytes: usize,
+}
+
+impl Program {
+    /// Prepares `image`. Only [`Mode::Compiled`] can be refused.
+    pub fn load(image: &Image, mode: Mode) -> Result<Self, Refusal> {
+        let code = Code::new(&image.code, image.entry)?;
+        if mode == Mode::Compiled {
+            return Err(Refusal::Compiler("this host has no back end".into()));
+        }
+        Ok(Self {
+            image: image.clone(),
+            heap_bytes: HEAP_BYTES * usize::from(code.reaches(Helper::Alloc)),
+            code,
+        })
+    }
+
+    /// Runs it on this thread and gives r0. No program and no call makes it panic, touch other
+    /// memory, or run for longer than its budget.
+    ///
+    /// It starts with range 1's address in r1 and exact length in r2, and CPARAM1 and CPARAM2 in r3
+    /// and r4. The program data, if there is any, holds 4 bytes with each range's exact length, and
+    /// then the program's parameters.
+    pub fn run(&self, call: Call<'_, '_>) -> Result<u64, Fault> {
+        let (mut stack, mut heap) = ([0; STACK_BYTES], vec![0; self.heap_bytes]);
+        let mut machine = Machine::new(&self.image, call, &mut stack, &mut heap)?;
+        interpreter::run(&self.code, &mut machine)
+    }
+}
