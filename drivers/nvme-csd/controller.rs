@@ -3,6 +3,7 @@
 //! A bound controller: one compute namespace, the memory that it works on, and a CMB.
 
 mod attach;
+pub(crate) mod downloads;
 pub(crate) mod epoch;
 pub(crate) mod link;
 mod memory;
@@ -18,10 +19,12 @@ use crate::{
     sys::namespace::DiskId,
     users::Users,
 };
+use downloads::Downloads;
 use epoch::Epoch;
 use kernel::{
     prelude::*,
-    sync::{poll::PollCondVar, Arc, Mutex, SpinLock},
+    sync::{atomic::AtomicFlag, poll::PollCondVar, Arc, Mutex, SpinLock},
+    workqueue::Work,
 };
 use link::Link;
 
@@ -50,6 +53,13 @@ pub(crate) struct Controller {
     /// Held while programs are activated or deactivated.
     #[pin]
     activation: Mutex<()>,
+    /// Set while the holder of `activation` looks for room, so that no further run starts.
+    crowded: AtomicFlag,
+    #[pin]
+    downloads: Downloads,
+    /// Unloads the programs that their owners have dropped.
+    #[pin]
+    sweep: Work<Self>,
 }
 
 impl Controller {

@@ -15,6 +15,7 @@ use crate::{
     codes,
     controller::Controller,
     counters,
+    program::Program,
     quota::Quota,
     route::Route,
     sys::{event::Event, file::DataFile, node::OpenFile, workers::USER},
@@ -34,6 +35,7 @@ use queue::Queue;
 const MAX_OPS: u32 = 1024;
 const MAX_BUFFERS: u32 = 1024;
 const MAX_FILES: u32 = 1024;
+const MAX_PROGRAMS: u32 = 8;
 const MAX_STAGED_BYTES: u64 = 64 << 20;
 
 /// One open file.
@@ -45,11 +47,15 @@ pub(crate) struct Session {
     memory: Arc<Quota>,
     staged: Arc<Quota>,
     ops: Arc<Quota>,
+    /// Counts programs from before they are loaded until their last run has ended.
+    images: Arc<Quota>,
     queue: Arc<Queue>,
     #[pin]
     buffers: Handles<Buffer>,
     #[pin]
     files: Handles<Target>,
+    #[pin]
+    programs: Handles<Program>,
 }
 
 impl OpenFile for Session {
@@ -69,9 +75,11 @@ impl OpenFile for Session {
             memory: Quota::inside(memory, controller.memory_share())?,
             staged: Quota::new(MAX_STAGED_BYTES)?,
             ops: Quota::new(MAX_OPS.into())?,
+            images: Quota::new(MAX_PROGRAMS.into())?,
             queue: Queue::new(controller.clone(), open_file)?,
             buffers <- Handles::new(MAX_BUFFERS),
             files <- Handles::new(MAX_FILES),
+            programs <- Handles::new(MAX_PROGRAMS),
         });
         Arc::pin_init(session, GFP_KERNEL_ACCOUNT)
     }
@@ -85,7 +93,12 @@ impl OpenFile for Session {
             uapi::IOC_INFO => this.info(argument)?,
             uapi::IOC_COUNTERS => this.counters(argument)?,
             uapi::IOC_PROGRAMS => this.programs(argument)?,
-            uapi::IOC_ALLOC | uapi::IOC_ADD_FILE | uapi::IOC_SUBMIT | uapi::IOC_COUNT_JOB
+            uapi::IOC_PROGRAM_TYPES => this.program_types(argument)?,
+            uapi::IOC_ALLOC
+            | uapi::IOC_LOAD_PROGRAM
+            | uapi::IOC_ADD_FILE
+            | uapi::IOC_SUBMIT
+            | uapi::IOC_COUNT_JOB
                 if !this.writable =>
             {
                 return Err(EBADF)
@@ -94,6 +107,8 @@ impl OpenFile for Session {
             uapi::IOC_FREE => this.buffers.remove(user::read(argument)?)?,
             uapi::IOC_ADD_FILE => this.add_file(argument)?,
             uapi::IOC_REMOVE_FILE => this.files.remove(user::read(argument)?)?,
+            uapi::IOC_LOAD_PROGRAM => this.load_program(argument)?,
+            uapi::IOC_UNLOAD_PROGRAM => this.programs.remove(user::read(argument)?)?,
             uapi::IOC_SUBMIT => this.submit(argument)?,
             uapi::IOC_REAP => return this.queue.reap(&user::read(argument)?),
             uapi::IOC_COUNT_JOB => counters::count_job(&user::read(argument)?)?,
@@ -131,6 +146,34 @@ impl Session {
         let buffer = USER.call(allocate, Event::wait_killable)??;
         self.buffers.insert(buffer, |buffer| {
             user::write(argument, &uapi::nvme_csd_alloc { buffer, ..request })
+        })
+    }
+
+    fn load_program(&self, argument: UserPtr) -> Result {
+        self.controller.check_present()?;
+        let request: uapi::nvme_csd_load_program = user::read(argument)?;
+        if request.size == 0 || request.flags != 0 || request.reserved != [0; 2] {
+            return Err(EINVAL);
+        }
+        let program = Program::new(
+            &self.controller,
+            request.code,
+            request.size,
+            &self.images,
+            |image| user::read_bytes(user::pointer(request.image)?, image),
+        )?;
+        // If the caller is killed, the queue has its file count against its user until the end.
+        let queue = self.queue.clone();
+        let offer = move || {
+            let _queue = queue;
+            program.offer().map(|()| program)
+        };
+        let program = USER.call(offer, Event::wait_killable)??;
+        self.programs.insert(program, |program| {
+            user::write(
+                argument,
+                &uapi::nvme_csd_load_program { program, ..request },
+            )
         })
     }
 

@@ -26,8 +26,10 @@ mod ioctl;
 mod kapi;
 mod nvme;
 mod op;
+mod program;
 mod quota;
 mod route;
+mod slots;
 mod staging;
 #[allow(unsafe_code)]
 mod sys;

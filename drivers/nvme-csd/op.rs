@@ -8,6 +8,7 @@ use crate::{
     controller::{epoch::Epoch, Controller},
     failure::{Failure, Outcome},
     nvme::command::{range_descriptor, DESCRIPTOR_BYTES},
+    program::Code,
     route::Route,
     sys::file::Access,
     target::Target,
@@ -36,7 +37,7 @@ pub(crate) enum Length {
 
 /// A run of a program.
 pub(crate) struct Call {
-    program: u64,
+    program: Code,
     cparam: [u64; 2],
     operands: KVec<Operand>,
     /// The range descriptors, and then the parameter block.
@@ -117,7 +118,7 @@ impl Length {
 impl Call {
     pub(crate) fn new(
         controller: &Controller,
-        program: u64,
+        program: Code,
         cparam: [u64; 2],
         operands: KVec<Operand>,
         params: &[u8],
@@ -177,7 +178,7 @@ impl Call {
             *params.and_then(<[u8]>::first_chunk_mut).ok_or(EINVAL)? =
                 (previous as u32).to_le_bytes();
         }
-        controller.execute(epoch, self.program, self.cparam, ranges as u32, &self.data)
+        controller.execute(epoch, &self.program, self.cparam, ranges as u32, &self.data)
     }
 }
 
@@ -209,10 +210,13 @@ impl Op {
         }
     }
 
-    /// The identifier of the program that it runs.
+    /// The identifier or the handle of the program that it runs.
     pub(crate) fn program(&self) -> Option<u64> {
         match self {
-            Self::Execute(call) => Some(call.program),
+            Self::Execute(call) => Some(match call.program {
+                Code::BuiltIn(id) => id,
+                Code::Loaded(_, handle) => handle.into(),
+            }),
             _ => None,
         }
     }

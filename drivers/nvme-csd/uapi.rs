@@ -21,3 +21,6 @@ pub(crate) const IOC_SUBMIT: u32 = _IOWR::<nvme_csd_submit>(TYPE, 0xc6);
 pub(crate) const IOC_REAP: u32 = _IOW::<nvme_csd_reap>(TYPE, 0xc7);
 pub(crate) const IOC_COUNTERS: u32 = _IOR::<nvme_csd_counters>(TYPE, 0xc8);
 pub(crate) const IOC_COUNT_JOB: u32 = _IOW::<nvme_csd_job>(TYPE, 0xc9);
+pub(crate) const IOC_PROGRAM_TYPES: u32 = _IOWR::<nvme_csd_programs>(TYPE, 0xca);
+pub(crate) const IOC_LOAD_PROGRAM: u32 = _IOWR::<nvme_csd_load_program>(TYPE, 0xcb);
+pub(crate) const IOC_UNLOAD_PROGRAM: u32 = _IOW::<u32>(TYPE, 0xcc);

@@ -2,7 +2,7 @@
 
 //! Sets up a controller.
 
-use super::{epoch::Epoch, link::Link, Controller};
+use super::{downloads::Downloads, epoch::Epoch, link::Link, Controller};
 use crate::{
     counters::Counters,
     extents::Extents,
@@ -11,7 +11,11 @@ use crate::{
     staging::Staging,
     users::Users,
 };
-use kernel::{new_mutex, new_poll_condvar, new_spinlock, prelude::*, sync::Arc};
+use kernel::{
+    new_mutex, new_poll_condvar, new_spinlock, new_work,
+    prelude::*,
+    sync::{atomic::AtomicFlag, Arc},
+};
 
 impl Controller {
     /// Writes to the local memory, so no other controller may be using it.
@@ -36,6 +40,9 @@ impl Controller {
             epoch <- new_spinlock!(epoch),
             renewal <- new_mutex!(()),
             activation <- new_mutex!(()),
+            crowded: AtomicFlag::new(false),
+            downloads <- Downloads::new(),
+            sweep <- new_work!("Controller::sweep"),
         });
         Ok(Arc::pin_init(controller, GFP_KERNEL)?)
     }

@@ -15,6 +15,7 @@ use crate::{
         command::{enable_memory_copy, Command, HOST_BEHAVIOR_BYTES},
         identify::Identity,
         program_list::Program,
+        program_types::ProgramType,
     },
     staging::Staging,
     sys::{namespace::Data, without_io},
@@ -34,6 +35,9 @@ const CANARY_ADDRESS: u64 = 0;
 pub(crate) struct Epoch {
     pub(crate) number: u64,
     pub(crate) programs: KVVec<Program>,
+    /// Where programs can be loaded.
+    pub(super) empty_indexes: KVVec<u16>,
+    pub(crate) program_types: KVec<ProgramType>,
     pub(crate) has_memory_copy: bool,
     reset_count: u64,
     ended: AtomicFlag,
@@ -52,10 +56,14 @@ impl Epoch {
         if let Some(staging) = staging {
             staging.write_canary(canary)?;
         }
+        let reset_count = link.reset_count()?;
+        let (programs, empty_indexes) = link.ready_programs()?;
         let epoch = Self {
             number,
-            reset_count: link.reset_count()?,
-            programs: link.ready_programs()?,
+            reset_count,
+            programs,
+            empty_indexes,
+            program_types: link.program_types()?,
             has_memory_copy: identity.has_memory_copy
                 && link.memory_limits.max_copy_bytes != 0
                 && enable_copy(link)?,

@@ -14,20 +14,36 @@ use crate::{
         program_list::{self, Program},
         status::Status,
     },
+    program::Code,
     sys::{namespace::Data, without_io},
 };
 use kernel::{
     prelude::*,
+    sync::atomic::Relaxed,
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
 
 const LOG_PIECE_BYTES: usize = 4096;
 const BUSY_PAUSE: Delta = Delta::from_millis(2);
 
+fn collect<T>(items: impl Iterator<Item = T>) -> Result<KVVec<T>> {
+    let mut list = KVVec::new();
+    for item in items {
+        list.push(item, GFP_KERNEL)?;
+    }
+    Ok(list)
+}
+
 impl Link {
-    /// Lists the programs, and activates as many as the device allows, to keep its error log clean.
-    pub(super) fn ready_programs(&self) -> Outcome<KVVec<Program>> {
-        let programs = self.programs()?;
+    /// Lists the programs and the empty indexes, after unloading what an earlier epoch or driver
+    /// left. It activates as many programs as the device allows, to keep its error log clean.
+    pub(super) fn ready_programs(&self) -> Outcome<(KVVec<Program>, KVVec<u16>)> {
+        let mut log = self.program_log()?;
+        if program_list::downloaded_indexes(&log).next().is_some() {
+            program_list::downloaded_indexes(&log).try_for_each(|index| self.unload(index))?;
+            log = self.program_log()?;
+        }
+        let programs = collect(program_list::programs(&log))?;
         let active = programs.iter().filter(|program| program.active).count();
         let idle = programs
             .iter()
@@ -39,10 +55,10 @@ impl Link {
                 outcome => outcome?,
             }
         }
-        Ok(programs)
+        Ok((programs, collect(program_list::empty_indexes(&log))?))
     }
 
-    fn programs(&self) -> Outcome<KVVec<Program>> {
+    fn program_log(&self) -> Outcome<KVVec<u8>> {
         let read = |offset: usize, to: &mut [u8]| {
             let command =
                 Command::program_list(self.compute.nsid(), offset as u32, to.len() as u32);
@@ -54,15 +70,10 @@ impl Link {
         for (n, piece) in log.chunks_mut(LOG_PIECE_BYTES).enumerate() {
             read(n * LOG_PIECE_BYTES, piece)?;
         }
-
-        let mut programs = KVVec::new();
-        for program in program_list::programs(&log) {
-            programs.push(program, GFP_KERNEL)?;
-        }
-        Ok(programs)
+        Ok(log)
     }
 
-    fn set_active(&self, index: u16, active: bool) -> Outcome {
+    pub(super) fn set_active(&self, index: u16, active: bool) -> Outcome {
         let command = Command::set_active(self.compute.nsid(), index, active);
         self.admin(&command, Data::None).map(|_| ())
     }
@@ -84,9 +95,12 @@ impl Link {
     }
 
     fn deactivate_one(&self) -> Outcome<bool> {
-        for program in self.programs()?.iter().filter(|program| program.active) {
+        let log = self.program_log()?;
+        for program in program_list::programs(&log).filter(|program| program.active) {
             match self.set_active(program.index, false) {
                 Err(Failure::Device(Status::PROGRAM_IN_USE)) => {}
+                // It was unloaded meanwhile.
+                Err(Failure::Device(Status::NO_PROGRAM)) => return Ok(true),
                 outcome => return outcome.map(|()| true),
             }
         }
@@ -95,17 +109,26 @@ impl Link {
 }
 
 impl Controller {
-    /// Runs program `id`. `data` is `ranges` range descriptors and then the parameter block.
+    /// Runs a program. `data` is `ranges` range descriptors and then the parameter block.
     pub(crate) fn execute(
         &self,
         epoch: &Epoch,
-        id: u64,
+        code: &Code,
         cparam: [u64; 2],
         ranges: u32,
         data: &[u8],
     ) -> Outcome<u64> {
-        let program = epoch.programs.iter().find(|program| program.id == Some(id));
-        let index = program.ok_or(Failure::NoProgram)?.index;
+        let resident;
+        let index = match code {
+            Code::BuiltIn(id) => {
+                let program = epoch.programs.iter().find(|it| it.id == Some(*id));
+                program.ok_or(Failure::NoProgram)?.index
+            }
+            Code::Loaded(program, _) => {
+                resident = self.resident(epoch, &program.image)?;
+                resident.index
+            }
+        };
         let execute = Execute {
             index,
             ranges,
@@ -114,12 +137,18 @@ impl Controller {
         };
         let command = Command::execute(self.link.compute.nsid(), &execute);
         let run = || self.link.to_compute(&command, Data::Out(data));
+        // Runs that always overlap would keep their program from ever making way.
+        if self.crowded.load(Relaxed) {
+            drop(self.activation.lock());
+        }
         match run() {
             Err(Failure::Device(Status::PROGRAM_NOT_ACTIVATED)) => {
                 // Held until the run ends, or two programs could evict each other for ever.
                 let _activation = self.activation.lock();
-                without_io(|| self.link.activate(index))?;
-                run()
+                self.crowded.store(true, Relaxed);
+                let activated = without_io(|| self.link.activate(index));
+                self.crowded.store(false, Relaxed);
+                activated.and_then(|()| run())
             }
             outcome => outcome,
         }

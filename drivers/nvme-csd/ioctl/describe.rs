@@ -2,9 +2,10 @@
 
 //! The ioctls that only report.
 
-use super::{user, Session, MAX_BUFFERS, MAX_FILES, MAX_OPS};
-use crate::{kapi, op::MAX_PARAMS_BYTES, uapi};
+use super::{user, Session, MAX_BUFFERS, MAX_FILES, MAX_OPS, MAX_PROGRAMS};
+use crate::{kapi, op::MAX_PARAMS_BYTES, program::Program, uapi};
 use kernel::prelude::*;
+use zerocopy::Immutable;
 
 /// A C string without NVMe's padding, and with nothing in it that a terminal would act on.
 fn text<const N: usize>(padded: &[u8]) -> [u8; N] {
@@ -26,7 +27,12 @@ impl Session {
         let controller = &self.controller;
         let (link, identity) = (&controller.link, &controller.identity);
         let address = link.compute.pci_address();
+        let (max_programs, max_program_bytes) = match *controller.latest_epoch().program_types {
+            [] => (0, 0),
+            _ => (MAX_PROGRAMS, Program::max_bytes(controller)),
+        };
         let info = uapi::nvme_csd_info {
+            features: uapi::NVME_CSD_FEATURE_LOAD_PROGRAM.into(),
             memory_bytes: controller.memory_bytes,
             memory_free: controller.extents.lock().free_bytes(),
             cmb_bytes: controller
@@ -49,6 +55,8 @@ impl Session {
             max_ops: MAX_OPS,
             max_buffers: MAX_BUFFERS,
             max_files: MAX_FILES,
+            max_programs,
+            max_program_bytes,
             model: text(&identity.model),
             serial: text(&identity.serial),
             firmware: text(&identity.firmware),
@@ -74,21 +82,37 @@ impl Session {
 
     pub(super) fn programs(&self, argument: UserPtr) -> Result {
         self.controller.check_present()?;
-        let mut request: uapi::nvme_csd_programs = user::read(argument)?;
-        request.count = 0;
-        for id in self
-            .controller
-            .latest_epoch()
-            .programs
-            .iter()
-            .filter_map(|program| program.id)
-        {
-            if request.count < request.capacity {
-                let entry = user::entry::<uapi::nvme_csd_program>(request.programs, request.count)?;
-                user::write(entry, &uapi::nvme_csd_program { id, reserved: 0 })?;
-            }
-            request.count += 1;
-        }
-        user::write(argument, &request)
+        let epoch = self.controller.latest_epoch();
+        let ids = epoch.programs.iter().filter_map(|program| program.id);
+        list(
+            argument,
+            ids.map(|id| uapi::nvme_csd_program { id, reserved: 0 }),
+        )
     }
+
+    pub(super) fn program_types(&self, argument: UserPtr) -> Result {
+        self.controller.check_present()?;
+        let epoch = self.controller.latest_epoch();
+        let types = epoch.program_types.iter();
+        let entries = types.map(|it| uapi::nvme_csd_program_type {
+            code: it.code,
+            version: it.version,
+            reserved: [0; 6],
+            detail: it.detail,
+        });
+        list(argument, entries)
+    }
+}
+
+/// Answers a `struct nvme_csd_programs`.
+fn list<T: IntoBytes + Immutable>(argument: UserPtr, entries: impl Iterator<Item = T>) -> Result {
+    let mut request: uapi::nvme_csd_programs = user::read(argument)?;
+    request.count = 0;
+    for entry in entries {
+        if request.count < request.capacity {
+            user::write(user::entry::<T>(request.programs, request.count)?, &entry)?;
+        }
+        request.count += 1;
+    }
+    user::write(argument, &request)
 }

@@ -10,6 +10,7 @@ use crate::{
     buffer::Operand,
     chain::Step,
     op::{Call, Length, Op, Place, MAX_PARAMS_BYTES},
+    program::Code,
     quota::Charge,
     sys::file::Access,
     transfer::host_buffer,
@@ -124,9 +125,15 @@ impl Batch<'_> {
         }
         let mut params = KVec::zeroed(raw.params_len as usize, GFP_KERNEL)?;
         user::read_bytes(user::pointer(raw.params)?, &mut params)?;
+        let code = if raw.flags & uapi::NVME_CSD_F_LOADED_PROGRAM == 0 {
+            Code::BuiltIn(raw.program)
+        } else {
+            let handle = raw.program.try_into().map_err(|_| ENOENT)?;
+            Code::Loaded(self.session.programs.get(handle)?, handle)
+        };
         Call::new(
             controller,
-            raw.program,
+            code,
             [raw.cparam1, raw.cparam2],
             operands,
             &params,
@@ -215,7 +222,7 @@ fn check_fields(raw: &nvme_csd_op, first_in_chain: bool) -> Result {
                 params_len: raw.params_len,
                 ..base
             };
-            (0, call)
+            (uapi::NVME_CSD_F_LOADED_PROGRAM, call)
         }
         _ => (0, base),
     };

@@ -13,6 +13,7 @@ use crate::{
     buffer::Operand,
     nvme::status::Status,
     op::{Call, Op},
+    program::Code,
 };
 use kernel::prelude::*;
 
@@ -95,7 +96,7 @@ impl Job {
         }
         Call::new(
             &self.device.controller,
-            BUILT_IN | program as u64,
+            Code::BuiltIn(BUILT_IN | program as u64),
             cparam,
             operands,
             &lengths,

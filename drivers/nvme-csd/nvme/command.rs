@@ -40,6 +40,15 @@ pub(crate) struct Execute {
     pub(crate) cparam: [u64; 2],
 }
 
+/// The arguments of Load Program, for one piece of a program that has no identifier.
+pub(crate) struct Piece {
+    pub(crate) index: u16,
+    pub(crate) type_code: u8,
+    pub(crate) program_bytes: u32,
+    pub(crate) offset: u32,
+    pub(crate) bytes: u32,
+}
+
 fn halves(value: u64) -> [u32; 2] {
     [value as u32, (value >> 32) as u32]
 }
@@ -70,10 +79,18 @@ impl Command {
     }
 
     /// `bytes` is a multiple of 4, from 4 to 256 KiB.
-    pub(crate) fn program_list(nsid: u32, offset: u32, bytes: u32) -> Self {
+    fn log(id: u32, csi: Csi, nsid: u32, offset: u32, bytes: u32) -> Self {
         let dwords = (bytes / 4).saturating_sub(1);
-        let csi = u32::from(Csi::COMPUTE.0) << 24;
-        Self::new(0x02, nsid, [0x82 | (dwords << 16), 0, offset, 0, csi])
+        let csi = u32::from(csi.0) << 24;
+        Self::new(0x02, nsid, [id | (dwords << 16), 0, offset, 0, csi])
+    }
+
+    pub(crate) fn program_list(nsid: u32, offset: u32, bytes: u32) -> Self {
+        Self::log(0x82, Csi::COMPUTE, nsid, offset, bytes)
+    }
+
+    pub(crate) fn program_types(nsid: u32, bytes: u32) -> Self {
+        Self::log(0x83, Csi::COMPUTE, nsid, 0, bytes)
     }
 
     pub(crate) fn get_host_behavior() -> Self {
@@ -82,6 +99,16 @@ impl Command {
 
     pub(crate) fn set_host_behavior() -> Self {
         Self::new(0x09, 0, [HOST_BEHAVIOR])
+    }
+
+    pub(crate) fn load_program(nsid: u32, piece: &Piece) -> Self {
+        let cdw10 = u32::from(piece.index) | (u32::from(piece.type_code) << 16);
+        let dwords = [cdw10, piece.program_bytes, 0, 0, piece.bytes, piece.offset];
+        Self::new(0x85, nsid, dwords)
+    }
+
+    pub(crate) fn unload_program(nsid: u32, index: u16) -> Self {
+        Self::new(0x85, nsid, [u32::from(index) | (1 << 24)])
     }
 
     pub(crate) fn set_active(nsid: u32, index: u16, active: bool) -> Self {

@@ -56,6 +56,10 @@ pub(crate) struct ComputeLimits {
     pub(crate) range_unit: Align,
     pub(crate) max_ranges: u32,
     pub(crate) max_active: usize,
+    /// What the pieces of a downloaded program are multiples of. `None` if that is absurd.
+    pub(crate) load_unit: Option<Align>,
+    /// The room for all downloaded programs together.
+    pub(crate) program_bytes: u64,
 }
 
 impl ComputeLimits {
@@ -65,8 +69,17 @@ impl ComputeLimits {
             .filter(|&unit| unit <= MAX_RANGE_UNIT)
             .and_then(Align::new)
             .ok_or(Failure::Protocol("the range unit (MRSG) exceeds 1 MiB"))?;
+        let [load_granularity] = field(data, 16);
+        let load_unit = 1u32
+            .checked_shl(load_granularity.into())
+            .and_then(Align::new);
         Ok(Self {
             range_unit: range_unit.max(Align::DWORD),
+            load_unit: load_unit.map(|unit| unit.max(Align::DWORD)),
+            program_bytes: match u64::from_le_bytes(field(data, 8)) {
+                0 => u64::MAX,
+                mebibytes => mebibytes.saturating_mul(1 << 20),
+            },
             max_active: match u16::from_le_bytes(field(data, 0)) {
                 0 => usize::MAX,
                 programs => programs.into(),

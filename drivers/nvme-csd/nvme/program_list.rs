@@ -9,6 +9,8 @@ use crate::failure::{Failure, Outcome};
 const ENTRY_BYTES: usize = 64;
 const MAX_PROGRAMS: u32 = 4096;
 
+const EMPTY: u8 = 0;
+const DOWNLOADED: u8 = 1;
 const DEVICE_DEFINED: u8 = 2;
 const HAS_UNIQUE_ID: u8 = 1;
 
@@ -31,17 +33,32 @@ pub(crate) fn log_bytes(header: &[u8]) -> Outcome<usize> {
 
 /// The programs in a whole log.
 pub(crate) fn programs(log: &[u8]) -> impl Iterator<Item = Program> + '_ {
-    let descriptors = log.chunks_exact(ENTRY_BYTES).skip(1);
-    (0..=u16::MAX)
-        .zip(descriptors)
-        .filter_map(|(index, descriptor)| {
-            let [flags] = field(descriptor, 0);
-            let (origin, id_type) = (flags & 3, (flags >> 3) & 7);
-            (origin != 0).then(|| Program {
-                index,
-                active: flags & 4 != 0,
-                id: (origin == DEVICE_DEFINED && id_type == HAS_UNIQUE_ID)
-                    .then(|| u64::from_le_bytes(field(descriptor, 8))),
-            })
+    entries(log).filter_map(|(index, origin, descriptor)| {
+        let [flags] = field(descriptor, 0);
+        (origin != EMPTY).then(|| Program {
+            index,
+            active: flags & 4 != 0,
+            id: (origin == DEVICE_DEFINED && (flags >> 3) & 7 == HAS_UNIQUE_ID)
+                .then(|| u64::from_le_bytes(field(descriptor, 8))),
         })
+    })
+}
+
+/// The indexes that hold no program.
+pub(crate) fn empty_indexes(log: &[u8]) -> impl Iterator<Item = u16> + '_ {
+    entries(log).filter_map(|(index, origin, _)| (origin == EMPTY).then_some(index))
+}
+
+/// The indexes that hold a program from a host.
+pub(crate) fn downloaded_indexes(log: &[u8]) -> impl Iterator<Item = u16> + '_ {
+    entries(log).filter_map(|(index, origin, _)| (origin == DOWNLOADED).then_some(index))
+}
+
+/// Each index, what occupies it (PEOCC), and its descriptor.
+fn entries(log: &[u8]) -> impl Iterator<Item = (u16, u8, &[u8])> {
+    let descriptors = log.chunks_exact(ENTRY_BYTES).skip(1);
+    (0..=u16::MAX).zip(descriptors).map(|(index, descriptor)| {
+        let [flags] = field(descriptor, 0);
+        (index, flags & 3, descriptor)
+    })
 }

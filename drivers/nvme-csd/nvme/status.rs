@@ -12,9 +12,13 @@ pub(crate) struct Status(pub(crate) u16);
 impl Status {
     pub(crate) const INVALID_MEMORY_NAMESPACE: Self = Self(0x18b);
     pub(crate) const INVALID_MEMORY_RANGE_SET: Self = Self(0x18c);
+    pub(crate) const INVALID_PROGRAM_DATA: Self = Self(0x18e);
     pub(crate) const MAXIMUM_PROGRAMS_ACTIVATED: Self = Self(0x193);
+    pub(crate) const MAXIMUM_PROGRAM_BYTES: Self = Self(0x194);
+    pub(crate) const NO_PROGRAM: Self = Self(0x196);
     pub(crate) const PROGRAM_NOT_ACTIVATED: Self = Self(0x198);
     pub(crate) const PROGRAM_IN_USE: Self = Self(0x199);
+    pub(crate) const PROGRAM_TOO_BIG: Self = Self(0x19b);
 
     const MASK: u16 = 0x7ff;
     const TYPE_PATH: u16 = 3;

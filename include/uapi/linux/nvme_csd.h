@@ -16,9 +16,13 @@
 #define NVME_CSD_TRANSPORT_PCIE		1
 #define NVME_CSD_TRANSPORT_FABRICS	2
 
+/* nvme_csd_info.features */
+/* NVME_CSD_IOC_PROGRAM_TYPES, _LOAD_PROGRAM and _UNLOAD_PROGRAM, and NVME_CSD_F_LOADED_PROGRAM */
+#define NVME_CSD_FEATURE_LOAD_PROGRAM	(1U << 0)
+
 /**
  * struct nvme_csd_info - the device, and the limits of one open file
- * @features: later additions to this interface; none is defined
+ * @features: NVME_CSD_FEATURE_*: the additions to this interface that the driver has
  * @memory_bytes: local memory that buffers are allocated from
  * @memory_free: the part of it that is not allocated now
  * @cmb_bytes: the part of the CMB that the driver stages through; 0 without one
@@ -42,6 +46,8 @@
  * @serial: from Identify Controller
  * @firmware: from Identify Controller
  * @address: the PCI function, such as "0000:03:00.0"; empty on fabrics
+ * @max_programs: limit on this file's loaded programs; 0 if the device takes none
+ * @max_program_bytes: limit on nvme_csd_load_program.size
  * @reserved: zero
  */
 struct nvme_csd_info {
@@ -68,7 +74,9 @@ struct nvme_csd_info {
 	__u8 serial[24];
 	__u8 firmware[16];
 	__u8 address[32];
-	__u64 reserved[20];
+	__u32 max_programs;
+	__u32 max_program_bytes;
+	__u64 reserved[19];
 };
 
 /**
@@ -82,15 +90,48 @@ struct nvme_csd_program {
 };
 
 /**
- * struct nvme_csd_programs - argument of NVME_CSD_IOC_PROGRAMS
- * @programs: address of an array of struct nvme_csd_program
+ * struct nvme_csd_program_type - a kind of program that the device can be given
+ * @code: its number (PTYPE). From 0xc0 on, each vendor gives these meanings of its own
+ * @version: of the type
+ * @reserved: zero
+ * @detail: what else the device says of it (SPT)
+ */
+struct nvme_csd_program_type {
+	__u8 code;
+	__u8 version;
+	__u8 reserved[6];
+	__u8 detail[24];
+};
+
+/**
+ * struct nvme_csd_programs - argument of NVME_CSD_IOC_PROGRAMS and NVME_CSD_IOC_PROGRAM_TYPES
+ * @programs: address of an array of struct nvme_csd_program, or of struct nvme_csd_program_type
  * @capacity: its length; no more entries than this are written
- * @count: out: the number of programs, which may be larger
+ * @count: out: the number that there are, which may be larger
  */
 struct nvme_csd_programs {
 	__u64 programs;
 	__u32 capacity;
 	__u32 count;
+};
+
+/**
+ * struct nvme_csd_load_program - argument of NVME_CSD_IOC_LOAD_PROGRAM
+ * @image: address of the program, which is read during the call. The device gets it with zeros
+ *	after it, up to a multiple of its load unit
+ * @size: its length; not 0
+ * @code: nvme_csd_program_type.code
+ * @flags: none is defined
+ * @program: out: a handle, never 0, that means something only to this open file
+ * @reserved: zero
+ */
+struct nvme_csd_load_program {
+	__u64 image;
+	__u32 size;
+	__u32 code;
+	__u32 flags;
+	__u32 program;
+	__u64 reserved[2];
 };
 
 /**
@@ -187,6 +228,8 @@ struct nvme_csd_operand {
  * unit of a store, which may be all of it, still goes through the page cache.
  */
 #define NVME_CSD_F_REQUIRE_P2P		(1U << 2)
+/* For EXECUTE: nvme_csd_op.program is a handle from NVME_CSD_IOC_LOAD_PROGRAM. */
+#define NVME_CSD_F_LOADED_PROGRAM	(1U << 3)
 
 /**
  * struct nvme_csd_op - one operation
@@ -198,7 +241,7 @@ struct nvme_csd_operand {
  * @file: a handle from NVME_CSD_IOC_ADD_FILE
  * @position: the offset in that file, or the address in the caller's memory. LOAD_MEMORY reads the
  *	memory during NVME_CSD_IOC_SUBMIT; STORE_MEMORY writes it during NVME_CSD_IOC_REAP
- * @program: nvme_csd_program.id
+ * @program: nvme_csd_program.id, or with NVME_CSD_F_LOADED_PROGRAM a handle
  * @cparam1: given to the program
  * @cparam2: given to the program
  * @params: address of the program's parameter block, which is read during NVME_CSD_IOC_SUBMIT
@@ -355,5 +398,9 @@ struct nvme_csd_counters {
 #define NVME_CSD_IOC_REAP		_IOW(NVME_CSD_IOC_TYPE, 0xc7, struct nvme_csd_reap)
 #define NVME_CSD_IOC_COUNTERS		_IOR(NVME_CSD_IOC_TYPE, 0xc8, struct nvme_csd_counters)
 #define NVME_CSD_IOC_COUNT_JOB		_IOW(NVME_CSD_IOC_TYPE, 0xc9, struct nvme_csd_job)
+#define NVME_CSD_IOC_PROGRAM_TYPES	_IOWR(NVME_CSD_IOC_TYPE, 0xca, struct nvme_csd_programs)
+#define NVME_CSD_IOC_LOAD_PROGRAM	_IOWR(NVME_CSD_IOC_TYPE, 0xcb, struct nvme_csd_load_program)
+/* The argument points to the handle. Operations in flight keep the program until they end. */
+#define NVME_CSD_IOC_UNLOAD_PROGRAM	_IOW(NVME_CSD_IOC_TYPE, 0xcc, __u32)
 
 #endif /* _UAPI_LINUX_NVME_CSD_H */

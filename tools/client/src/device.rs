@@ -24,6 +24,7 @@ mod file;
 mod info;
 mod node;
 mod op;
+mod program;
 mod queue;
 
 use std::os::fd::{AsFd, BorrowedFd};
@@ -39,6 +40,7 @@ pub use file::{File, Staging};
 pub use info::{Info, Transport};
 use node::Node;
 pub use op::Op;
+pub use program::{Program, ProgramType};
 use queue::Queue;
 pub use queue::SubmitError;
 
@@ -57,10 +59,10 @@ pub fn nodes() -> io::Result<Vec<PathBuf>> {
     Ok(nodes.into_iter().map(|(_, path)| path).collect())
 }
 
-/// One open node, with its own buffers, files, limits and completions.
+/// One open node, with its own buffers, files, programs, limits and completions.
 ///
 /// Its descriptor polls readable while a completion is ready. It stays open until this and every
-/// [`Buffer`] and [`File`] from it are dropped.
+/// [`Buffer`], [`File`] and [`Program`] from it are dropped.
 #[derive(Debug)]
 pub struct Device {
     node: Arc<Node>,
@@ -84,6 +86,21 @@ impl Device {
     /// The identifiers of the device-defined programs.
     pub fn programs(&self) -> io::Result<Vec<u64>> {
         self.node.programs()
+    }
+
+    /// The kinds of program that [`Self::load_program`] takes. There may be none.
+    pub fn program_types(&self) -> io::Result<Vec<ProgramType>> {
+        let types = self.node.program_types()?;
+        Ok(types.iter().map(ProgramType::from_raw).collect())
+    }
+
+    /// Gives the device a program, for [`Op::run`]. The driver may append zeros to `image`.
+    ///
+    /// The error is `ENOEXEC` if the device finds fault with the program, `E2BIG` past
+    /// [`Info::max_program_bytes`], and [`io::ErrorKind::QuotaExceeded`] past
+    /// [`Info::max_programs`].
+    pub fn load_program(&self, kind: &ProgramType, image: &[u8]) -> io::Result<Program> {
+        Program::new(&self.node, kind, image)
     }
 
     /// Allocates `size` bytes of zeroed local memory.

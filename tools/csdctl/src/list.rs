@@ -22,22 +22,34 @@ pub fn run(json: bool, console: &mut Console) {
     }
     for node in &nodes {
         match examine(node) {
-            Ok((info, programs)) if json => console.print(to_json(node, &info, &programs)),
-            Ok((info, programs)) => console.print(to_text(node, &info, &programs)),
+            Ok(found) if json => console.print(to_json(node, &found)),
+            Ok(found) => console.print(to_text(node, &found)),
             Err(cause) => console.fail(format_args!("{}: cannot open: {cause}", node.display())),
         }
     }
 }
 
-/// The device's description, and its programs by name where they have a known one.
-fn examine(node: &Path) -> io::Result<(Info, Vec<String>)> {
-    let device = Device::open(node)?;
-    let name = |id| Program::find(id).map_or_else(|| format!("{id:#018x}"), |p| p.name.into());
-    let programs = device.programs()?.into_iter().map(name).collect();
-    Ok((device.info()?, programs))
+struct Found {
+    info: Info,
+    /// By name, where they have a known one.
+    programs: Vec<String>,
+    /// The kinds of program that it can be given.
+    loadable: Vec<String>,
 }
 
-fn to_json(node: &Path, info: &Info, programs: &[String]) -> Value {
+fn examine(node: &Path) -> io::Result<Found> {
+    let device = Device::open(node)?;
+    let name = |id| Program::find(id).map_or_else(|| format!("{id:#018x}"), |p| p.name.into());
+    let types = device.program_types()?;
+    Ok(Found {
+        info: device.info()?,
+        programs: device.programs()?.into_iter().map(name).collect(),
+        loadable: types.iter().map(ToString::to_string).collect(),
+    })
+}
+
+fn to_json(node: &Path, found: &Found) -> Value {
+    let info = &found.info;
     let controller = Controller::numbered(info.controller);
     let namespaces = controller.namespaces().into_iter();
     let namespaces =
@@ -57,11 +69,13 @@ fn to_json(node: &Path, info: &Info, programs: &[String]) -> Value {
         "memory_free": info.memory_free,
         "cmb_bytes": info.cmb_bytes,
         "cmb_total_bytes": controller.cmb_bytes(),
-        "programs": programs,
+        "programs": found.programs,
+        "program_types": found.loadable,
     })
 }
 
-fn to_text(node: &Path, info: &Info, programs: &[String]) -> String {
+fn to_text(node: &Path, found: &Found) -> String {
+    let info = &found.info;
     let sysfs = Controller::numbered(info.controller);
     let describe = |it: &Namespace| match it.bytes {
         0 => format!("{} {}", it.nsid, it.kind()),
@@ -78,6 +92,10 @@ fn to_text(node: &Path, info: &Info, programs: &[String]) -> String {
         "nvme{}, {} {}",
         info.controller, info.transport, info.address
     );
+    let loadable = match found.loadable.as_slice() {
+        [] => "nothing".into(),
+        types => types.join(", "),
+    };
     let rows = [
         ("controller", controller),
         ("model", info.model.clone()),
@@ -87,7 +105,8 @@ fn to_text(node: &Path, info: &Info, programs: &[String]) -> String {
         ("in use", format!("compute {compute}, memory {memory}")),
         ("memory", format!("{total}, {free} free")),
         ("CMB", cmb),
-        ("programs", programs.join(", ")),
+        ("programs", found.programs.join(", ")),
+        ("can load", loadable),
     ];
     let rows = rows.map(|(label, value)| format!("  {label:<12}{}", value.trim_end()));
     format!("{}\n{}", node.display(), rows.join("\n"))

@@ -3,6 +3,7 @@
 
 pub const NVME_CSD_TRANSPORT_PCIE: u32 = 1;
 pub const NVME_CSD_TRANSPORT_FABRICS: u32 = 2;
+pub const NVME_CSD_FEATURE_LOAD_PROGRAM: u32 = 1;
 pub const NVME_CSD_PATH_NONE: u32 = 0;
 pub const NVME_CSD_PATH_P2P: u32 = 1;
 pub const NVME_CSD_PATH_HOST_MEMORY: u32 = 2;
@@ -29,6 +30,7 @@ pub const NVME_CSD_OP_COPY: u32 = 7;
 pub const NVME_CSD_F_LINK: u32 = 1;
 pub const NVME_CSD_F_LENGTH_FROM_RESULT: u32 = 2;
 pub const NVME_CSD_F_REQUIRE_P2P: u32 = 4;
+pub const NVME_CSD_F_LOADED_PROGRAM: u32 = 8;
 pub const NVME_CSD_DONE: u32 = 0;
 pub const NVME_CSD_CANCELED: u32 = 1;
 pub const NVME_CSD_FILE_ERROR: u32 = 2;
@@ -72,7 +74,9 @@ pub struct nvme_csd_info {
     pub serial: [__u8; 24usize],
     pub firmware: [__u8; 16usize],
     pub address: [__u8; 32usize],
-    pub reserved: [__u64; 20usize],
+    pub max_programs: __u32,
+    pub max_program_bytes: __u32,
+    pub reserved: [__u64; 19usize],
 }
 impl Default for nvme_csd_info {
     fn default() -> Self {
@@ -91,10 +95,28 @@ pub struct nvme_csd_program {
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]
+pub struct nvme_csd_program_type {
+    pub code: __u8,
+    pub version: __u8,
+    pub reserved: [__u8; 6usize],
+    pub detail: [__u8; 24usize],
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
 pub struct nvme_csd_programs {
     pub programs: __u64,
     pub capacity: __u32,
     pub count: __u32,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct nvme_csd_load_program {
+    pub image: __u64,
+    pub size: __u32,
+    pub code: __u32,
+    pub flags: __u32,
+    pub program: __u32,
+    pub reserved: [__u64; 2usize],
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]

@@ -5,7 +5,7 @@ use nix::sys::ioctl::ioctl_num_type;
 
 use crate::bindings::{
     NVME_CSD_IOC_TYPE, nvme_csd_alloc, nvme_csd_counters, nvme_csd_file, nvme_csd_info,
-    nvme_csd_job, nvme_csd_programs, nvme_csd_reap, nvme_csd_submit,
+    nvme_csd_job, nvme_csd_load_program, nvme_csd_programs, nvme_csd_reap, nvme_csd_submit,
 };
 
 macro_rules! requests {
@@ -39,4 +39,7 @@ requests! {
     reap: NVME_CSD_IOC_REAP = request_code_write(0xc7, nvme_csd_reap);
     counters: NVME_CSD_IOC_COUNTERS = request_code_read(0xc8, nvme_csd_counters);
     count_job: NVME_CSD_IOC_COUNT_JOB = request_code_write(0xc9, nvme_csd_job);
+    program_types: NVME_CSD_IOC_PROGRAM_TYPES = request_code_readwrite(0xca, nvme_csd_programs);
+    load_program: NVME_CSD_IOC_LOAD_PROGRAM = request_code_readwrite(0xcb, nvme_csd_load_program);
+    unload_program: NVME_CSD_IOC_UNLOAD_PROGRAM = request_code_write(0xcc, u32);
 }

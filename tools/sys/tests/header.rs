@@ -18,7 +18,7 @@ macro_rules! requests {
     ($($name:ident),*) => { [$((stringify!($name), u64::from(ioctl::$name as u32))),*] };
 }
 
-fn structure_sizes() -> [(&'static str, u64); 12] {
+fn structure_sizes() -> [(&'static str, u64); 14] {
     sizes!(
         nvme_csd_info,
         nvme_csd_program,
@@ -31,7 +31,9 @@ fn structure_sizes() -> [(&'static str, u64); 12] {
         nvme_csd_completion,
         nvme_csd_reap,
         nvme_csd_job,
-        nvme_csd_counters
+        nvme_csd_counters,
+        nvme_csd_program_type,
+        nvme_csd_load_program
     )
 }
 
@@ -65,7 +67,10 @@ fn the_committed_bindings_are_what_bindgen_makes() {
 #[test]
 fn structures_keep_their_sizes() {
     let sizes = structure_sizes().map(|(_, size)| size);
-    assert_eq!(sizes, [384, 16, 16, 16, 48, 24, 96, 24, 48, 24, 16, 1280]);
+    assert_eq!(
+        sizes,
+        [384, 16, 16, 16, 48, 24, 96, 24, 48, 24, 16, 1280, 32, 40]
+    );
 }
 
 #[test]
@@ -87,7 +92,10 @@ fn request_numbers_are_the_headers() {
         NVME_CSD_IOC_SUBMIT,
         NVME_CSD_IOC_REAP,
         NVME_CSD_IOC_COUNTERS,
-        NVME_CSD_IOC_COUNT_JOB
+        NVME_CSD_IOC_COUNT_JOB,
+        NVME_CSD_IOC_PROGRAM_TYPES,
+        NVME_CSD_IOC_LOAD_PROGRAM,
+        NVME_CSD_IOC_UNLOAD_PROGRAM
     );
     assert_in_c(&[], &requests);
 }

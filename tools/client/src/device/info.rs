@@ -51,6 +51,10 @@ pub struct Info {
     pub max_buffers: u32,
     /// Limit on this node's files.
     pub max_files: u32,
+    /// Limit on this node's loaded programs; 0 if the device takes none.
+    pub max_programs: u32,
+    /// Limit on the size of each.
+    pub max_program_bytes: u32,
 }
 
 /// How the host reaches a device.
@@ -93,6 +97,8 @@ impl Info {
             max_ops: raw.max_ops,
             max_buffers: raw.max_buffers,
             max_files: raw.max_files,
+            max_programs: raw.max_programs,
+            max_program_bytes: raw.max_program_bytes,
         }
     }
 }

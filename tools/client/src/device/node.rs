@@ -5,9 +5,11 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, RawFd};
 use std::path::Path;
 use std::{fs, io};
 
+use nix::errno::Errno;
 use nvme_csd_sys::bindings::{
-    nvme_csd_alloc, nvme_csd_counters, nvme_csd_file, nvme_csd_info, nvme_csd_job,
-    nvme_csd_program, nvme_csd_programs,
+    NVME_CSD_FEATURE_LOAD_PROGRAM, nvme_csd_alloc, nvme_csd_counters, nvme_csd_file, nvme_csd_info,
+    nvme_csd_job, nvme_csd_load_program, nvme_csd_program, nvme_csd_program_type,
+    nvme_csd_programs,
 };
 use nvme_csd_sys::ioctl;
 
@@ -38,21 +40,61 @@ impl Node {
     }
 
     pub(super) fn programs(&self) -> io::Result<Vec<u64>> {
+        // SAFETY: That is the type of this call's entries.
+        let programs = unsafe { self.list::<nvme_csd_program>(ioctl::programs) }?;
+        Ok(programs.iter().map(|program| program.id).collect())
+    }
+
+    pub(super) fn program_types(&self) -> io::Result<Vec<nvme_csd_program_type>> {
+        if self.info()?.features & u64::from(NVME_CSD_FEATURE_LOAD_PROGRAM) == 0 {
+            return Ok(Vec::new());
+        }
+        // SAFETY: That is the type of this call's entries.
+        unsafe { self.list(ioctl::program_types) }
+    }
+
+    /// # Safety
+    ///
+    /// `call` is one of the header's, and its entries are of type `T`.
+    unsafe fn list<T: Clone + Default>(
+        &self,
+        call: unsafe fn(RawFd, *mut nvme_csd_programs) -> nix::Result<i32>,
+    ) -> io::Result<Vec<T>> {
         let mut capacity = 64;
         loop {
-            let mut programs = vec![nvme_csd_program::default(); capacity as usize];
+            let mut entries = vec![T::default(); capacity as usize];
             let mut request = nvme_csd_programs {
-                programs: programs.as_mut_ptr() as u64,
+                programs: entries.as_mut_ptr() as u64,
                 capacity,
                 count: 0,
             };
-            // SAFETY: By the invariant the call writes `request` and at most `capacity` entries.
-            unsafe { ioctl::programs(self.fd(), &mut request) }?;
-            match programs.get(..request.count as usize) {
-                Some(programs) => return Ok(programs.iter().map(|program| program.id).collect()),
-                None => capacity = request.count,
+            // SAFETY: By the invariant and the requirement, the call writes `request` and at most
+            // `capacity` entries.
+            unsafe { call(self.fd(), &mut request) }?;
+            if request.count <= capacity {
+                entries.truncate(request.count as usize);
+                return Ok(entries);
             }
+            capacity = request.count;
         }
+    }
+
+    pub(super) fn load_program(&self, code: u8, image: &[u8]) -> io::Result<u32> {
+        let mut request = nvme_csd_load_program {
+            image: image.as_ptr() as u64,
+            size: image.len().try_into().or(Err(Errno::E2BIG))?,
+            code: code.into(),
+            ..Default::default()
+        };
+        // SAFETY: By the invariant the call touches only `request`, and reads `image`.
+        unsafe { ioctl::load_program(self.fd(), &mut request) }?;
+        Ok(request.program)
+    }
+
+    pub(super) fn unload_program(&self, mut program: u32) -> io::Result<()> {
+        // SAFETY: By the invariant the call only reads `program`.
+        unsafe { ioctl::unload_program(self.fd(), &mut program) }?;
+        Ok(())
     }
 
     pub(super) fn counters(&self) -> io::Result<nvme_csd_counters> {

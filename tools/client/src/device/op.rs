@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nvme_csd_sys::bindings::{self as sys, nvme_csd_op, nvme_csd_operand};
 
-use super::{File, Node, Operand};
+use super::{File, Node, Operand, Program};
 
 /// One operation of a batch. Nothing that it borrows is needed after submission.
 #[derive(Clone, Debug)]
@@ -15,6 +15,7 @@ pub struct Op<'a> {
     plain: nvme_csd_op,
     operands: Vec<Operand<'a>>,
     file: Option<&'a File>,
+    program: Option<&'a Program>,
     /// What a memory load copies, or a program's parameter block.
     bytes: &'a [u8],
 }
@@ -67,6 +68,20 @@ impl<'a> Op<'a> {
         op
     }
 
+    /// Like [`Self::execute`], for a program that this node has loaded.
+    pub fn run(
+        program: &'a Program,
+        operands: &[Operand<'a>],
+        cparams: [u64; 2],
+        params: &'a [u8],
+    ) -> Self {
+        let op = Self {
+            program: Some(program),
+            ..Self::execute(0, operands, cparams, params)
+        };
+        op.flag(sys::NVME_CSD_F_LOADED_PROGRAM)
+    }
+
     /// Zeroes an operand whose length is a multiple of 4.
     pub fn fill(to: Operand<'a>) -> Self {
         Self::new(sys::NVME_CSD_OP_FILL, &[to])
@@ -107,6 +122,7 @@ impl<'a> Op<'a> {
             },
             operands: operands.to_vec(),
             file: None,
+            program: None,
             bytes: &[],
         }
     }
@@ -135,6 +151,10 @@ impl<'a> Op<'a> {
         if let Some(file) = self.file {
             let handle = file.handle(node);
             raw.file = handle.ok_or("its file belongs to another open node")?;
+        }
+        if let Some(program) = self.program {
+            let handle = program.handle(node).map(u64::from);
+            raw.program = handle.ok_or("its program belongs to another open node")?;
         }
         let length = self.operands.first().map_or(0, Operand::length);
         let mut landing = Vec::new();
