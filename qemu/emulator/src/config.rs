@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::thread;
 
 use anyhow::{Context, Result, bail, ensure};
+use nvme_csd_ebpf::Mode;
 
 use crate::counters::Counters;
 use crate::fault::Faults;
@@ -25,6 +26,13 @@ use settings::Settings;
 
 const COMPUTE_NSID: u32 = 2;
 const MEMORY_NSID: u32 = 3;
+
+const EBPF_MODES: [(&str, Option<Mode>); 4] = [
+    ("fastest", Some(Mode::Fastest)),
+    ("interpreted", Some(Mode::Interpreted)),
+    ("compiled", Some(Mode::Compiled)),
+    ("off", None),
+];
 
 #[derive(Clone, Debug)]
 enum Kind {
@@ -64,6 +72,9 @@ impl Device {
                 range_sets: settings.number("maxmemrs", 1..=0xfffe, usual.range_sets)?,
                 granularity: settings.number("mrsg", 0..=20, usual.granularity)?,
                 ranges: settings.number("maxmemr", 1..=128, usual.ranges)?,
+                program_mebibytes: settings.number("maxpb", 1..=1024, usual.program_mebibytes)?,
+                load_granularity: settings.number("lpg", 0..=20, usual.load_granularity)?,
+                ebpf: settings.choice("ebpf", &EBPF_MODES)?,
             },
         };
         let media = Media::of_csd(&mut settings)?;

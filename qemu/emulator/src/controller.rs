@@ -76,6 +76,12 @@ impl Controller {
         match (request.queue, command.opcode()) {
             _ if command.is_fused() => request.complete(Err(Status::INVALID_FIELD)),
             (0, admin::EVENT_REQUEST) => self.events.request(request),
+            (0, admin::LOAD_PROGRAM) if self.supports(CommandSet::Compute) => {
+                match self.namespaces.compute(command.nsid()) {
+                    Ok(namespace) => namespace.load_program(request),
+                    Err(status) => request.complete(Err(status)),
+                }
+            }
             (0, _) => request.finish(|request| self.admin(request)),
             (_, FLUSH) if command.nsid() == ALL_NAMESPACES => request.complete(Ok(0)),
             _ => self.io(request),

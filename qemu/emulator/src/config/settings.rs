@@ -47,15 +47,15 @@ impl<'a> Settings<'a> {
     }
 
     /// The first of `choices` is the default.
-    pub(super) fn choice<T: Copy>(
+    pub(super) fn choice<T: Copy, const N: usize>(
         &mut self,
         key: &'static str,
-        choices: &[(&str, T); 2],
+        choices: &[(&str, T); N],
     ) -> Result<T> {
-        let [(usual, _), (other, _)] = choices;
-        let text = self.take(key).unwrap_or(usual);
+        let names = choices.map(|(name, _)| name);
+        let text = self.take(key).unwrap_or(names[0]);
         let chosen = choices.iter().find(|(name, _)| *name == text);
-        let chosen = chosen.with_context(|| format!("{key} must be {usual} or {other}"))?;
+        let chosen = chosen.with_context(|| format!("{key} must be {}", names.join(" or ")))?;
         Ok(chosen.1)
     }
 

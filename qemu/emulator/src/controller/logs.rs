@@ -116,7 +116,12 @@ fn effects(controller: &Controller, set: CommandSet) -> Vec<u8> {
             mark(1024, &writes, CHANGES_CONTENTS);
         }
         CommandSet::Compute => {
-            mark(0, &[admin::PROGRAM_ACTIVATION, admin::RANGE_SET], SUPPORTED);
+            let management = [
+                admin::LOAD_PROGRAM,
+                admin::PROGRAM_ACTIVATION,
+                admin::RANGE_SET,
+            ];
+            mark(0, &management, SUPPORTED);
             mark(1024, &[compute::EXECUTE], SUPPORTED);
         }
     }

@@ -3,10 +3,14 @@
 //! A compute namespace: the Computational Programs command set.
 
 mod execute;
+mod load;
 mod programs;
 mod range_sets;
+mod resident;
 
 use std::sync::{Arc, Mutex};
+
+use nvme_csd_ebpf::Mode;
 
 use super::Namespaces;
 use crate::nvme::fields::put;
@@ -32,6 +36,12 @@ pub struct ComputeLimits {
     pub granularity: u16,
     /// MAXMEMR: ranges in one set or one command.
     pub ranges: u8,
+    /// MAXPB: the room for downloaded programs, in MiB; not 0.
+    pub program_mebibytes: u16,
+    /// LPG: a program and its pieces are multiples of two to this power, which is below 32.
+    pub load_granularity: u8,
+    /// How eBPF is run. Without it, no program can be downloaded.
+    pub ebpf: Option<Mode>,
 }
 
 impl Default for ComputeLimits {
@@ -41,6 +51,9 @@ impl Default for ComputeLimits {
             range_sets: 1024,
             granularity: 2,
             ranges: 128,
+            program_mebibytes: 64,
+            load_granularity: 2,
+            ebpf: Some(Mode::Fastest),
         }
     }
 }
@@ -68,15 +81,12 @@ impl ComputeNamespace {
         put(page, 2, self.limits.range_sets.to_le_bytes());
         put(page, 4, self.limits.granularity.to_le_bytes());
         page[6] = self.limits.ranges;
+        put(page, 8, self.limits.program_mebibytes.to_le_bytes());
+        page[16] = self.limits.load_granularity;
     }
 
     pub(crate) fn program_log(&self) -> Vec<u8> {
         lock(&self.programs).log()
-    }
-
-    /// A header that counts no types: programs cannot be downloaded.
-    pub(crate) fn program_type_log(&self) -> Vec<u8> {
-        vec![0; 32]
     }
 
     pub(crate) fn range_set_log(&self, with_ranges: bool) -> Vec<u8> {

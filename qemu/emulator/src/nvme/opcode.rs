@@ -13,6 +13,7 @@ pub(crate) mod admin {
     pub(crate) const SET_FEATURES: u8 = 0x09;
     pub(crate) const GET_FEATURES: u8 = 0x0a;
     pub(crate) const EVENT_REQUEST: u8 = 0x0c;
+    pub(crate) const LOAD_PROGRAM: u8 = 0x85;
     pub(crate) const PROGRAM_ACTIVATION: u8 = 0x88;
     pub(crate) const RANGE_SET: u8 = 0x89;
 }

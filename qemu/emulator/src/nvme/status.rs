@@ -41,14 +41,18 @@ impl Status {
     pub(crate) const INVALID_RANGE_SET: Self = Self(0x18c);
     pub(crate) const INVALID_RANGE_SET_ID: Self = Self(0x18d);
     pub(crate) const INVALID_PROGRAM_INDEX: Self = Self(0x18f);
+    pub(crate) const INVALID_PROGRAM_TYPE: Self = Self(0x190);
     pub(crate) const TOO_MANY_RANGES: Self = Self(0x191);
     pub(crate) const TOO_MANY_RANGE_SETS: Self = Self(0x192);
     pub(crate) const TOO_MANY_ACTIVE_PROGRAMS: Self = Self(0x193);
+    pub(crate) const TOO_MANY_PROGRAM_BYTES: Self = Self(0x194);
     pub(crate) const RANGE_SET_IN_USE: Self = Self(0x195);
     pub(crate) const NO_PROGRAM: Self = Self(0x196);
     pub(crate) const OVERLAPPING_RANGES: Self = Self(0x197);
     pub(crate) const PROGRAM_NOT_ACTIVATED: Self = Self(0x198);
     pub(crate) const PROGRAM_IN_USE: Self = Self(0x199);
+    pub(crate) const INDEX_NOT_DOWNLOADABLE: Self = Self(0x19a);
+    pub(crate) const PROGRAM_TOO_BIG: Self = Self(0x19b);
 
     pub(crate) const WRITE_FAULT: Self = Self(0x280);
     pub(crate) const UNRECOVERED_READ_ERROR: Self = Self(0x281);

@@ -15,12 +15,16 @@ const TIGHT: ComputeLimits = ComputeLimits {
     range_sets: 2,
     granularity: 9,
     ranges: 3,
+    program_mebibytes: 0x102,
+    load_granularity: 12,
+    ebpf: None,
 };
 
 #[test]
 fn identify_reports_the_limits() {
     let page = DirectHost::with_limits(TIGHT).fetch(0, identify(0x05, 4, COMPUTE), 4096);
     assert_eq!(page[..8], [1, 0, 2, 0, 9, 0, 3, 0]);
+    assert_eq!(page[8..17], [2, 1, 0, 0, 0, 0, 0, 0, 12]);
 }
 
 #[test]
@@ -37,7 +41,6 @@ fn the_program_list_has_gaps_and_shows_activation() {
     let log = host.log(0x82, 128);
     assert!(u16::from(log[0]) > host.index_of(DEFLATE));
     assert_eq!(log[64..], [0; 64]);
-    assert_eq!(host.log(0x83, 32), [0; 32]);
 }
 
 #[test]

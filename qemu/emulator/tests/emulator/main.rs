@@ -11,6 +11,7 @@ mod admin;
 mod block;
 mod compute;
 mod faults;
+mod loading;
 mod memory;
 mod ordering;
 mod peers;

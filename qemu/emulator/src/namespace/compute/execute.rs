@@ -7,8 +7,8 @@ use std::sync::Arc;
 use nvme_csd_programs::Call;
 
 use super::ComputeNamespace;
-use super::programs::Resident;
 use super::range_sets::{DESCRIPTOR_LEN, RangeSet};
+use super::resident::Resident;
 use crate::fault::{Fault, Point};
 use crate::namespace::Namespaces;
 use crate::namespace::local_memory::Lease;
@@ -122,10 +122,9 @@ impl Run {
     fn perform(self, mut lease: Lease, request: &Request, corrupt: bool) -> Outcome {
         let command = &request.command;
         let paced = request.subsystem.pace.start_run();
-        let Resident(program) = *self.program;
+        let program = &self.program;
         let mut ranges = lease.slices(&self.ranges.spans)?;
-        let result = program.run(self.call(&mut ranges, command));
-        let result = result.map_err(|failure| Status(failure.status()))?;
+        let result = program.run(self.call(&mut ranges, command))?;
         if let Some(paced) = paced {
             let lengths: Vec<_> = ranges.iter().map(|range| range.len()).collect();
             let output = program.output(&self.call(&mut ranges, command), result);

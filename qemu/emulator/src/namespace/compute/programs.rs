@@ -4,24 +4,57 @@
 
 use std::sync::Arc;
 
-use nvme_csd_programs::{PROGRAMS, Program};
+use nvme_csd_programs::PROGRAMS;
 
 use super::ALL;
+use super::resident::Resident;
 use crate::nvme::fields::put;
 use crate::nvme::{Status, require};
 
-/// A program in the table.
-pub(super) struct Resident(pub(super) &'static Program);
-
-struct Slot {
-    /// Each unfinished run holds a clone.
-    program: Arc<Resident>,
-    active: bool,
+/// What the first piece of a downloaded program says of it.
+#[derive(Clone, Copy)]
+pub(super) struct Label {
+    pub(super) type_code: u8,
+    pub(super) id: Option<u64>,
+    pub(super) len: usize,
 }
 
-impl Slot {
+enum State {
+    /// The pieces so far.
+    Arriving(Vec<u8>),
+    /// An engine has the whole image, and will call [`ProgramTable::install`].
+    Compiling,
+    Ready {
+        /// Each unfinished run holds a clone.
+        program: Arc<Resident>,
+        active: bool,
+    },
+}
+
+struct Slot {
+    /// `None` for a built-in program.
+    label: Option<Label>,
+    state: State,
+}
+
+impl State {
+    fn inactive(program: Resident) -> Self {
+        Self::Ready {
+            program: Arc::new(program),
+            active: false,
+        }
+    }
+
     fn in_use(&self) -> bool {
-        Arc::strong_count(&self.program) > 1
+        match self {
+            Self::Arriving(_) => false,
+            Self::Compiling => true,
+            Self::Ready { program, .. } => Arc::strong_count(program) > 1,
+        }
+    }
+
+    fn is_active(&self) -> bool {
+        matches!(self, Self::Ready { active: true, .. })
     }
 }
 
@@ -29,62 +62,164 @@ impl Slot {
 pub(super) struct ProgramTable(Vec<Option<Slot>>);
 
 impl ProgramTable {
-    /// The built-in programs, inactive. They are in reverse order with gaps, so that a host which
-    /// guesses an index fails at once.
+    /// The built-in programs, inactive. They are in reverse order, so that a host which guesses an
+    /// index fails at once. The gaps between them take downloaded programs.
     pub(super) fn built_in() -> Self {
         let slots = PROGRAMS.iter().rev().map(|program| Slot {
-            program: Arc::new(Resident(program)),
-            active: false,
+            label: None,
+            state: State::inactive(Resident::BuiltIn(program)),
         });
         Self(slots.flat_map(|slot| [None, Some(slot)]).collect())
     }
 
-    fn slot(&mut self, index: u16) -> Result<&mut Slot, Status> {
+    fn entry(&mut self, index: u16) -> Result<&mut Option<Slot>, Status> {
         let entry = self.0.get_mut(usize::from(index));
-        let entry = entry.ok_or(Status::INVALID_PROGRAM_INDEX)?;
-        entry.as_mut().ok_or(Status::NO_PROGRAM)
+        entry.ok_or(Status::INVALID_PROGRAM_INDEX)
+    }
+
+    fn downloadable(&mut self, index: u16) -> Result<&mut Option<Slot>, Status> {
+        let entry = self.entry(index)?;
+        let built_in = entry.as_ref().is_some_and(|slot| slot.label.is_none());
+        require(!built_in, Status::INDEX_NOT_DOWNLOADABLE)?;
+        Ok(entry)
+    }
+
+    /// A whole program, and whether it is active.
+    fn ready(&mut self, index: u16) -> Result<(&Arc<Resident>, &mut bool), Status> {
+        match self.entry(index)?.as_mut().map(|slot| &mut slot.state) {
+            Some(State::Ready { program, active }) => Ok((program, active)),
+            _ => Err(Status::NO_PROGRAM),
+        }
     }
 
     pub(super) fn activate(&mut self, index: u16, limit: u16) -> Result<(), Status> {
-        let active = self.0.iter().flatten().filter(|slot| slot.active).count();
-        let slot = self.slot(index)?;
-        let has_room = slot.active || active < limit.into();
+        let slots = self.0.iter().flatten();
+        let count = slots.filter(|slot| slot.state.is_active()).count();
+        let (_, active) = self.ready(index)?;
+        let has_room = *active || count < limit.into();
         require(has_room, Status::TOO_MANY_ACTIVE_PROGRAMS)?;
-        slot.active = true;
+        *active = true;
         Ok(())
     }
 
     pub(super) fn deactivate(&mut self, index: u16) -> Result<(), Status> {
-        let slots = match index {
-            ALL => self.0.iter_mut().flatten().collect(),
-            _ => vec![self.slot(index)?],
+        let programs: Vec<_> = match index {
+            ALL => (self.0.iter_mut().flatten())
+                .filter_map(|slot| match &mut slot.state {
+                    State::Ready { program, active } => Some((&*program, active)),
+                    _ => None,
+                })
+                .collect(),
+            _ => vec![self.ready(index)?],
         };
-        let idle = !slots.iter().any(|slot| slot.in_use());
+        let idle = programs.iter().all(|(it, _)| Arc::strong_count(it) == 1);
         require(idle, Status::PROGRAM_IN_USE)?;
-        for slot in slots {
-            slot.active = false;
+        for (_, active) in programs {
+            *active = false;
         }
         Ok(())
     }
 
     /// An active program, which is in use until the caller drops it.
     pub(super) fn acquire(&mut self, index: u16) -> Result<Arc<Resident>, Status> {
-        let slot = self.slot(index)?;
-        require(slot.active, Status::PROGRAM_NOT_ACTIVATED)?;
-        Ok(Arc::clone(&slot.program))
+        let (program, active) = self.ready(index)?;
+        require(*active, Status::PROGRAM_NOT_ACTIVATED)?;
+        Ok(Arc::clone(program))
+    }
+
+    /// Takes an empty index for a program. All downloaded ones together may have `room` bytes.
+    pub(super) fn reserve(&mut self, index: u16, label: Label, room: usize) -> Result<(), Status> {
+        let labels = self.0.iter().flatten().filter_map(|slot| slot.label);
+        let used: usize = labels.map(|label| label.len).sum();
+        let entry = self.downloadable(index)?;
+        require(entry.is_none(), Status::PROGRAM_IN_USE)?;
+        require(used + label.len <= room, Status::TOO_MANY_PROGRAM_BYTES)?;
+        *entry = Some(Slot {
+            label: Some(label),
+            state: State::Arriving(Vec::new()),
+        });
+        Ok(())
+    }
+
+    /// Adds the next piece, and gives the image if that was the last.
+    pub(super) fn append(
+        &mut self,
+        index: u16,
+        offset: usize,
+        piece: &[u8],
+    ) -> Result<Option<Vec<u8>>, Status> {
+        let slot = self.downloadable(index)?.as_mut();
+        let slot = slot.ok_or(Status::INVALID_FIELD)?;
+        let (Some(label), State::Arriving(image)) = (slot.label, &mut slot.state) else {
+            return Err(Status::PROGRAM_IN_USE);
+        };
+        let fits = offset == image.len() && offset + piece.len() <= label.len;
+        require(fits, Status::INVALID_FIELD)?;
+        image.extend_from_slice(piece);
+        if image.len() < label.len {
+            return Ok(None);
+        }
+        let image = std::mem::take(image);
+        slot.state = State::Compiling;
+        Ok(Some(image))
+    }
+
+    /// Ends a load. Without a program, the index is empty again.
+    pub(super) fn install(&mut self, index: u16, program: Option<Resident>) {
+        if let Ok(entry) = self.entry(index) {
+            *entry = entry.take().zip(program).map(|(slot, program)| Slot {
+                state: State::inactive(program),
+                ..slot
+            });
+        }
+    }
+
+    pub(super) fn unload(&mut self, index: u16) -> Result<(), Status> {
+        if index == ALL {
+            let is_downloaded = |slot: &Slot| slot.label.is_some();
+            let mut slots = self.0.iter().flatten();
+            let busy = slots.any(|slot| is_downloaded(slot) && slot.state.in_use());
+            require(!busy, Status::PROGRAM_IN_USE)?;
+            for entry in &mut self.0 {
+                entry.take_if(|slot| is_downloaded(slot));
+            }
+            return Ok(());
+        }
+        let entry = self.downloadable(index)?;
+        let state = &entry.as_ref().ok_or(Status::NO_PROGRAM)?.state;
+        let idle = !state.in_use() && !state.is_active();
+        require(idle, Status::PROGRAM_IN_USE)?;
+        *entry = None;
+        Ok(())
     }
 
     pub(super) fn log(&self) -> Vec<u8> {
-        const DEVICE_DEFINED: u8 = 2;
-        const HAS_UNIQUE_ID: u8 = 1 << 3;
         let mut log = vec![0; 64 * (1 + self.0.len())];
         put(&mut log, 0, (self.0.len() as u32).to_le_bytes());
         for (descriptor, slot) in log.chunks_exact_mut(64).skip(1).zip(&self.0) {
             if let Some(slot) = slot {
-                descriptor[0] = DEVICE_DEFINED | (u8::from(slot.active) << 2) | HAS_UNIQUE_ID;
-                put(descriptor, 8, slot.program.0.id.to_le_bytes());
+                slot.describe(descriptor);
             }
         }
         log
+    }
+}
+
+impl Slot {
+    fn describe(&self, descriptor: &mut [u8]) {
+        const DOWNLOADED: u8 = 1;
+        const DEVICE_DEFINED: u8 = 2;
+        let (origin, type_code, id) = match (self.label, &self.state) {
+            (Some(label), _) => (DOWNLOADED, label.type_code, label.id),
+            (None, State::Ready { program, .. }) => (DEVICE_DEFINED, 0, program.id()),
+            (None, _) => (DEVICE_DEFINED, 0, None),
+        };
+        let (active, has_id) = (u8::from(self.state.is_active()), u8::from(id.is_some()));
+        put(
+            descriptor,
+            0,
+            [origin | (active << 2) | (has_id << 3), type_code],
+        );
+        put(descriptor, 8, id.unwrap_or(0).to_le_bytes());
     }
 }
