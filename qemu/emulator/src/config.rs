@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The `--csd` and `--ssd` options, and the functions that they describe.
+//! The `--csd` and `--ssd` options, and the devices that they describe.
 
 mod media;
 mod settings;
@@ -47,8 +47,8 @@ enum Kind {
 /// One device to emulate.
 #[derive(Clone, Debug)]
 pub struct Device {
-    /// Where QEMU connects.
-    pub socket: PathBuf,
+    /// Where QEMU connects. A device that is offered over NVMe/TCP has none.
+    pub socket: Option<PathBuf>,
     serial: Option<String>,
     cmb: u64,
     max_transfer: u64,
@@ -89,8 +89,15 @@ impl Device {
     }
 
     fn new(mut settings: Settings<'_>, kind: Kind, media: Media, usual_cmb: u64) -> Result<Self> {
+        let socket = if settings.choice("transport", &[("pcie", true), ("tcp", false)])? {
+            Some(settings.path("socket")?)
+        } else {
+            let unwanted = settings.take("socket");
+            ensure!(unwanted.is_none(), "transport=tcp takes no socket");
+            None
+        };
         let device = Self {
-            socket: settings.path("socket")?,
+            socket,
             serial: settings.take("serial").map(str::to_owned),
             cmb: settings.size("cmb", 0..=64 << 30, usual_cmb)?,
             max_transfer: settings.size("mdts", 8 << 10..=64 << 20, 4 << 20)?,
@@ -152,23 +159,28 @@ impl Device {
     }
 }
 
-/// A function for each of `devices`, all on one bus.
-pub fn build(
-    devices: &[Device],
-    counters: &Arc<Counters>,
-    faults: &Arc<Faults>,
-) -> Result<Vec<Arc<Function>>> {
+/// Devices, in the order in which they were given.
+#[derive(Default)]
+pub struct Built {
+    /// Those that have a socket, all on one bus.
+    pub functions: Vec<Arc<Function>>,
+    /// The others, for an NVMe/TCP target.
+    pub remote: Vec<Arc<Subsystem>>,
+}
+
+/// Opens the images of `devices`, and starts their threads.
+pub fn build(devices: &[Device], counters: &Arc<Counters>, faults: &Arc<Faults>) -> Result<Built> {
     let mut cmbs = BTreeMap::new();
     for (position, device) in devices
         .iter()
         .enumerate()
-        .filter(|(_, device)| device.cmb > 0)
+        .filter(|(_, device)| device.cmb > 0 && device.socket.is_some())
     {
         let cmb = Cmb::new(device.cmb).context("cannot make a CMB")?;
         cmbs.insert(position, Arc::new(cmb));
     }
     let mut serials = BTreeSet::new();
-    let mut functions = Vec::new();
+    let mut built = Built::default();
     for (position, device) in devices.iter().enumerate() {
         let blueprint = device.blueprint(position)?;
         if let Some(serial) = serials.replace(blueprint.serial.clone()) {
@@ -176,10 +188,15 @@ pub fn build(
         }
         let subsystem = Subsystem::new(blueprint, Arc::clone(counters), Arc::clone(faults))
             .context("cannot start a device's threads")?;
+        if device.socket.is_none() {
+            built.remote.push(subsystem);
+            continue;
+        }
         let mut peers = cmbs.clone();
         let own = peers.remove(&position);
         let peers = peers.into_values().collect();
-        functions.push(Function::new(subsystem, device.sgl, own, peers));
+        let function = Function::new(subsystem, device.sgl, own, peers);
+        built.functions.push(function);
     }
-    Ok(functions)
+    Ok(built)
 }

@@ -13,6 +13,7 @@ use std::thread;
 use crate::counters::Counters;
 use crate::fault::Faults;
 use crate::pcie::Function;
+use crate::tcp::Target;
 
 const MAX_LINE: u64 = 1024;
 
@@ -24,6 +25,8 @@ pub struct Control {
     pub faults: Arc<Faults>,
     /// For `fault clear`, which puts back pulled ones and detached namespaces.
     pub functions: Vec<Arc<Function>>,
+    /// The same for the devices that are offered over NVMe/TCP.
+    pub target: Option<Arc<Target>>,
 }
 
 impl Control {
@@ -74,10 +77,14 @@ impl Control {
                 self.functions
                     .iter()
                     .for_each(|function| function.reinsert());
+                self.target.iter().for_each(|target| target.reinsert());
             }
             ["fault", "clear", ..] => return Err("'fault clear' takes no options".into()),
             ["fault", kind, words @ ..] => {
-                let serials: Vec<_> = self.functions.iter().map(|f| f.serial()).collect();
+                let local = self.functions.iter().map(|function| function.serial());
+                let remote = self.target.iter().flat_map(|target| target.subsystems());
+                let remote = remote.map(|subsystem| subsystem.serial.as_str());
+                let serials: Vec<_> = local.chain(remote).collect();
                 self.faults.obey(kind, words, &serials)?;
             }
             _ => return Err(format!("'{}' is not a request", request.join(" "))),

@@ -6,6 +6,7 @@
 //! one before keeps only the old memory and tables alive, so a reset never waits for a program.
 
 mod events;
+mod fabric;
 mod features;
 mod identify;
 mod logs;
@@ -22,6 +23,7 @@ use crate::subsystem::Subsystem;
 use crate::sync::lock;
 
 pub(crate) use events::{ErrorEvent, Events};
+pub use fabric::Fabric;
 use features::Features;
 pub(crate) use features::NUMBER_OF_QUEUES;
 
@@ -36,6 +38,8 @@ pub struct Port {
     pub sgl_support: u32,
     /// The admin commands that the front end serves itself.
     pub admin_opcodes: &'static [u8],
+    /// Nothing, on PCIe.
+    pub fabric: Option<Fabric>,
 }
 
 /// The I/O command sets that the host chose in CC.CSS.
@@ -131,6 +135,7 @@ impl Controller {
                 Some(Fault::Stall) => return,
                 Some(Fault::Detach) => self.subsystem.attachments.detach(nsid),
                 Some(Fault::Reset) => request.sequel = Some(Outage::Fatal),
+                Some(Fault::Cut) => request.sequel = Some(Outage::Cut),
                 Some(Fault::Pull) => request.sequel = Some(Outage::Pulled),
                 _ => {}
             }

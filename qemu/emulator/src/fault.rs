@@ -33,6 +33,8 @@ pub enum Fault {
     Detach,
     /// The controller reports a fatal status and loses its state.
     Reset,
+    /// The controller loses its connections to the host, and its state.
+    Cut,
     /// The device stops answering.
     Pull,
 }

@@ -2,8 +2,8 @@
 
 //! Emulated NVMe devices: computational ones, and plain SSDs that can reach them peer-to-peer.
 //!
-//! The model ([`subsystem`], [`controller`], [`namespace`]) knows no transport. A front end such
-//! as [`pcie`] turns each command into a [`request::Request`] and hands it to a controller.
+//! The model ([`subsystem`], [`controller`], [`namespace`]) knows no transport. A front end,
+//! [`pcie`] or [`tcp`], turns each command into a [`request::Request`] and hands it to a controller.
 
 #![deny(unsafe_code)]
 
@@ -23,5 +23,6 @@ pub mod subsystem;
 mod sync;
 #[allow(unsafe_code)]
 pub mod sys;
+pub mod tcp;
 pub mod timing;
 mod workers;

@@ -2,6 +2,10 @@
 
 //! The emulator's process: options in, sockets out.
 
+mod options;
+
+use std::io::Write;
+use std::net::TcpListener;
 use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
@@ -9,36 +13,13 @@ use std::sync::{Arc, mpsc};
 use std::{fs, io, panic, thread};
 
 use anyhow::{Context, Result};
-use clap::Parser;
-use nvme_csd_emulator::config::{self, Device};
+use nvme_csd_emulator::config::{self, Built};
 use nvme_csd_emulator::control::Control;
 use nvme_csd_emulator::pcie;
 use nvme_csd_emulator::sys::StopSignals;
+use nvme_csd_emulator::tcp::Target;
 
-/// Emulates NVMe computational devices and SSDs for QEMU, over vfio-user.
-///
-/// Prints `ready` once every socket listens. Sizes take K, M or G.
-#[derive(Parser)]
-#[command(version)]
-struct Options {
-    /// The socket for rigctl
-    #[arg(long, value_name = "SOCKET")]
-    control: Option<PathBuf>,
-
-    /// A computational device; repeatable. Keys: block, cmb, engine-rate, engines, images, latency,
-    /// link-rate, maxact, maxmemr, maxmemrs, mdts, memory, mrsg, serial, sgl
-    #[arg(long, value_name = "socket=PATH[,KEY=VALUE]...", value_parser = Device::csd)]
-    csd: Vec<Device>,
-
-    /// A plain SSD; repeatable. Keys: block, cmb, latency, link-rate, mdts, serial, sgl
-    #[arg(long, value_name = "socket=PATH,image=FILE[,KEY=VALUE]...", value_parser = Device::ssd)]
-    #[arg(required_unless_present = "csd")]
-    ssd: Vec<Device>,
-
-    /// Exit when standard input ends
-    #[arg(long)]
-    exit_with_stdin: bool,
-}
+use crate::options::Options;
 
 /// The sockets that this process made, which it removes when it ends.
 #[derive(Default)]
@@ -75,20 +56,35 @@ fn spawn(
     Ok(())
 }
 
+/// A log that has gone is no reason to stop serving.
+fn log(message: &str) {
+    let _ = writeln!(io::stderr(), "nvme-csd-emulator: {message}");
+}
+
 fn run(options: Options) -> Result<()> {
     let signals = StopSignals::block();
-    let devices = [options.csd, options.ssd].concat();
+    let devices = options.devices();
     let (counters, faults) = (Arc::default(), Arc::default());
-    let functions = config::build(&devices, &counters, &faults)?;
+    let Built { functions, remote } = config::build(&devices, &counters, &faults)?;
 
     let (end, ended) = mpsc::channel();
     let mut sockets = Sockets::default();
-    for (device, function) in devices.into_iter().zip(functions.clone()) {
-        let listener = sockets.listen(&device.socket)?;
+    let paths = devices.into_iter().filter_map(|device| device.socket);
+    for (path, function) in paths.zip(functions.clone()) {
+        let listener = sockets.listen(&path)?;
         spawn("vfio-user", &end, move || {
             let error = pcie::serve(function, listener);
-            Err(error).with_context(|| format!("cannot accept on {}", device.socket.display()))
+            Err(error).with_context(|| format!("cannot accept on {}", path.display()))
         })?;
+    }
+    let mut greeting = String::from("ready");
+    let target = (!remote.is_empty())
+        .then(|| Target::new(remote, Arc::clone(&counters), options.policy(log)));
+    if let Some(target) = target.clone() {
+        let listener = TcpListener::bind(options.listen);
+        let listener = listener.with_context(|| format!("cannot listen on {}", options.listen))?;
+        greeting += &format!(" {}", listener.local_addr()?);
+        spawn("tcp-accept", &end, move || target.serve(&listener))?;
     }
     if let Some(path) = options.control {
         let listener = sockets.listen(&path)?;
@@ -96,6 +92,7 @@ fn run(options: Options) -> Result<()> {
             counters,
             faults,
             functions,
+            target,
         };
         spawn("control", &end, move || {
             let error = control.serve(&listener);
@@ -112,7 +109,7 @@ fn run(options: Options) -> Result<()> {
         signals.wait();
         Ok(())
     })?;
-    println!("ready");
+    println!("{greeting}");
     ended.recv()?
 }
 
@@ -123,7 +120,7 @@ fn main() -> ExitCode {
         report(panic);
         process::exit(101);
     }));
-    match run(Options::parse()) {
+    match run(Options::gather()) {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("nvme-csd-emulator: {error:#}");

@@ -26,6 +26,7 @@ pub(crate) use memory::COPY_FORMATS;
 use memory::MemoryNamespace;
 
 /// A namespace as a subsystem holds it.
+#[derive(Clone)]
 pub enum Definition {
     /// Logical blocks, which all controllers share.
     Block(Arc<Disk>),

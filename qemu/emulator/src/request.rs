@@ -15,6 +15,8 @@ use crate::subsystem::Subsystem;
 pub enum Outage {
     /// It reports a fatal status until the host resets it.
     Fatal,
+    /// It loses its connections to the host. On PCIe that is the same as `Fatal`.
+    Cut,
     /// It stops answering.
     Pulled,
 }

@@ -42,7 +42,7 @@ pub struct Subsystem {
     pub(crate) health: Health,
     pub(crate) counters: Arc<Counters>,
     pub(crate) faults: Arc<Faults>,
-    pub(crate) pace: Pace,
+    pub(crate) pace: Arc<Pace>,
     /// Run programs, and nothing else.
     pub(crate) engines: Workers,
     /// Move data for commands that are too slow for a front end's thread, or had to wait.
@@ -65,10 +65,27 @@ impl Subsystem {
             health: Health::default(),
             counters,
             faults,
-            pace: Pace::new(blueprint.timing)?,
+            pace: Arc::new(Pace::new(blueprint.timing)?),
             engines: Workers::spawn("engine", blueprint.engines)?,
             movers: Workers::spawn("mover", MOVERS)?,
         }))
+    }
+
+    /// The same media and threads, with a history of its own: no host sees what another has done.
+    pub(crate) fn for_host(&self) -> Arc<Self> {
+        Arc::new(Self {
+            serial: self.serial.clone(),
+            max_transfer: self.max_transfer,
+            namespaces: self.namespaces.clone(),
+            attachments: Arc::default(),
+            spared: Mutex::default(),
+            health: Health::default(),
+            counters: Arc::clone(&self.counters),
+            faults: Arc::clone(&self.faults),
+            pace: Arc::clone(&self.pace),
+            engines: self.engines.clone(),
+            movers: self.movers.clone(),
+        })
     }
 
     pub(crate) fn is_computational(&self) -> bool {

@@ -30,6 +30,7 @@ fault KIND   Arm a fault at the Nth program run from now (by default the next),
                stall     no completion
                detach    the namespace is detached
                reset     a fatal status; memory and programs are lost
+               cut       the same, by a lost connection (on PCIe, as reset)
                pull      the device stops answering
 --at         Count and strike other commands than program runs:
                command      any to a compute or memory namespace (fail to pull)

@@ -2,6 +2,7 @@
 //! The host's instructions to the guest.
 
 use std::ffi::OsString;
+use std::net::{Ipv4Addr, SocketAddrV4};
 
 use serde::{Deserialize, Serialize};
 
@@ -17,6 +18,10 @@ pub const CHANNEL_PORT: &str = "channel";
 pub const CONTROL_PORT: &str = "rigctl";
 /// The guest logs this last, so a console that shows it has shown everything.
 pub const END_OF_LOG: &str = "rig: the command has ended";
+/// The guest's address, on a network of 256.
+pub const GUEST_ADDRESS: Ipv4Addr = Ipv4Addr::new(10, 0, 2, 15);
+/// Where the guest finds the NVMe/TCP target, which is all that it can reach.
+pub const TARGET: SocketAddrV4 = SocketAddrV4::new(Ipv4Addr::new(10, 0, 2, 2), 4420);
 
 /// What to set up, and what to run.
 #[derive(Serialize, Deserialize)]
@@ -31,6 +36,10 @@ pub struct Plan {
     pub folders: Vec<Folder>,
     /// The serial numbers of the computational devices.
     pub devices: Vec<String>,
+    /// Those of them that the guest connects to over TCP.
+    pub remote_devices: Vec<String>,
+    /// What it calls itself there.
+    pub host_nqn: String,
     /// The block namespaces that each of them has.
     pub block_nsids: Vec<u32>,
     /// Whether to load the module.

@@ -27,7 +27,10 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
     // Wherever an NSID is valid but inactive, the answer is a page of zeros.
     match command.bits(10, 7, 0) {
         0x00 => match namespaces.find(nsid)? {
-            Some(Namespace::Block(disk)) => disk.identify(&mut page),
+            Some(Namespace::Block(disk)) => {
+                disk.identify(&mut page);
+                page[30] = is_shared(controller, nsid)?.into(); // NMIC
+            }
             Some(_) => return Err(Status::INVALID_COMMAND_SET),
             None => {}
         },
@@ -57,7 +60,10 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
             }
         }
         0x07 => list_namespaces(controller, nsid, Some(set?), &mut page)?,
-        0x08 => page[14] = namespaces.find(nsid)?.is_some().into(), // NSTAT: ready.
+        0x08 => {
+            page[1] = is_shared(controller, nsid)?.into(); // NMIC
+            page[14] = namespaces.find(nsid)?.is_some().into(); // NSTAT: ready.
+        }
         0x1c => {
             for set in CommandSet::ALL {
                 page[0] |= u8::from(controller.supports(set)) << set as u8;
@@ -67,6 +73,12 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
     }
     request.send(&page)?;
     Ok(0)
+}
+
+/// On a fabric, the hosts have blocks in common and nothing else.
+fn is_shared(controller: &Controller, nsid: u32) -> Result<bool, Status> {
+    let has_blocks = matches!(controller.namespaces.find(nsid)?, Some(Namespace::Block(_)));
+    Ok(has_blocks && controller.port.fabric.is_some())
 }
 
 fn list_namespaces(
@@ -120,4 +132,7 @@ fn describe_controller(controller: &Controller, page: &mut [u8]) {
     }
     put(page, 536, port.sgl_support.to_le_bytes());
     put(page, 768, subsystem.nqn());
+    if let Some(fabric) = port.fabric {
+        fabric.describe(page);
+    }
 }

@@ -14,6 +14,7 @@ const KINDS: &[(&str, Fault)] = &[
     ("stall", Fault::Stall),
     ("detach", Fault::Detach),
     ("reset", Fault::Reset),
+    ("cut", Fault::Cut),
     ("pull", Fault::Pull),
 ];
 

@@ -13,9 +13,18 @@ pub(crate) mod admin {
     pub(crate) const SET_FEATURES: u8 = 0x09;
     pub(crate) const GET_FEATURES: u8 = 0x0a;
     pub(crate) const EVENT_REQUEST: u8 = 0x0c;
+    pub(crate) const KEEP_ALIVE: u8 = 0x18;
     pub(crate) const LOAD_PROGRAM: u8 = 0x85;
     pub(crate) const PROGRAM_ACTIVATION: u8 = 0x88;
     pub(crate) const RANGE_SET: u8 = 0x89;
+}
+
+/// One opcode, and the command types under it.
+pub(crate) mod fabrics {
+    pub(crate) const OPCODE: u8 = 0x7f;
+    pub(crate) const PROPERTY_SET: u8 = 0x00;
+    pub(crate) const CONNECT: u8 = 0x01;
+    pub(crate) const PROPERTY_GET: u8 = 0x04;
 }
 
 /// The same in every I/O command set.

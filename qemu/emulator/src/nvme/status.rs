@@ -22,6 +22,9 @@ impl Status {
     pub(crate) const INVALID_SGL_TYPE: Self = Self(0x011);
     pub(crate) const INVALID_USE_OF_CMB: Self = Self(0x012);
     pub(crate) const INVALID_PRP_OFFSET: Self = Self(0x013);
+    pub(crate) const INVALID_SGL_OFFSET: Self = Self(0x016);
+    pub(crate) const INVALID_KEEP_ALIVE: Self = Self(0x01a);
+    pub(crate) const TRANSIENT_TRANSPORT_ERROR: Self = Self(0x022);
     pub(crate) const LBA_OUT_OF_RANGE: Self = Self(0x080);
 
     pub(crate) const INVALID_COMPLETION_QUEUE: Self = Self(0x100);
@@ -62,6 +65,7 @@ impl Status {
     pub fn field(self) -> u16 {
         let passing = [
             Self::INTERNAL_ERROR,
+            Self::TRANSIENT_TRANSPORT_ERROR,
             Self::INSUFFICIENT_PROGRAM_RESOURCES,
             Self::RANGE_SET_IN_USE,
             Self::PROGRAM_IN_USE,

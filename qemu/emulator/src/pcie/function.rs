@@ -164,7 +164,7 @@ impl Function {
         }
         last_act();
         match outage {
-            Outage::Fatal => self.fail(&mut state),
+            Outage::Fatal | Outage::Cut => self.fail(&mut state),
             Outage::Pulled => {
                 state.pulled = true;
                 state.registers.fatal = true;
@@ -205,6 +205,7 @@ impl Function {
             io_queues: IO_QUEUES,
             sgl_support: self.sgl.into(),
             admin_opcodes: ADMIN_OPCODES,
+            fabric: None,
         };
         let controller = Controller::enable(&self.subsystem, port, setup.sets)
             .inspect_err(|error| eprintln!("nvme-csd-emulator: cannot map local memory: {error}"))

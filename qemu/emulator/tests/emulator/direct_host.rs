@@ -129,6 +129,7 @@ impl DirectHost {
             io_queues: 4,
             sgl_support: 0,
             admin_opcodes: &[],
+            fabric: None,
         };
         let controller = Controller::enable(&device.subsystem, port, sets).unwrap();
         Self { device, controller }

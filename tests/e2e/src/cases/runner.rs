@@ -223,7 +223,7 @@ fn command_line(pid: u32) -> Vec<String> {
 
 fn what_the_rig_cannot_do_is_refused_before_the_boot() -> Result<()> {
     for (option, word) in [
-        ("--transport=tcp", "NVMe/TCP"),
+        ("--target=127.0.0.1:4420", "--transport tcp"),
         ("--share=/no/such/folder", "/no/such/folder"),
         ("--devices=200", "room"),
         ("--csd=colour=red", "colour"),

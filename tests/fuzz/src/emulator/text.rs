@@ -49,6 +49,7 @@ static SERVER: LazyLock<SocketAddr> = LazyLock::new(|| {
         counters: Arc::default(),
         faults: Arc::default(),
         functions: Vec::new(),
+        target: None,
     };
     thread::spawn(move || control.serve(&listener));
     address

@@ -68,6 +68,7 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
         }
         Some(Fault::Stall) => return,
         Some(Fault::Reset) => return request.break_down(Outage::Fatal),
+        Some(Fault::Cut) => return request.break_down(Outage::Cut),
         Some(Fault::Pull) => return request.break_down(Outage::Pulled),
     };
     request.complete(outcome);

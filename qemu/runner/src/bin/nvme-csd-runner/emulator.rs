@@ -2,16 +2,25 @@
 //! The emulator's process.
 
 use std::io::{BufRead, BufReader};
+use std::net::SocketAddr;
 use std::process::{Command, Stdio};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
+use nvme_csd_runner::plan::TARGET;
 
 use crate::artifacts::Artifacts;
 use crate::options::{Options, Ssd};
 use crate::process::Group;
 use crate::scratch::Scratch;
 
-pub struct Emulator(Group);
+/// A guest on a busy host can stand still for a long time.
+const HOST_TIMEOUT: &str = "--host-timeout=300";
+
+pub struct Emulator {
+    group: Group,
+    /// Where it offers devices over TCP, if it does.
+    pub address: Option<SocketAddr>,
+}
 
 impl Emulator {
     /// Starts the emulator, if any function needs it, and waits until it listens.
@@ -20,7 +29,7 @@ impl Emulator {
         artifacts: &Artifacts,
         scratch: &Scratch,
     ) -> Result<Option<Self>> {
-        if options.devices().is_empty() && options.ssd == Ssd::Qemu {
+        if options.own_devices().is_empty() && options.ssd == Ssd::Qemu {
             return Ok(None);
         }
         let mut command = Command::new(artifacts.programs.join("nvme-csd-emulator"));
@@ -34,8 +43,18 @@ impl Emulator {
                 scratch.socket(serial).display()
             )
         };
-        for serial in options.devices() {
-            let mut settings = vec![function(&serial)];
+        let remote = options.remote_devices();
+        if !remote.is_empty() {
+            command.args(["--listen=127.0.0.1:0", HOST_TIMEOUT]);
+            command.arg(format!("--advertise={TARGET}"));
+            command.arg(format!("--allow={}", options.host_nqn));
+        }
+        for serial in options.own_devices() {
+            let mut settings = vec![if remote.contains(&serial) {
+                format!("transport=tcp,serial={serial}")
+            } else {
+                function(&serial)
+            }];
             let disks = options.disks_of(&serial).into_iter();
             let images: Vec<_> = disks
                 .map(|disk| scratch.image(&disk.name).display().to_string())
@@ -72,13 +91,15 @@ impl Emulator {
                 .context("the emulator has no output")?,
         )
         .read_line(&mut line)?;
-        ensure!(line.trim_end() == "ready", "the emulator did not start");
-        Ok(Some(Self(group)))
+        let address = line.strip_prefix("ready");
+        let address = address.context("the emulator did not start")?;
+        let address = address.trim().parse().ok();
+        Ok(Some(Self { group, address }))
     }
 
     /// Says so if the emulator has crashed.
     pub fn failure(&mut self) -> Option<String> {
-        let status = self.0.leader.try_wait().ok()??;
+        let status = self.group.leader.try_wait().ok()??;
         (!status.success()).then(|| format!("the emulator ended during the run ({status})"))
     }
 }

@@ -5,6 +5,7 @@ mod artifacts;
 mod console;
 mod disk;
 mod emulator;
+mod gateway;
 mod options;
 mod process;
 mod qemu;
@@ -46,7 +47,7 @@ fn run(options: &Options) -> Result<u8> {
     let artifacts = Artifacts::build(options)?;
     let scratch = Scratch::create()?;
     let plan = stage::prepare(options, &artifacts, &scratch)?;
-    let devices = options.devices();
+    let devices = options.own_devices();
     let namespaces = devices.iter().flat_map(|serial| options.disks_of(serial));
     for disk in options.disks().into_iter().chain(namespaces) {
         let image = scratch.image(&disk.name);
@@ -58,6 +59,9 @@ fn run(options: &Options) -> Result<u8> {
 
     // QEMU can abort when the emulator goes first, so it is dropped first.
     let mut emulator = Emulator::start(options, &artifacts, &scratch)?;
+    if let Some(target) = options.target.or_else(|| emulator.as_ref()?.address) {
+        gateway::start(&scratch.network(), target)?;
+    }
     let (channel, guest_end) = UnixStream::pair()?;
     let qemu = qemu::start(options, &artifacts, &scratch, emulator.is_some(), guest_end)?;
     let console = Console::new(scratch.console());

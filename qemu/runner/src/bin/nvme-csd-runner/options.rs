@@ -3,6 +3,7 @@
 
 use std::collections::HashSet;
 use std::ffi::OsString;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -61,6 +62,19 @@ pub struct Options {
     /// How the guest reaches the computational devices
     #[arg(long, value_enum, default_value_t = Transport::Pcie)]
     transport: Transport,
+    /// More computational devices, which the guest reaches over TCP
+    #[arg(long, value_name = "N", default_value_t = 0)]
+    tcp_devices: u8,
+    /// Find the TCP devices at this emulator on the host's loopback, instead of starting them
+    #[arg(long, value_name = "ADDRESS:PORT", value_parser = loopback)]
+    pub target: Option<SocketAddr>,
+    /// The guest's name as an NVMe/TCP host
+    #[arg(
+        long,
+        value_name = "NQN",
+        default_value = "nqn.2026-01.invalid.nvme-csd:guest"
+    )]
+    pub host_nqn: String,
     /// How the PCIe functions are wired
     #[arg(long, value_enum, default_value_t = Topology::Switch)]
     pub topology: Topology,
@@ -112,7 +126,6 @@ pub enum Ssd {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum Transport {
     Pcie,
-    #[value(hide = true)]
     Tcp,
 }
 
@@ -144,12 +157,12 @@ impl Options {
     /// Refuses what no single option shows to be wrong, or the rig cannot do.
     pub fn check(&self) -> Result<()> {
         ensure!(
-            self.transport == Transport::Pcie,
-            "the emulator has no NVMe/TCP front end: use --transport pcie"
+            self.target.is_none() || !self.remote_devices().is_empty(),
+            "--target goes with --transport tcp or --tcp-devices"
         );
         let (disks, folders) = (self.disks(), self.folders());
         ensure!(
-            disks.len() + usize::from(self.devices) <= MAX_FUNCTIONS,
+            disks.len() + self.devices().len() <= MAX_FUNCTIONS,
             "the guest has room for {MAX_FUNCTIONS} SSDs and computational devices in all"
         );
         ensure!(
@@ -192,9 +205,31 @@ impl Options {
 
     /// The serial numbers of the computational devices.
     pub fn devices(&self) -> Vec<String> {
-        (0..self.devices)
+        (0..u16::from(self.devices) + u16::from(self.tcp_devices))
             .map(|index| format!("CSD{index}"))
             .collect()
+    }
+
+    /// Those of them that are PCIe functions, which come first.
+    pub fn local_devices(&self) -> Vec<String> {
+        let count = match self.transport {
+            Transport::Pcie => self.devices.into(),
+            Transport::Tcp => 0,
+        };
+        self.devices().into_iter().take(count).collect()
+    }
+
+    /// Those of them that the guest reaches over TCP.
+    pub fn remote_devices(&self) -> Vec<String> {
+        self.devices().split_off(self.local_devices().len())
+    }
+
+    /// Those of them that this run's emulator provides.
+    pub fn own_devices(&self) -> Vec<String> {
+        match self.target {
+            Some(_) => self.local_devices(),
+            None => self.devices(),
+        }
     }
 
     /// The NSIDs of each computational device's block namespaces, as the emulator numbers them.
@@ -240,6 +275,15 @@ pub fn size(text: &str) -> Result<u64> {
         })
         .filter(|&bytes| bytes > 0)
         .context("a size looks like 512M or 16G")
+}
+
+fn loopback(text: &str) -> Result<SocketAddr> {
+    let address: SocketAddr = text.parse()?;
+    ensure!(
+        address.ip().is_loopback(),
+        "the guest reaches only the host's loopback"
+    );
+    Ok(address)
 }
 
 fn folder(text: &str) -> Result<PathBuf> {

@@ -14,6 +14,7 @@ use serde_json::json;
 
 use crate::artifacts::Artifacts;
 use crate::disk::Disk;
+use crate::gateway::MTU;
 use crate::options::{Accel, Options, Ssd, Topology};
 use crate::process::Group;
 use crate::scratch::Scratch;
@@ -49,6 +50,9 @@ pub fn start(
         );
     }
     qemu.storage(options, scratch);
+    if !options.remote_devices().is_empty() {
+        qemu.network(scratch);
+    }
     qemu.0
         .args(&options.qemu_arg)
         .stdin(OwnedFd::from(channel))
@@ -142,12 +146,24 @@ impl Qemu {
         );
     }
 
+    fn network(&mut self, scratch: &Scratch) {
+        let path = escape(&scratch.network());
+        self.option(
+            "-netdev",
+            format!("stream,id=network,server=off,addr.type=unix,addr.path={path}"),
+        );
+        self.option(
+            "-device",
+            format!("virtio-net-pci,netdev=network,romfile=,host_mtu={MTU},rx_queue_size=1024"),
+        );
+    }
+
     fn storage(&mut self, options: &Options, scratch: &Scratch) {
         if options.topology == Topology::Switch {
             self.option("-device", "pcie-root-port,id=uplink,chassis=1");
             self.option("-device", "x3130-upstream,id=switch,bus=uplink");
         }
-        let devices = options.devices();
+        let devices = options.local_devices();
         for (slot, serial) in devices.iter().enumerate() {
             let bus = self.slot(options.topology, slot);
             self.emulated(&bus, &scratch.socket(serial));

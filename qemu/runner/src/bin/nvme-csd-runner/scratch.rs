@@ -45,6 +45,11 @@ impl Scratch {
         self.path.join("control")
     }
 
+    /// The socket that carries the guest's Ethernet frames.
+    pub fn network(&self) -> PathBuf {
+        self.path.join("network")
+    }
+
     pub fn console(&self) -> PathBuf {
         self.path.join("console")
     }

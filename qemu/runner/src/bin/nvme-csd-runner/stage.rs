@@ -58,6 +58,8 @@ fn plan(options: &Options, have_module: bool) -> Plan {
             })
             .collect(),
         devices: options.devices(),
+        remote_devices: options.remote_devices(),
+        host_nqn: options.host_nqn.clone(),
         block_nsids: options.block_nsids(),
         load_module: have_module && !options.no_module,
     }

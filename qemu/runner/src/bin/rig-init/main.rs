@@ -3,6 +3,7 @@
 
 mod command;
 mod devices;
+mod fabric;
 mod host;
 mod mounts;
 
@@ -46,6 +47,7 @@ fn run(host: &Host) -> Result<u8> {
     }
     // The boot was quiet, for speed. What follows is worth having in the log of a failure.
     fs::write("/proc/sys/kernel/printk", "7")?;
+    fabric::connect(&plan)?;
     devices::bring_up(&plan)?;
 
     let status = command::run(&plan, host)?;

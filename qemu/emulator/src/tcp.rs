@@ -1,0 +1,42 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The NVMe/TCP front end: a target that lends its devices to several hosts at once.
+//!
+//! Each connection is one queue, with a thread that receives and one that sends. The devices'
+//! threads serve all hosts, so they never wait for the network: a command starts only once its
+//! data has arrived, and what it returns is kept until the host takes it.
+//!
+//! Locks nest in this order: an export, an association, a session's gate, a connection's gate, then
+//! a connection's state.
+
+mod association;
+mod connect;
+mod connection;
+mod discovery;
+mod exchange;
+mod export;
+mod pdu;
+mod properties;
+mod receive;
+mod send;
+mod socket;
+mod target;
+
+pub use target::{Policy, Target};
+
+/// The longest NQN, in bytes.
+pub const MAX_NQN: usize = 223;
+
+const IO_QUEUES: u16 = 16;
+
+const MAX_QUEUE_ENTRIES: u16 = 128;
+
+/// The most data that may come with a command, to an I/O queue and to any other.
+const IO_CAPSULE_DATA: usize = 16 << 10;
+const ADMIN_CAPSULE_DATA: usize = 8 << 10;
+
+/// MAXH2CDATA: the most data in one PDU from the host.
+const MAX_PDU_DATA: usize = 1 << 20;
+
+/// The buffers of one connection's commands, unless a single command needs more.
+const STAGING_BYTES: usize = 8 << 20;

@@ -1,0 +1,284 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! One host's controller, from the Connect of its admin queue to the end of that connection.
+
+use std::collections::BTreeMap;
+use std::mem;
+use std::sync::{Arc, Mutex, Weak};
+use std::time::{Duration, Instant};
+
+use super::connect::Refusal;
+use super::connection::Connection;
+use super::exchange::{Exchange, Gate, TcpTransport};
+use super::export::Export;
+use super::properties::Properties;
+use super::{IO_CAPSULE_DATA, IO_QUEUES, MAX_QUEUE_ENTRIES, discovery};
+use crate::controller::{Controller, ErrorEvent, Fabric, Port};
+use crate::nvme::opcode::{admin, fabrics};
+use crate::nvme::{Command, Outcome, Status, require};
+use crate::request::{Outage, Request};
+use crate::subsystem::Subsystem;
+use crate::sync::lock;
+
+/// The feature that holds the keep-alive time-out.
+const KEEP_ALIVE_TIMER: u8 = 0x0f;
+
+/// How long a discovery controller waits for a host that has not asked for a keep-alive timer.
+const DISCOVERY_PATIENCE: Duration = Duration::from_secs(120);
+
+/// A device, and one host's view of it.
+pub(super) struct Loan {
+    pub(super) export: Arc<Export>,
+    pub(super) subsystem: Arc<Subsystem>,
+}
+
+/// The time from enable to reset.
+#[derive(Clone)]
+struct Session {
+    controller: Arc<Controller>,
+    gate: Arc<Gate>,
+}
+
+struct State {
+    properties: Properties,
+    session: Option<Session>,
+    /// By queue identifier.
+    queues: BTreeMap<u16, Weak<Connection>>,
+    keep_alive: Duration,
+    /// When the latest command came, on any queue.
+    heard: Instant,
+    /// It answers nothing any more.
+    silent: bool,
+    ended: bool,
+}
+
+pub(super) struct Association {
+    /// CNTLID.
+    pub(super) id: u16,
+    /// A discovery controller has none.
+    loan: Option<Loan>,
+    state: Mutex<State>,
+}
+
+impl Association {
+    pub(super) fn new(
+        id: u16,
+        loan: Option<Loan>,
+        admin: &Arc<Connection>,
+        keep_alive: Duration,
+    ) -> Arc<Self> {
+        let state = Mutex::new(State {
+            properties: Properties::default(),
+            session: None,
+            queues: [(0, Arc::downgrade(admin))].into(),
+            keep_alive,
+            heard: Instant::now(),
+            silent: false,
+            ended: false,
+        });
+        Arc::new(Self { id, loan, state })
+    }
+
+    pub(super) fn for_discovery(admin: &Arc<Connection>, keep_alive: Duration) -> Arc<Self> {
+        let asked = Some(keep_alive).filter(|time| !time.is_zero());
+        let id = admin.target.next_discovery_controller();
+        Self::new(id, None, admin, asked.unwrap_or(DISCOVERY_PATIENCE))
+    }
+
+    pub(super) fn max_transfer(&self) -> u64 {
+        let loan = self.loan.as_ref();
+        loan.map_or(discovery::MAX_TRANSFER, |loan| loan.subsystem.max_transfer)
+    }
+
+    pub(super) fn add_queue(&self, id: u16, connection: &Arc<Connection>) -> Result<(), Refusal> {
+        let mut state = lock(&self.state);
+        if id > IO_QUEUES {
+            return Err(Refusal::Command(42, "the queue's identifier is too high"));
+        }
+        if state.session.is_none() || state.queues.contains_key(&id) {
+            return Err(Refusal::Busy("its controller is not ready for that queue"));
+        }
+        state.queues.insert(id, Arc::downgrade(connection));
+        Ok(())
+    }
+
+    /// Hears that `connection` has ended. The others outlast an I/O queue's, because Linux closes
+    /// those before it resets or shuts down the controller.
+    pub(super) fn lose(&self, connection: &Arc<Connection>, id: u16) {
+        let mut state = lock(&self.state);
+        let listed = state.queues.get(&id).map(Weak::as_ptr);
+        if listed == Some(Arc::as_ptr(connection)) {
+            state.queues.remove(&id);
+        }
+        if id == 0 {
+            self.finish(&mut state);
+        }
+    }
+
+    pub(super) fn has_expired(&self, now: Instant) -> bool {
+        let state = lock(&self.state);
+        now.saturating_duration_since(state.heard) > state.keep_alive
+    }
+
+    pub(super) fn has_ended(&self) -> bool {
+        lock(&self.state).ended
+    }
+
+    pub(super) fn end(&self) {
+        self.finish(&mut lock(&self.state));
+    }
+
+    /// Says whether it has ended. A host that resets its controller can be back for a new one before
+    /// the end of the old connection has been noticed.
+    pub(super) fn end_unless_running(&self) -> bool {
+        let mut state = lock(&self.state);
+        if state.session.is_none() {
+            self.finish(&mut state);
+        }
+        state.ended
+    }
+
+    pub(super) fn fall_silent(&self) {
+        let mut state = lock(&self.state);
+        self.stop(&mut state);
+        state.silent = true;
+    }
+
+    /// Starts a command that has its buffer.
+    pub(super) fn submit(&self, queue: u16, exchange: Exchange) {
+        let command = exchange.command;
+        let mut state = lock(&self.state);
+        state.heard = Instant::now();
+        let is_timer = command.dword(10) as u8 == KEEP_ALIVE_TIMER;
+        let outcome = match (queue, exchange.fabrics_type(), command.opcode()) {
+            _ if state.silent => return,
+            (0, Some(fabrics::PROPERTY_GET), _) => state.properties.get(&command),
+            (0, Some(fabrics::PROPERTY_SET), _) => self.configure(&mut state, &command),
+            (_, Some(fabrics::CONNECT), _) => Err(Status::COMMAND_SEQUENCE_ERROR),
+            (_, Some(_), _) => Err(Status::INVALID_OPCODE),
+            _ if state.properties.fatal => return,
+            _ if !state.properties.is_running() => Err(Status::COMMAND_SEQUENCE_ERROR),
+            (0, _, admin::KEEP_ALIVE) => Ok(0),
+            (0, _, admin::GET_FEATURES) if is_timer => Ok(state.keep_alive.as_millis() as u64),
+            (0, _, admin::SET_FEATURES) if is_timer => state.set_keep_alive(&command),
+            _ => {
+                let session = state.session.clone();
+                drop(state);
+                return self.pass_on(session, queue, exchange);
+            }
+        };
+        exchange.complete(outcome);
+    }
+
+    fn pass_on(&self, session: Option<Session>, queue: u16, exchange: Exchange) {
+        let (Some(Session { controller, gate }), Some(loan)) = (session, &self.loan) else {
+            return discovery::answer(self.id, exchange);
+        };
+        let command = exchange.command;
+        let transport = Box::new(TcpTransport { exchange, gate });
+        controller.submit(Request::new(&loan.subsystem, queue, command, transport));
+    }
+
+    /// Takes the controller down for a command that passes `gate`, unless a reset got there first.
+    /// No command starts between `last_act` and that.
+    pub(super) fn break_down(&self, gate: &Arc<Gate>, outage: Outage, last_act: impl FnOnce()) {
+        let mut state = lock(&self.state);
+        let current = |session: &&Session| Arc::ptr_eq(&session.gate, gate);
+        let (Some(session), Some(loan)) = (state.session.as_ref().filter(current), &self.loan)
+        else {
+            return;
+        };
+        last_act();
+        match outage {
+            Outage::Fatal => {
+                let event = ErrorEvent::PersistentInternalError;
+                session.controller.report(event);
+                self.stop(&mut state);
+                state.properties.fatal = true;
+            }
+            Outage::Cut => self.finish(&mut state),
+            Outage::Pulled => {
+                self.stop(&mut state);
+                state.silent = true;
+                drop(state);
+                loan.export.pull();
+            }
+        }
+    }
+
+    fn configure(&self, state: &mut State, command: &Command) -> Outcome {
+        let was_enabled = state.properties.enabled();
+        state.properties.set(command)?;
+        if !state.properties.enabled() {
+            self.stop(state);
+            cut(state.queues.split_off(&1));
+            let properties = &mut state.properties;
+            (properties.ready, properties.fatal, properties.shut_down) = (false, false, false);
+        } else if !was_enabled {
+            state.properties.ready = self.start(state).is_some();
+            state.properties.fatal = !state.properties.ready;
+            state.properties.shut_down = false;
+        }
+        if state.properties.shutdown_requested() {
+            self.stop(state);
+            state.properties.shut_down = true;
+        }
+        Ok(0)
+    }
+
+    fn start(&self, state: &mut State) -> Option<()> {
+        let sets = state.properties.selection()?;
+        let Some(loan) = &self.loan else {
+            return Some(());
+        };
+        let port = Port {
+            vendor: 0,
+            io_queues: IO_QUEUES,
+            sgl_support: Fabric::SGL_SUPPORT,
+            admin_opcodes: &[admin::KEEP_ALIVE],
+            fabric: Some(Fabric {
+                controller_id: self.id,
+                queue_entries: MAX_QUEUE_ENTRIES,
+                capsule_data: IO_CAPSULE_DATA as u32,
+            }),
+        };
+        let controller = Controller::enable(&loan.subsystem, port, sets)
+            .inspect_err(|error| eprintln!("nvme-csd-emulator: cannot map local memory: {error}"));
+        state.session = Some(Session {
+            controller: Arc::new(controller.ok()?),
+            gate: Arc::default(),
+        });
+        Some(())
+    }
+
+    /// Abandons every command, and loses what a reset loses.
+    fn stop(&self, state: &mut State) {
+        if let (Some(session), Some(loan)) = (state.session.take(), &self.loan) {
+            if loan.subsystem.faults.keeps_memory() {
+                session.controller.spare_memory();
+            }
+            session.gate.close();
+            loan.subsystem.counters.resets.add(1);
+        }
+    }
+
+    fn finish(&self, state: &mut State) {
+        self.stop(state);
+        (state.silent, state.ended) = (true, true);
+        cut(mem::take(&mut state.queues));
+    }
+}
+
+impl State {
+    fn set_keep_alive(&mut self, command: &Command) -> Outcome {
+        require(!command.bit(10, 31), Status::FEATURE_NOT_SAVEABLE)?;
+        require(command.dword(11) > 0, Status::INVALID_KEEP_ALIVE)?;
+        self.keep_alive = Duration::from_millis(command.dword(11).into());
+        Ok(0)
+    }
+}
+
+fn cut(queues: BTreeMap<u16, Weak<Connection>>) {
+    let connections = queues.values().filter_map(Weak::upgrade);
+    connections.for_each(|connection| connection.cut());
+}

@@ -1,0 +1,202 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! What a connection's two threads share with its commands.
+//!
+//! Dropping an [`Exchange`] takes the state's lock, so none may be dropped under it.
+
+use std::collections::VecDeque;
+use std::mem;
+use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
+use std::time::Instant;
+
+use super::association::Association;
+use super::exchange::{Exchange, Gate};
+use super::pdu::Violation;
+use super::socket::End;
+use super::{STAGING_BYTES, Target};
+use crate::sync::lock;
+
+/// The queue that a connection is, once the host has sent Connect.
+pub(super) struct Queue {
+    pub(super) association: Arc<Association>,
+    pub(super) id: u16,
+    pub(super) entries: u16,
+}
+
+/// A command whose data the host has been asked for.
+pub(super) struct Solicited {
+    pub(super) exchange: Exchange,
+    pub(super) tag: u16,
+    pub(super) received: usize,
+    pub(super) intact: bool,
+    pub(super) deadline: Instant,
+}
+
+/// Something for the sending thread to do.
+pub(super) enum Chore {
+    /// The command has been granted its buffer.
+    Admit(Exchange),
+    /// Completion dwords 0 and 1, and the status field.
+    Reply(Exchange, u64, u16),
+    /// The last PDU, which may be empty.
+    Farewell(Vec<u8>),
+}
+
+#[derive(Default)]
+struct Backlog {
+    /// Commands that need a buffer.
+    waiting: VecDeque<Exchange>,
+    solicited: Vec<Solicited>,
+    replies: VecDeque<(Exchange, u64, u16)>,
+}
+
+#[derive(Default)]
+struct State {
+    backlog: Backlog,
+    /// Commands that have arrived, and those of them that still have an exchange.
+    fetched: u64,
+    outstanding: usize,
+    /// The bytes of buffers that have been granted.
+    staged: usize,
+    /// Set as the connection ends.
+    farewell: Option<Vec<u8>>,
+}
+
+pub(super) struct Connection {
+    pub(super) target: Arc<Target>,
+    pub(super) stream: TcpStream,
+    pub(super) peer: SocketAddr,
+    pub(super) queue: OnceLock<Queue>,
+    pub(super) gate: Gate,
+    state: Mutex<State>,
+    /// There may be a chore.
+    stirred: Condvar,
+}
+
+impl Connection {
+    pub(super) fn new(target: &Arc<Target>, stream: TcpStream, peer: SocketAddr) -> Arc<Self> {
+        Arc::new(Self {
+            target: Arc::clone(target),
+            stream,
+            peer,
+            queue: OnceLock::new(),
+            gate: Gate::default(),
+            state: Mutex::default(),
+            stirred: Condvar::new(),
+        })
+    }
+
+    pub(super) fn log(&self, message: &str) {
+        (self.target.policy.log)(&format!("{}: {message}", self.peer));
+    }
+
+    /// Has both threads find the connection closed.
+    pub(super) fn cut(&self) {
+        let _ = self.stream.shutdown(Shutdown::Both);
+    }
+
+    /// Abandons every command, and leaves the sending thread only `farewell`.
+    pub(super) fn close(&self, farewell: Vec<u8>) {
+        self.gate.close();
+        let mut state = lock(&self.state);
+        state.farewell = Some(farewell);
+        let backlog = mem::take(&mut state.backlog);
+        drop(state);
+        drop(backlog);
+        self.stirred.notify_one();
+    }
+
+    /// Counts a command in, unless the host has overrun its queue.
+    pub(super) fn enter(&self) -> Result<(), Violation> {
+        let entries = self.queue.get().map_or(1, |queue| queue.entries);
+        let mut state = lock(&self.state);
+        // One more, because a host can answer a reply before its exchange has been dropped.
+        if state.outstanding > entries.into() {
+            return Err(Violation::Sequence);
+        }
+        state.outstanding += 1;
+        state.fetched += 1;
+        Ok(())
+    }
+
+    /// Counts a command out, with the bytes that it was granted.
+    pub(super) fn leave(&self, granted: usize) {
+        let mut state = lock(&self.state);
+        state.outstanding -= 1;
+        state.staged -= granted;
+        if granted > 0 && !state.backlog.waiting.is_empty() {
+            self.stirred.notify_one();
+        }
+    }
+
+    /// Completion dword 2: the queue's identifier and its head.
+    pub(super) fn position(&self) -> u32 {
+        self.queue.get().map_or(0, |queue| {
+            let head = lock(&self.state).fetched % u64::from(queue.entries);
+            (u32::from(queue.id) << 16) | head as u32
+        })
+    }
+
+    /// Gives `item` to `add`, or drops it if the connection has ended.
+    fn defer<T>(&self, item: T, add: impl FnOnce(&mut Backlog, T)) {
+        let mut state = lock(&self.state);
+        if state.farewell.is_none() {
+            add(&mut state.backlog, item);
+        }
+    }
+
+    pub(super) fn wait_for_buffer(&self, exchange: Exchange) {
+        self.defer(exchange, |backlog, new| backlog.waiting.push_back(new));
+        self.stirred.notify_one();
+    }
+
+    pub(super) fn reply(&self, exchange: Exchange, result: u64, status: u16) {
+        let reply = (exchange, result, status);
+        self.defer(reply, |backlog, new| backlog.replies.push_back(new));
+        self.stirred.notify_one();
+    }
+
+    pub(super) fn expect_data(&self, solicited: Solicited) {
+        self.defer(solicited, |backlog, new| backlog.solicited.push(new));
+    }
+
+    pub(super) fn take_solicited(&self, command_id: u16, tag: u16) -> Option<Solicited> {
+        let all = &mut lock(&self.state).backlog.solicited;
+        let named = |one: &Solicited| (one.exchange.command.id(), one.tag) == (command_id, tag);
+        Some(all.swap_remove(all.iter().position(named)?))
+    }
+
+    pub(super) fn check_solicited(&self, now: Instant) -> Result<(), End> {
+        let state = lock(&self.state);
+        if state.backlog.solicited.iter().any(|one| now > one.deadline) {
+            return Err(End::GivenUp("a command's data took too long to arrive"));
+        }
+        Ok(())
+    }
+
+    /// Waits for the sending thread's next chore.
+    pub(super) fn next_chore(&self) -> Chore {
+        let mut state = lock(&self.state);
+        loop {
+            if let Some(farewell) = &state.farewell {
+                return Chore::Farewell(farewell.clone());
+            }
+            let staged = state.staged;
+            let waiting = &mut state.backlog.waiting;
+            let fits = |next: &Exchange| staged == 0 || staged + next.len <= STAGING_BYTES;
+            if waiting.front().is_some_and(fits)
+                && let Some(mut exchange) = waiting.pop_front()
+            {
+                exchange.granted = exchange.len;
+                state.staged += exchange.len;
+                return Chore::Admit(exchange);
+            }
+            if let Some((exchange, result, status)) = state.backlog.replies.pop_front() {
+                return Chore::Reply(exchange, result, status);
+            }
+            let woken = self.stirred.wait(state);
+            state = woken.unwrap_or_else(PoisonError::into_inner);
+        }
+    }
+}

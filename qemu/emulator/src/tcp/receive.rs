@@ -1,0 +1,234 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! A connection's life, on the thread that receives.
+
+use std::io::{BufReader, IoSlice};
+use std::net::TcpStream;
+use std::sync::Arc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use super::connection::Connection;
+use super::exchange::Exchange;
+use super::pdu::{self, Body, COMMON_LEN, DIGEST_LEN, Format, Header, Violation};
+use super::socket::{self, End};
+use super::{ADMIN_CAPSULE_DATA, IO_CAPSULE_DATA, connect, send};
+use crate::nvme::{Command, Status};
+
+/// Serves `connection` until it ends.
+pub(super) fn serve(connection: &Arc<Connection>) {
+    let timeout = connection.target.policy.timeout;
+    let mut receiver = Receiver {
+        connection,
+        input: BufReader::new(&connection.stream),
+        header: Vec::new(),
+        timeout,
+        connect_by: Instant::now() + timeout,
+        deadline: Instant::now() + timeout,
+        refused: false,
+    };
+    match receiver.greet() {
+        Ok(format) => receiver.converse(format),
+        Err(end) => send::farewell(connection, &receiver.explain(end)),
+    }
+}
+
+struct Receiver<'a> {
+    connection: &'a Arc<Connection>,
+    input: BufReader<&'a TcpStream>,
+    /// As much of the latest header as has been read.
+    header: Vec<u8>,
+    timeout: Duration,
+    connect_by: Instant,
+    /// For the end of the PDU that is arriving.
+    deadline: Instant,
+    /// A host has one try at Connect.
+    refused: bool,
+}
+
+impl Receiver<'_> {
+    fn greet(&mut self) -> Result<Format, End> {
+        let stream = &self.connection.stream;
+        socket::prepare(stream, self.timeout).map_err(|_| End::Closed)?;
+        self.begin_header()?;
+        self.extend_header(Format::request_len(&self.header)?)?;
+        let format = Format::requested(&self.header)?;
+        let response = format.granted();
+        socket::write_by(stream, &mut [IoSlice::new(&response)], self.deadline)?;
+        Ok(format)
+    }
+
+    fn converse(&mut self, format: Format) {
+        let connection = self.connection;
+        thread::scope(|scope| {
+            let builder = thread::Builder::new().name("tcp-send".into());
+            let mut outcome = builder
+                .spawn_scoped(scope, || send::serve(connection, format))
+                .map(drop)
+                .map_err(|_| End::GivenUp("cannot start a thread"));
+            let end = loop {
+                match outcome {
+                    Ok(()) => outcome = self.take_pdu(format),
+                    Err(end) => break end,
+                }
+            };
+            let farewell = self.explain(end);
+            let has_nothing_to_say = farewell.is_empty();
+            // Before the host can see the end, so that it may connect again at once.
+            connection.gate.close();
+            if let Some(queue) = connection.queue.get() {
+                queue.association.lose(connection, queue.id);
+            }
+            connection.close(farewell);
+            if has_nothing_to_say {
+                connection.cut();
+            }
+        });
+    }
+
+    /// Logs why the connection ends, and gives what the host is to be told.
+    fn explain(&self, end: End) -> Vec<u8> {
+        match end {
+            End::Closed => {}
+            End::GivenUp(why) => self.connection.log(why),
+            End::Violation(violation) => {
+                self.connection.log(&violation.describe());
+                return violation.termination(&self.header);
+            }
+        }
+        Vec::new()
+    }
+
+    /// Waits for a PDU, for as long as the host owes nothing.
+    fn begin_header(&mut self) -> Result<(), End> {
+        let mut first = [0];
+        loop {
+            let is_idle = socket::read_some(&mut self.input, &mut first)? == 0;
+            let now = Instant::now();
+            self.connection.check_solicited(now)?;
+            match self.connection.queue.get() {
+                None if now > self.connect_by => {
+                    return Err(End::GivenUp("the host took too long to connect"));
+                }
+                Some(queue) if is_idle && queue.association.has_expired(now) => {
+                    return Err(End::GivenUp("the keep-alive timer has expired"));
+                }
+                _ if is_idle => {}
+                _ => {
+                    self.deadline = now + self.timeout;
+                    break;
+                }
+            }
+        }
+        self.header.clear();
+        self.header.extend(first);
+        self.extend_header(COMMON_LEN)?;
+        if pdu::is_termination(&self.header) {
+            return Err(End::GivenUp("the host has found a fault in a PDU"));
+        }
+        Ok(())
+    }
+
+    fn extend_header(&mut self, len: usize) -> Result<(), End> {
+        let known = self.header.len();
+        self.header.resize(len, 0);
+        socket::read_by(&mut self.input, &mut self.header[known..], self.deadline)
+    }
+
+    /// Reads a PDU's data into `data`, and says whether it matches its digest.
+    fn read_body(&mut self, format: Format, body: &Body, data: &mut [u8]) -> Result<bool, End> {
+        let mut read = |buffer: &mut [u8]| socket::read_by(&mut self.input, buffer, self.deadline);
+        read(&mut [0; u8::MAX as usize][..body.padding])?;
+        read(data)?;
+        let counters = &self.connection.target.counters;
+        counters.net_bytes.add(data.len() as u64);
+        if !format.data_digest || data.is_empty() {
+            return Ok(true);
+        }
+        let mut found = [0; DIGEST_LEN];
+        read(&mut found)?;
+        Ok(found == pdu::digest(data))
+    }
+
+    fn take_pdu(&mut self, format: Format) -> Result<(), End> {
+        self.begin_header()?;
+        self.extend_header(format.header_len(&self.header)?)?;
+        match format.parse(&self.header)? {
+            (Header::Command(command), body) => self.take_command(format, command, &body),
+            (
+                Header::Data {
+                    command_id,
+                    tag,
+                    offset,
+                    last,
+                },
+                body,
+            ) => self.take_data(format, (command_id, tag), offset, last, &body),
+        }
+    }
+
+    fn take_command(&mut self, format: Format, command: Command, body: &Body) -> Result<(), End> {
+        let queue = self.connection.queue.get();
+        let room = match queue {
+            Some(queue) if queue.id > 0 => IO_CAPSULE_DATA,
+            None if self.refused => return Err(Violation::Sequence.into()),
+            _ => ADMIN_CAPSULE_DATA,
+        };
+        if body.len > room {
+            return Err(Violation::TooMuchData.into());
+        }
+        let mut data = vec![0; body.len];
+        let intact = self.read_body(format, body, &mut data)?;
+        let mut exchange = Exchange::new(self.connection, command, data)?;
+        let max_transfer = queue.map_or(connect::DATA_LEN as u64, |queue| {
+            queue.association.max_transfer()
+        });
+        match exchange.locate_data(max_transfer) {
+            Ok(true) => self.start(exchange, intact),
+            Ok(false) => self.connection.wait_for_buffer(exchange),
+            Err(status) => exchange.complete(Err(status)),
+        }
+        Ok(())
+    }
+
+    fn take_data(
+        &mut self,
+        format: Format,
+        (command_id, tag): (u16, u16),
+        offset: usize,
+        last: bool,
+        body: &Body,
+    ) -> Result<(), End> {
+        let solicited = self.connection.take_solicited(command_id, tag);
+        let mut solicited = solicited.ok_or(Violation::Field(10))?;
+        let (end, whole) = (offset + body.len, solicited.exchange.len);
+        let data = solicited.exchange.data.get_mut().get_mut(offset..end);
+        let data = data.ok_or(Violation::OutOfRange)?;
+        if offset != solicited.received {
+            return Err(Violation::Field(12).into());
+        }
+        if last != (end == whole) {
+            return Err(Violation::Field(1).into());
+        }
+        solicited.intact &= self.read_body(format, body, data)?;
+        solicited.received = end;
+        if last {
+            self.start(solicited.exchange, solicited.intact);
+        } else {
+            self.connection.expect_data(solicited);
+        }
+        Ok(())
+    }
+
+    /// Starts a command that has its data.
+    fn start(&mut self, exchange: Exchange, intact: bool) {
+        match self.connection.queue.get() {
+            _ if !intact => exchange.complete(Err(Status::TRANSIENT_TRANSPORT_ERROR)),
+            Some(queue) => queue.association.submit(queue.id, exchange),
+            None => {
+                connect::answer(exchange);
+                self.refused = self.connection.queue.get().is_none();
+            }
+        }
+    }
+}

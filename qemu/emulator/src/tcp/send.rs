@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+
+//! The thread that sends. It also starts the commands that had to wait for a buffer.
+
+use std::io::IoSlice;
+use std::time::Instant;
+
+use super::connection::{Chore, Connection, Solicited};
+use super::exchange::Exchange;
+use super::pdu::Format;
+use super::socket::{self, End};
+use crate::buffer::Direction;
+use crate::nvme::Status;
+
+/// Works until the connection ends, and then closes it.
+pub(super) fn serve(connection: &Connection, format: Format) {
+    for tag in (0..=u16::MAX).cycle() {
+        let done = match connection.next_chore() {
+            Chore::Admit(exchange) => admit(connection, format, exchange, tag),
+            Chore::Reply(exchange, result, status) => reply(format, &exchange, result, status),
+            Chore::Farewell(pdu) => return farewell(connection, &pdu),
+        };
+        if let Err(end) = done {
+            if let End::GivenUp(why) = end {
+                connection.log(why);
+            }
+            return connection.cut();
+        }
+    }
+}
+
+/// Sends the last PDU, if it is not empty and the host will take it.
+pub(super) fn farewell(connection: &Connection, pdu: &[u8]) {
+    let _ = write(connection, [pdu]);
+    connection.cut();
+}
+
+fn deadline(connection: &Connection) -> Instant {
+    Instant::now() + connection.target.policy.timeout
+}
+
+fn write<const N: usize>(connection: &Connection, parts: [&[u8]; N]) -> Result<(), End> {
+    let mut parts = parts.map(IoSlice::new);
+    socket::write_by(&connection.stream, &mut parts, deadline(connection))
+}
+
+fn admit(connection: &Connection, format: Format, exchange: Exchange, tag: u16) -> Result<(), End> {
+    exchange.data.replace(vec![0; exchange.len]);
+    if exchange.direction() == Some(Direction::ToHost) {
+        match connection.queue.get() {
+            Some(queue) => queue.association.submit(queue.id, exchange),
+            None => exchange.complete(Err(Status::COMMAND_SEQUENCE_ERROR)),
+        }
+        return Ok(());
+    }
+    let request = format.ready_to_transfer(exchange.command.id(), tag, exchange.len);
+    connection.expect_data(Solicited {
+        exchange,
+        tag,
+        received: 0,
+        intact: true,
+        deadline: deadline(connection),
+    });
+    write(connection, [&request])
+}
+
+fn reply(format: Format, exchange: &Exchange, result: u64, status: u16) -> Result<(), End> {
+    let connection = &exchange.connection;
+    let data = exchange.data.borrow();
+    // All of it, even if the command has left it alone: Linux takes less for a broken connection.
+    let has_data = status == 0 && exchange.direction() == Some(Direction::ToHost);
+    let data = if has_data { data.as_slice() } else { &[] };
+    connection.target.counters.net_bytes.add(data.len() as u64);
+    let entry = [
+        result as u32,
+        (result >> 32) as u32,
+        connection.position(),
+        (u32::from(status) << 16) | u32::from(exchange.command.id()),
+    ];
+    let (before, after) = format.reply(entry, data);
+    write(connection, [&before, data, &after])
+}
