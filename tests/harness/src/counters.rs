@@ -9,13 +9,17 @@ use serde::{Deserialize, Serialize};
 use crate::cmd;
 use crate::command::Run;
 
-/// Data bytes that the emulated functions moved.
+/// What the emulated functions did.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Counters {
-    /// To or from the guest's RAM.
+    /// Data to or from the guest's RAM.
     pub host_bytes: u64,
-    /// To or from a controller memory buffer.
+    /// Data to or from a controller memory buffer.
     pub peer_bytes: u64,
+    /// Data over TCP.
+    pub net_bytes: u64,
+    /// Interrupts raised.
+    pub interrupts: u64,
 }
 
 /// Does some work with cold caches, and returns its result and what moved meanwhile.
@@ -29,6 +33,8 @@ pub fn during<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Counters)> {
     let moved = Counters {
         host_bytes: after.host_bytes - before.host_bytes,
         peer_bytes: after.peer_bytes - before.peer_bytes,
+        net_bytes: after.net_bytes - before.net_bytes,
+        interrupts: after.interrupts - before.interrupts,
     };
     Ok((result, moved))
 }

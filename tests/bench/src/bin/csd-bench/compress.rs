@@ -1,18 +1,20 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Level 6 with verification in the guest, beside pigz and gzip on the host.
+//! Compress and decompress in the guest: their speed beside native peers, and their cost beside `dd`.
 
+use std::collections::BTreeMap;
 use std::fs;
-use std::process::Stdio;
-use std::time::Instant;
 
 use anyhow::Result;
 use nvme_csd_harness::command::Run;
-use nvme_csd_harness::counters::{self, Counters};
 use nvme_csd_harness::job::{self, Job};
-use nvme_csd_harness::{MIB, checkout, sample};
+use nvme_csd_harness::{MIB, checkout, cmd, sample};
+use serde::{Deserialize, Serialize};
 
-use crate::table::{Goal, Row, Unit};
-use crate::{Benchmark, RUNS, measure_in_guest, median};
+use crate::figure::Figure;
+use crate::native::Peer;
+use crate::table::{Goal, Row, SPEED, TIMES, Unit};
+use crate::trial::{Trial, speed};
+use crate::{Benchmark, RUNS, guest, measure_in_guest};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "compress",
@@ -21,72 +23,169 @@ pub const BENCHMARK: Benchmark = Benchmark {
 };
 
 const SRC: &str = "/mnt/src/linux.tar";
-const DST: &str = "/mnt/dst/linux.tar.gz";
+/// It is on the source's SSD, so that decompress too goes from ext4 to XFS.
+const PACKED: &str = "/mnt/src/linux.tar.gz";
+const DST: &str = "/mnt/dst/out";
+
+const PIGZ_6: &str = "pigz -6 -p2";
+const BGZIP: &str = "bgzip -l6 -@2";
+const PROGRAMS: &str = "deflate and its check alone, two threads";
+const PIGZ_1: &str = "pigz -1 -p2";
+const IGZIP: &str = "igzip -1";
+const PIGZ_D: &str = "pigz -d";
+
+/// One run of everything, so that a change in the machine's speed falls on both sides of a ratio.
+#[derive(Serialize, Deserialize)]
+struct Round {
+    level_6: Trial,
+    level_1: Trial,
+    decompress: Trial,
+    dd: Trial,
+    /// Seconds, by peer.
+    native: BTreeMap<String, f64>,
+}
 
 fn in_guest() -> Result<serde_json::Value> {
     sample::copy_to(SRC, sample::BYTES)?;
-    let mut runs = Vec::new();
-    for _ in 0..RUNS {
-        runs.push(counters::during(|| {
-            job::run(&["compress", "-l", "6", "--require", "p2p"], SRC, DST)
-        })?);
+    let first = job::run(&["compress", "-l6", "--require=p2p"], SRC, PACKED)?;
+    let rounds = (0..RUNS).map(|_| round()).collect::<Result<Vec<_>>>()?;
+    Ok(serde_json::to_value((first, rounds))?)
+}
+
+fn round() -> Result<Round> {
+    let trial = |command: &mut _| {
+        let trial = Trial::of(command)?;
         fs::remove_file(DST)?;
-    }
-    Ok(serde_json::to_value(runs)?)
+        anyhow::Ok(trial)
+    };
+    let csdctl = |words: &[&str]| trial(cmd!("csdctl").args(words).args([DST, "--require=p2p"]));
+    let packers = [PIGZ_6, BGZIP, PIGZ_1, IGZIP].map(|name| (name, Peer::Packer(name.into())));
+    let others = [
+        (PROGRAMS, Peer::Programs(6)),
+        (PIGZ_D, Peer::Unpacker(PIGZ_D.into())),
+    ];
+    let peers = packers.into_iter().chain(others);
+    let native = peers.map(|(name, peer)| Ok((name.into(), guest::time_natively(peer)?)));
+    let mut dd = cmd!("dd", format!("if={SRC}"), format!("of={DST}"));
+    Ok(Round {
+        native: native.collect::<Result<_>>()?,
+        level_6: csdctl(&["compress", "-l6", SRC])?,
+        level_1: csdctl(&["compress", "-l1", SRC])?,
+        decompress: csdctl(&["decompress", PACKED])?,
+        dd: trial(dd.args(["bs=1M", "iflag=direct", "oflag=direct"]))?,
+    })
 }
 
 fn rows() -> Result<Vec<Row>> {
-    let runs: Vec<(Job, Counters)> = measure_in_guest(&BENCHMARK, &[])?;
-    let of_jobs = |figure: fn(&Job) -> f64| median(runs.iter().map(|(job, _)| figure(job)));
-    let input = sample::BYTES as f64;
-    let speed = input / 1e6 / of_jobs(|job| job.elapsed_seconds);
-    let size = of_jobs(|job| job.report.bytes_out as f64);
-    let resident = of_jobs(|job| job.resident_bytes as f64) / MIB as f64;
-    let host_bytes = median(runs.iter().map(|(_, moved)| moved.host_bytes as f64));
+    let (first, rounds): (Job, Vec<Round>) = measure_in_guest(&BENCHMARK, &[])?;
+    let mut rows = speeds(&rounds);
+    rows.extend(costs(&rounds));
 
-    let pigz_speed =
-        input / 1e6 / median((0..RUNS).map(|_| time_pigz()).collect::<Result<Vec<_>>>()?);
-    let gzip_size = checkout::native("gzip")
-        .arg("-6nc")
-        .arg(sample::on_host()?)
-        .bytes()?
-        .len() as f64;
-
-    Ok(vec![
+    let size = first.report.bytes_out as f64;
+    let mut gzip = checkout::native("gzip");
+    let growth = size / gzip.arg("-6nc").arg(sample::on_host()?).bytes()?.len() as f64 - 1.0;
+    let resident = first.resident_bytes as f64 / MIB as f64;
+    rows.extend([
         Row::new(
-            "csdctl compress -l 6, verified, in the guest",
-            speed,
-            Unit(" MB/s", 0),
+            "Compression ratio",
+            sample::BYTES as f64 / size,
+            Unit("", 2),
         ),
-        Row::new(
-            "pigz -6 -p2, native on the host",
-            pigz_speed,
-            Unit(" MB/s", 0),
-        ),
-        Row::new("Speed against pigz", speed / pigz_speed, Unit("×", 2)).goal(Goal::AtLeast(1.5)),
-        Row::new("Compression ratio", input / size, Unit("", 2)),
-        Row::new(
-            "Size over that of gzip -6",
-            100.0 * (size / gzip_size - 1.0),
-            Unit("%", 2),
-        )
-        .goal(Goal::Under(3.0)),
+        Row::new("Size over that of gzip -6", 100.0 * growth, Unit("%", 2)).goal(Goal::Under(3.0)),
         Row::new("Peak resident size of csdctl", resident, Unit(" MiB", 1)).goal(Goal::Under(32.0)),
-        Row::new(
-            "host_bytes, as a share of the input",
-            100.0 * host_bytes / input,
-            Unit("%", 3),
-        )
-        .goal(Goal::Under(1.0)),
-    ])
+    ]);
+    Ok(rows)
 }
 
-fn time_pigz() -> Result<f64> {
-    let mut pigz = checkout::native("pigz");
-    pigz.args(["-6", "-p2", "-c"])
-        .arg(sample::on_host()?)
-        .stdout(Stdio::null());
-    let start = Instant::now();
-    pigz.succeed()?;
-    Ok(start.elapsed().as_secs_f64())
+fn speeds(rounds: &[Round]) -> Vec<Row> {
+    let mut rows = Vec::new();
+    let mut compare = |what, ours: Figure, peers: &[(&str, Option<f64>)]| {
+        rows.push(Row::new(format!("{what}, in the guest"), ours, SPEED));
+        for &(peer, goal) in peers {
+            let theirs = speed(rounds, |round| round.native[peer]);
+            rows.push(Row::new(format!("Native {peer}"), theirs, SPEED));
+            rows.extend(goal.map(|least| {
+                let ratio = Row::new(
+                    format!("{what} against native {peer}"),
+                    ours / theirs,
+                    TIMES,
+                );
+                ratio.goal(Goal::AtLeast(least))
+            }));
+        }
+    };
+    compare(
+        "Compress -l 6",
+        speed(rounds, |round| round.level_6.seconds),
+        &[(PIGZ_6, Some(2.0)), (BGZIP, None), (PROGRAMS, Some(0.85))],
+    );
+    compare(
+        "Compress -l 1",
+        speed(rounds, |round| round.level_1.seconds),
+        &[(PIGZ_1, Some(1.25)), (IGZIP, None)],
+    );
+    compare(
+        "Decompress",
+        speed(rounds, |round| round.decompress.seconds),
+        &[(PIGZ_D, Some(1.5))],
+    );
+    rows
+}
+
+fn costs(rounds: &[Round]) -> Vec<Row> {
+    type Side = (&'static str, fn(&Round) -> &Trial);
+    type Cost = (&'static str, fn(&Trial) -> f64, Unit);
+    const SIDES: [Side; 4] = [
+        ("compress -l 6", |round| &round.level_6),
+        ("compress -l 1", |round| &round.level_1),
+        ("decompress", |round| &round.decompress),
+        ("dd bs=1M, direct", |round| &round.dd),
+    ];
+    const COSTS: [Cost; 4] = [
+        ("QEMU's CPU time", |trial| trial.cpu.qemu, Unit(" s", 2)),
+        (
+            "The emulator's CPU time",
+            |trial| trial.cpu.emulator,
+            Unit(" s", 2),
+        ),
+        (
+            "Device interrupts",
+            |trial| trial.counters.interrupts as f64,
+            Unit("", 0),
+        ),
+        (
+            "Context switches",
+            |trial| trial.context_switches as f64,
+            Unit("", 0),
+        ),
+    ];
+    let for_a_gibibyte = |(_, trial): Side, (_, cost, _): Cost| {
+        Figure::of(rounds, |round| cost(trial(round))) * (1024 * MIB / sample::BYTES) as f64
+    };
+    let mut rows = Vec::new();
+    for cost in COSTS {
+        rows.extend(SIDES.map(|side| {
+            let what = format!("{} for a GiB: {}", cost.0, side.0);
+            Row::new(what, for_a_gibibyte(side, cost), cost.2)
+        }));
+    }
+    let ([compress, .., dd], [qemu, ..]) = (SIDES, COSTS);
+    let host_cost = for_a_gibibyte(compress, qemu) / for_a_gibibyte(dd, qemu);
+    let host_bytes = Figure::of(rounds, |round| round.level_6.counters.host_bytes as f64);
+    let share = host_bytes * (100.0 / sample::BYTES as f64);
+    rows.extend([
+        Row::new(
+            "QEMU's CPU time for compress -l 6 against dd",
+            host_cost,
+            TIMES,
+        )
+        .goal(Goal::Under(1.0)),
+        Row::new(
+            "host_bytes of compress -l 6, as a share of the input",
+            share,
+            Unit("%", 3),
+        )
+        .goal(Goal::Under(0.1)),
+    ]);
+    rows
 }

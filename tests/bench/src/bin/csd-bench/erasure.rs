@@ -11,7 +11,7 @@ use nvme_csd_harness::job::{self, Job};
 use nvme_csd_harness::{MIB, sample};
 
 use crate::table::{Goal, Row, Unit};
-use crate::{Benchmark, RUNS, measure_in_guest, median};
+use crate::{Benchmark, RUNS, measure_in_guest, trial};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "erasure",
@@ -54,8 +54,8 @@ fn rows() -> Result<Vec<Row>> {
     let disks = DISKS.map(|disk| format!("--disk={disk},fs=xfs"));
     let rounds: Vec<Round> = measure_in_guest(&BENCHMARK, &disks.each_ref().map(String::as_str))?;
     let input = sample::BYTES as f64;
-    let [copy, encode, decode, hash] = [0, 1, 2, 3]
-        .map(|i| input / 1e6 / median(rounds.iter().map(|round| round[i].0.elapsed_seconds)));
+    let [copy, encode, decode, hash] =
+        [0, 1, 2, 3].map(|i| trial::speed(&rounds, |round| round[i].0.elapsed_seconds));
     let all = || rounds.iter().flatten();
     let resident = all().map(|(job, _)| job.resident_bytes).max().unwrap_or(0) as f64 / MIB as f64;
     let host_bytes = all().map(|(_, moved)| moved.host_bytes).max().unwrap_or(0) as f64;

@@ -8,8 +8,9 @@ use nvme_csd_harness::command::Run;
 use nvme_csd_harness::{MIB, cmd, sample};
 use serde::{Deserialize, Serialize};
 
+use crate::figure::Figure;
 use crate::table::{Row, Unit};
-use crate::{Benchmark, RUNS, measure_in_guest, median};
+use crate::{Benchmark, RUNS, measure_in_guest};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "kernel-api",
@@ -41,8 +42,8 @@ const PATHS: [(&str, &str); 2] = [
 #[derive(Serialize, Deserialize)]
 struct Figures {
     what: String,
-    milliseconds: f64,
-    megabytes_per_second: f64,
+    milliseconds: Figure,
+    megabytes_per_second: Figure,
 }
 
 fn in_guest() -> Result<serde_json::Value> {
@@ -63,8 +64,9 @@ fn in_guest() -> Result<serde_json::Value> {
                 let time = |threads| seconds(&format!("{work} {path} {size} {threads} {records}"));
                 figures.push(Figures {
                     what: format!("{} KiB {work_label}, {path_label}", size >> 10),
-                    milliseconds: 1e3 * time(1)? / records as f64,
-                    megabytes_per_second: (size * records) as f64 / 1e6 / time(THREADS)?,
+                    milliseconds: time(1)? * (1e3 / records as f64),
+                    megabytes_per_second: Figure::from((size * records) as f64 / 1e6)
+                        / time(THREADS)?,
                 });
             }
         }
@@ -72,12 +74,13 @@ fn in_guest() -> Result<serde_json::Value> {
     Ok(serde_json::to_value(figures)?)
 }
 
-fn seconds(request: &str) -> Result<f64> {
+fn seconds(request: &str) -> Result<Figure> {
     let once = |_| {
         fs::write(RUN, request).with_context(|| format!("running {request}"))?;
         Ok(fs::read_to_string(RUN)?.trim().parse::<f64>()? / 1e9)
     };
-    Ok(median((0..RUNS).map(once).collect::<Result<Vec<_>>>()?))
+    let runs = (0..RUNS).map(once).collect::<Result<Vec<_>>>()?;
+    Ok(Figure::of(runs, |seconds| seconds))
 }
 
 fn rows() -> Result<Vec<Row>> {

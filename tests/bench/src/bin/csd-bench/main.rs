@@ -1,21 +1,29 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! `make bench`: measures, and prints one table.
+//! `make bench`: measures, prints one table, and writes it as JSON and as a chart.
 
+mod chart;
 mod compress;
 mod erasure;
+mod figure;
+mod guest;
 mod kernel_api;
+mod native;
 mod table;
+mod trial;
 
-use std::env;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
-use nvme_csd_harness::command::Run;
-use nvme_csd_harness::{checkout, sample};
-use serde::de::DeserializeOwned;
+use nvme_csd_harness::checkout;
+use serde_json::json;
 
+use crate::guest::measure_in_guest;
 use crate::table::Row;
 
-/// Every figure that varies is the median of this many runs.
+const CAVEAT: &str = "The devices and the SSDs are emulated, on this machine's processors. \
+    Without KVM, code in the guest is emulated too, and the emulator's and the peers' is native.";
+
+/// A figure that varies is the median of this many runs, unless they are long.
 const RUNS: usize = 5;
 
 /// Some rows of the table.
@@ -38,8 +46,7 @@ fn main() -> Result<()> {
     if let [flag, name] = &arguments[..]
         && flag == "--in-guest"
     {
-        println!("{}", (find(name)?.in_guest)()?);
-        return Ok(());
+        return guest::report(find(name)?);
     }
 
     let mut chosen = arguments
@@ -55,10 +62,13 @@ fn main() -> Result<()> {
         eprintln!("bench: {}", benchmark.name);
         rows.extend((benchmark.rows)()?);
     }
-    println!(
-        "The device and the SSDs are emulated, on this machine's processors. Medians of {RUNS} runs.\n"
-    );
-    print!("{}", table::render(&rows));
+    println!("{CAVEAT}\n\n{}", table::render(&rows));
+    let json = serde_json::to_string_pretty(&json!({ "caveat": CAVEAT, "rows": rows }))?;
+    for (name, text) in [("bench.json", json), ("bench.svg", chart::render(&rows))] {
+        let path = checkout::path("target").join(name);
+        fs::write(&path, text)?;
+        eprintln!("bench: wrote {}", path.display());
+    }
     Ok(())
 }
 
@@ -67,19 +77,4 @@ fn find(name: &str) -> Result<&'static Benchmark> {
         .iter()
         .find(|benchmark| benchmark.name == name)
         .with_context(|| format!("no benchmark is named {name}"))
-}
-
-/// Boots a guest that has the sample, with further `qemu/run` options, and runs a benchmark's guest half.
-fn measure_in_guest<T: DeserializeOwned>(benchmark: &Benchmark, options: &[&str]) -> Result<T> {
-    let sample = sample::rig_option()?;
-    let output = checkout::self_in_guest([options, &[&sample]].concat())?
-        .args(["--in-guest", benchmark.name])
-        .show()?;
-    Ok(serde_json::from_slice(&output.stdout)?)
-}
-
-fn median(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut values: Vec<f64> = values.into_iter().collect();
-    values.sort_by(f64::total_cmp);
-    values[values.len() / 2]
 }

@@ -10,8 +10,9 @@ use nvme_csd_harness::command::Run;
 use nvme_csd_programs::parity::{Kernel, Scheme};
 use nvme_csd_programs::{Call, PARITY_GENERATE};
 
+use crate::RUNS;
+use crate::figure::Figure;
 use crate::table::{Goal, Row, Unit};
-use crate::{RUNS, median};
 
 const K: usize = 8;
 const M: usize = 3;
@@ -25,9 +26,8 @@ pub fn rows() -> Result<Vec<Row>> {
     for column_bytes in [1 << 20, 64 << 10] {
         let pairs = (0..RUNS).map(|_| Ok([ours(column_bytes)?, isa_l(column_bytes)?]));
         let pairs = pairs.collect::<Result<Vec<_>>>()?;
-        let [ours, theirs] = [0, 1].map(|side| {
-            (K * column_bytes) as f64 / 1e9 / median(pairs.iter().map(|pair| pair[side]))
-        });
+        let [ours, theirs] = [0, 1]
+            .map(|side| Figure::of(&pairs, |pair| (K * column_bytes) as f64 / 1e9 / pair[side]));
         let shape = format!("{K}+{M} parity, {} KiB columns", column_bytes >> 10);
         let kernel = Kernel::best().name;
         rows.extend([
@@ -37,7 +37,12 @@ pub fn rows() -> Result<Vec<Row>> {
                 Unit(" GB/s", 1),
             ),
             Row::new("The same by ISA-L", theirs, Unit(" GB/s", 1)),
-            Row::new("Speed against ISA-L", ours / theirs, Unit("×", 2)).goal(Goal::AtLeast(0.8)),
+            Row::new(
+                format!("{shape}, against ISA-L"),
+                ours / theirs,
+                Unit("×", 2),
+            )
+            .goal(Goal::AtLeast(0.8)),
         ]);
     }
     Ok(rows)
@@ -64,7 +69,7 @@ fn ours(column_bytes: usize) -> Result<f64> {
         })?;
         seconds.push(start.elapsed().as_secs_f64());
     }
-    Ok(median(seconds))
+    Ok(Figure::of(seconds, |seconds| seconds).median)
 }
 
 fn isa_l(column_bytes: usize) -> Result<f64> {

@@ -1,0 +1,84 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! What jobs are compared with on the host. Each reads the sample from memory and drops its output.
+
+use std::fs::{self, File};
+use std::path::PathBuf;
+use std::sync::Mutex;
+use std::thread;
+use std::time::Instant;
+
+use anyhow::{Result, anyhow};
+use nvme_csd_harness::command::Run;
+use nvme_csd_harness::{checkout, sample};
+use nvme_csd_programs::{Call, DEFLATE, DEFLATE_CHECK, Format, Framing};
+use serde::{Deserialize, Serialize};
+
+/// The members of `csdctl compress`.
+const CHUNK_BYTES: usize = 4 << 20;
+const PAD_UNIT: usize = 4096;
+
+#[derive(Serialize, Deserialize)]
+pub enum Peer {
+    /// A command that compresses its standard input.
+    Packer(String),
+    /// One that decompresses it, and is given the output of `pigz -6`.
+    Unpacker(String),
+    /// Deflate at this level and its check, on two threads, with nothing of the stack around them.
+    Programs(u8),
+}
+
+impl Peer {
+    pub fn seconds(&self) -> Result<f64> {
+        match self {
+            Self::Packer(command) => time_command(command, sample::on_host()?),
+            Self::Unpacker(command) => time_command(command, packed_sample()?),
+            Self::Programs(level) => time_programs(*level),
+        }
+    }
+}
+
+/// The clock is inside the rig's root, so that entering it does not count against the peer.
+fn time_command(command: &str, input: PathBuf) -> Result<f64> {
+    let script = format!("TIMEFORMAT=%R; {{ time {command} >/dev/null; }} 2>&1");
+    let mut shell = checkout::native("bash");
+    shell.args(["-c", &script]).stdin(File::open(input)?);
+    Ok(shell.text()?.trim().parse()?)
+}
+
+fn packed_sample() -> Result<PathBuf> {
+    let plain = sample::on_host()?;
+    let packed = plain.with_extension("tar.gz");
+    if !packed.exists() {
+        checkout::native("pigz").arg("-6k").arg(plain).succeed()?;
+    }
+    Ok(packed)
+}
+
+fn time_programs(level: u8) -> Result<f64> {
+    let mut input = fs::read(sample::on_host()?)?;
+    let chunks = Mutex::new(input.chunks_mut(CHUNK_BYTES));
+    let next = || chunks.lock().ok()?.next();
+    let engine = || {
+        let mut output = vec![0; Format::Gzip.bound(CHUNK_BYTES, PAD_UNIT)];
+        while let Some(chunk) = next() {
+            for (program, cparam1) in [
+                (&DEFLATE, Framing::Gzip.cparam1_with_level(level)),
+                (&DEFLATE_CHECK, Framing::Gzip.cparam1()),
+            ] {
+                program.run(Call {
+                    ranges: &mut [chunk, &mut output],
+                    cparam1,
+                    cparam2: PAD_UNIT as u64,
+                    data: &[],
+                })?;
+            }
+        }
+        Ok(())
+    };
+    let start = Instant::now();
+    thread::scope(|scope| {
+        let other = scope.spawn(engine);
+        engine().and(other.join().map_err(|_| anyhow!("a program panicked"))?)
+    })
+    .map(|()| start.elapsed().as_secs_f64())
+}
