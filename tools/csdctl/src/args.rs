@@ -4,13 +4,17 @@
 mod compress;
 mod examples;
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::FileType;
+use std::fs::{self, FileType};
+use std::num::NonZero;
 use std::os::unix::fs::FileTypeExt;
+use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, ValueEnum};
+use clap::{Args, CommandFactory, Parser, ValueEnum, value_parser};
+use nvme_csd::device;
 use nvme_csd::job::{DataPath, Options};
 
 use crate::pairs::{DASH, Pairs, is_kind};
@@ -69,6 +73,12 @@ pub struct Common {
     /// Fail rather than take a lesser path
     #[arg(long, value_name = "PATH")]
     pub require: Option<Require>,
+    /// Use only this device, such as /dev/nvme-csd0; repeatable [default: all]
+    #[arg(long, value_name = "NODE", value_parser = node)]
+    device: Vec<PathBuf>,
+    /// Pieces of a job in flight on each device, 1 to 64 [default: by its limits]
+    #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
+    depth: Option<u8>,
 }
 
 impl Common {
@@ -76,8 +86,20 @@ impl Common {
         let mut options = Options::default();
         options.require = self.require.map(Into::into);
         options.force = force;
+        options.devices = BTreeSet::from_iter(self.device.clone())
+            .into_iter()
+            .collect();
+        options.depth = self.depth.and_then(|depth| NonZero::new(depth.into()));
         options
     }
+}
+
+/// The node that `name` leads to, with or without `/dev`.
+fn node(name: &str) -> Result<PathBuf, String> {
+    let folder = Path::new(if name.contains('/') { "" } else { "/dev" });
+    let node = fs::canonicalize(folder.join(name)).ok();
+    node.filter(|node| device::nodes().is_ok_and(|nodes| nodes.contains(node)))
+        .ok_or_else(|| "no computational device has this node: see `csdctl list`".into())
 }
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -5,6 +5,7 @@ mod cpu;
 mod device;
 #[cfg(test)]
 mod faulty;
+mod fit;
 mod line;
 pub(super) mod spare;
 
@@ -14,6 +15,7 @@ pub(super) use cpu::CpuEngine;
 pub(super) use device::DeviceEngine;
 #[cfg(test)]
 pub(super) use faulty::Faulty;
+pub(super) use fit::Limits;
 pub(super) use line::LONGEST_WAIT;
 use nvme_csd_programs::{Failure, Program};
 

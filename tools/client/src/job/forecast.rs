@@ -8,7 +8,7 @@ use nvme_csd_programs::{DEFLATE, DEFLATE_CHECK};
 
 use super::file::JobFile;
 use super::lanes::Lanes;
-use super::{Error, ErrorKind, Reason};
+use super::{Error, ErrorKind, Options, Reason};
 
 /// Why compressing to gzip between these open files would take a lesser path than peer-to-peer;
 /// `None` if it would not. Each file comes with the name to use for it, and none is read or written.
@@ -25,7 +25,8 @@ pub fn forecast<'a>(
     let files: Vec<_> = files.iter().collect();
     let subject = files.first().map_or(Path::new(""), |file| file.name());
     let programs = [&DEFLATE, &DEFLATE_CHECK];
-    Ok(Lanes::open(subject, &files, &programs, None)?
+    let options = Options::default();
+    Ok(Lanes::open(subject, &files, &programs, &options)?
         .close()
         .reason)
 }

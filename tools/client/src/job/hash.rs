@@ -44,7 +44,7 @@ pub fn hash(
         Algorithm::Crc32c => (&CRC32C, CRC_BYTES),
     };
     let (files, programs) = ([&source.file], [program]);
-    let mut lanes = Lanes::open(source.file.name(), &files, &programs, options.require)?;
+    let mut lanes = Lanes::open(source.file.name(), &files, &programs, options)?;
     let mut state = [0; STATE_BYTES];
     let hashed = source.in_rounds(false, |round| {
         let job = Job {

@@ -2,29 +2,25 @@
 //! Where a job runs, and the threads that run it.
 //!
 //! A lane is a thread with an engine of its own. It takes one unit of work after another and runs
-//! each as plain blocking code; the lanes together keep the drives and the device busy.
+//! each as plain blocking code; the lanes together keep the drives and the devices busy.
 
+mod crew;
 mod places;
 mod redo;
+mod roster;
 
-use std::num::NonZero;
 use std::ops::ControlFlow;
 use std::path::Path;
-use std::thread;
 
+use crew::Crew;
 use nvme_csd_programs::Program;
 use places::Places;
 
 use super::engine::{Engine, Fault, Operands};
 use super::file::JobFile;
-use super::relay::{Relay, Turn};
+use super::relay::Turn;
 use super::report::Course;
-use super::{DataPath, Error, Reason};
-
-/// Enough that some lanes compute while the others move data or wait for their turn.
-const DEVICE_LANES: usize = 4;
-/// Bounds the memory of the `cpu` path on a large machine.
-const MAX_CPU_LANES: usize = 16;
+use super::{Error, Options, Reason};
 
 /// How a unit ends: with `Continue` once it has passed the baton on and finished its work, or with
 /// `Break` and the job's last baton if the work ends before it.
@@ -32,7 +28,7 @@ pub(super) type Flow<T> = Result<ControlFlow<T>, Fault>;
 
 pub(super) struct Lanes<'a> {
     places: Places<'a>,
-    /// The calling thread's engine. The other lanes get engines like it, for one run.
+    /// The calling thread's engine. The other lanes have theirs for one run.
     first: Box<dyn Engine>,
 }
 
@@ -42,9 +38,9 @@ impl<'a> Lanes<'a> {
         subject: &'a Path,
         files: &'a [&'a JobFile],
         programs: &'a [&'a Program],
-        require: Option<DataPath>,
+        options: &'a Options,
     ) -> Result<Self, Error> {
-        Self::open_for(Operands::ANY_DEVICE, subject, files, programs, require)
+        Self::open_for(Operands::ANY_DEVICE, subject, files, programs, options)
     }
 
     /// The same, among the devices that can give a program such operands.
@@ -53,9 +49,9 @@ impl<'a> Lanes<'a> {
         subject: &'a Path,
         files: &'a [&'a JobFile],
         programs: &'a [&'a Program],
-        require: Option<DataPath>,
+        options: &'a Options,
     ) -> Result<Self, Error> {
-        let places = Places::new(subject, files, programs, operands, require);
+        let places = Places::new(subject, files, programs, operands, options);
         let first = places.best()?;
         Ok(Self { places, first })
     }
@@ -92,30 +88,7 @@ impl<'a> Lanes<'a> {
         if let Err(reason) = self.first.allocate(buffers) {
             places.replace(&mut self.first, buffers, reason)?;
         }
-        // The first engine that cannot be had, for want of memory say, sets the number of lanes.
-        let wanted = max_lanes.min(self.lanes_wanted() as u64);
-        let others = (1..wanted).map_while(|_| places.another(self.first.as_ref(), buffers));
-        let others: Vec<_> = others.collect();
-
-        let relay = Relay::new(baton);
-        let run_next = |engine: &mut Box<dyn Engine>| {
-            let Some(mut turn) = relay.take_turn() else {
-                return false;
-            };
-            let ending = redo::until_done(places, engine, buffers, &mut turn, &work);
-            ending.transpose().map(|ending| turn.end(ending)).is_none()
-        };
-        thread::scope(|scope| {
-            for mut engine in others {
-                // A thread that cannot start is one lane fewer.
-                let _ = thread::Builder::new().spawn_scoped(scope, move || {
-                    while !engine.is_in_demand() && run_next(&mut engine) {}
-                    places.release(&mut engine);
-                });
-            }
-            while run_next(&mut self.first) {}
-        });
-        relay.into_outcome()
+        Crew::run(places, &mut self.first, buffers, max_lanes, baton, &work)
     }
 
     /// [`Self::run`] for `units` units that need nothing from each other.
@@ -135,12 +108,5 @@ impl<'a> Lanes<'a> {
     pub(super) fn close(mut self) -> Course {
         self.places.withdraw(&mut self.first).retire();
         self.places.course()
-    }
-
-    fn lanes_wanted(&self) -> usize {
-        match self.first.node() {
-            Some(_) => DEVICE_LANES,
-            None => MAX_CPU_LANES.min(thread::available_parallelism().map_or(1, NonZero::get)),
-        }
     }
 }

@@ -3,8 +3,9 @@
 
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
+use std::num::NonZero;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use super::{DataPath, Progress};
@@ -21,6 +22,10 @@ pub struct Options {
     /// Replace a destination that exists. Even so, compressing replaces only an empty or compressed
     /// file and decompressing never a compressed one, so that a shell glob cannot destroy an input.
     pub force: bool,
+    /// The nodes of the only devices to use, each named once. With none, a job spreads over all.
+    pub devices: Vec<PathBuf>,
+    /// The most pieces of a job in flight on each device, instead of what its limits suggest.
+    pub depth: Option<NonZero<usize>>,
     /// Jobs, except those of erasure coding, add to this as they go.
     pub progress: Progress,
     pub(super) protected: Files,

@@ -60,7 +60,7 @@ impl<'a> Pair<'a> {
             options,
         } = self;
         let files: Vec<_> = [&source.file].into_iter().chain(sink.file()).collect();
-        let mut lanes = Lanes::open(source.file.name(), &files, programs, options.require)?;
+        let mut lanes = Lanes::open(source.file.name(), &files, programs, options)?;
         let outcome = work(&mut lanes, &source, &sink);
         let course = lanes.close();
         // A changing source also explains whatever else went wrong, such as a bad checksum.

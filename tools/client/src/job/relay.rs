@@ -6,6 +6,7 @@
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
+use std::time::{Duration, Instant};
 
 use super::Error;
 use super::engine::Fault;
@@ -32,6 +33,7 @@ pub(super) struct Turn<'a, T> {
     relay: &'a Relay<T>,
     unit: u64,
     received: Option<T>,
+    waited: Duration,
 }
 
 impl<T> Relay<T> {
@@ -57,7 +59,22 @@ impl<T> Relay<T> {
             relay: self,
             unit,
             received: None,
+            waited: Duration::ZERO,
         })
+    }
+
+    /// Whether a unit has ended the job, so that no turn is left to take.
+    pub(super) fn has_ended(&self) -> bool {
+        self.lock().end != u64::MAX
+    }
+
+    /// Sleeps for `time`, or until the job ends.
+    pub(super) fn rest(&self, time: Duration) {
+        let is_running = |state: &mut State<T>| state.end == u64::MAX;
+        drop(
+            self.changed
+                .wait_timeout_while(self.lock(), time, is_running),
+        );
     }
 
     /// How the job ended, once no turn is left.
@@ -90,12 +107,19 @@ impl<T: Copy> Turn<'_, T> {
             return Ok(baton);
         }
         let waiting = |state: &mut State<T>| state.holder < self.unit && self.unit < state.end;
+        let start = Instant::now();
         let state = self.relay.changed.wait_while(self.relay.lock(), waiting);
+        self.waited += start.elapsed();
         let state = state.unwrap_or_else(PoisonError::into_inner);
         if self.unit >= state.end {
             return Err(Fault::Superseded);
         }
         Ok(*self.received.insert(state.baton))
+    }
+
+    /// The time that it has spent in [`Self::receive`].
+    pub(super) fn waited(&self) -> Duration {
+        self.waited
     }
 
     /// Whether an earlier unit has ended the job.

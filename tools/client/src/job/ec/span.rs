@@ -45,7 +45,7 @@ pub(super) fn for_each(
         count: layout.shards() + 1,
         alignment: BLOCK_BYTES as u64,
     };
-    let mut lanes = Lanes::open_for(operands, subject, files, programs, options.require)?;
+    let mut lanes = Lanes::open_for(operands, subject, files, programs, options)?;
     let units = stripes.div_ceil(Span::blocks_for(layout) as u64);
     lanes.for_each(&Span::buffers(layout), units, |engine, unit| {
         work(engine, Span::new(layout, unit))

@@ -9,6 +9,7 @@ use std::{io, thread};
 use nix::libc::{ENODEV, ENOMEM};
 use nvme_csd_programs::Program;
 
+use super::fit::{Limits, Rank};
 use super::line::Place;
 use super::{Done, Engine, Fault, Operands, Region, Step, exact_lengths, spare};
 use crate::device::{Buffer, Completion, Device, Failure, File, Op, Operand, Staging, SubmitError};
@@ -20,6 +21,9 @@ pub(in crate::job) struct DeviceEngine {
     node: PathBuf,
     alignment: u64,
     max_operands: usize,
+    limits: Limits,
+    /// What others held of the device's memory when it was opened.
+    allocated_bytes: u64,
     offered: Vec<u64>,
     resources: Resources,
     staging: Option<Reason>,
@@ -56,6 +60,8 @@ impl DeviceEngine {
         Ok(Self {
             alignment: info.alignment.into(),
             max_operands: info.max_operands as usize,
+            limits: Limits::of(&info),
+            allocated_bytes: info.memory_bytes.saturating_sub(info.memory_free),
             offered: device.programs()?,
             device,
             node: node.to_owned(),
@@ -106,6 +112,16 @@ impl DeviceEngine {
             return Ok(());
         };
         Err(unusable(&self.node, why))
+    }
+
+    pub(in crate::job) fn limits(&self) -> Limits {
+        self.limits
+    }
+
+    pub(in crate::job) fn rank(&self) -> Rank {
+        let hops = self.resources.files.values().map(File::distance);
+        let distance = hops.map(u64::from).sum();
+        Rank::new(self.staging.is_some(), self.allocated_bytes, distance)
     }
 
     /// Keeps later jobs from allocating before it has.

@@ -4,7 +4,7 @@
 //! Opening a node and allocating buffers costs more than all the work on a small file.
 
 use std::cell::{Cell, RefCell};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use super::{DeviceEngine, Engine};
 
@@ -31,6 +31,11 @@ pub(super) fn is_keeping() -> bool {
 
 pub(super) fn keep(engine: DeviceEngine) {
     SPARE.set(is_keeping().then_some(engine));
+}
+
+/// Where the kept engine is, if there is one.
+pub(in crate::job) fn node() -> Option<PathBuf> {
+    SPARE.with_borrow(|spare| Some(spare.as_ref()?.node()?.to_owned()))
 }
 
 pub(super) fn take(node: &Path) -> Option<DeviceEngine> {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Which device a job's lanes run on, and where they go when it fails them.
 
+use std::collections::HashMap;
+use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -9,10 +11,10 @@ use std::time::{Duration, Instant};
 use nvme_csd_programs::Program;
 
 use crate::device;
-use crate::job::engine::{CpuEngine, DeviceEngine, Engine, LONGEST_WAIT, Operands};
+use crate::job::engine::{CpuEngine, DeviceEngine, Engine, LONGEST_WAIT, Limits, Operands, spare};
 use crate::job::file::JobFile;
 use crate::job::report::Course;
-use crate::job::{DataPath, Error, ErrorKind, Reason, Retries};
+use crate::job::{DataPath, Error, ErrorKind, Options, Reason, Retries};
 
 /// How long a lane waits for a device to come back or to have room, if the CPU would do instead.
 const PATIENCE: Duration = Duration::from_secs(10);
@@ -25,7 +27,7 @@ pub(super) struct Places<'a> {
     files: &'a [&'a JobFile],
     programs: &'a [&'a Program],
     operands: Operands,
-    require: Option<DataPath>,
+    options: &'a Options,
     state: Mutex<State>,
 }
 
@@ -36,6 +38,8 @@ struct State {
     given_up: Vec<(PathBuf, Reason)>,
     /// Why a search found no device. No lane waits for one again.
     stranded: Option<Reason>,
+    /// Of every node that the job has opened.
+    limits: HashMap<PathBuf, Limits>,
 }
 
 impl<'a> Places<'a> {
@@ -44,25 +48,29 @@ impl<'a> Places<'a> {
         files: &'a [&'a JobFile],
         programs: &'a [&'a Program],
         operands: Operands,
-        require: Option<DataPath>,
+        options: &'a Options,
     ) -> Self {
         Self {
             subject,
             files,
             programs,
             operands,
-            require,
+            options,
             state: Mutex::default(),
         }
     }
 
-    /// The first device that reaches every file peer-to-peer, else the first that works at all,
-    /// else the CPU. It has no buffers yet.
+    /// The device of the best rank, else the CPU. It has no buffers yet.
     pub(super) fn best(&self) -> Result<Box<dyn Engine>, Error> {
-        let mut best = Err(Reason::NoDevice);
-        for node in device::nodes().unwrap_or_default() {
+        // The job before chose it, and looking at the others costs as much as a small file does.
+        let kept = spare::node().and_then(|node| self.open(&node).ok());
+        if let Some(engine) = kept.filter(|engine| engine.staging().is_none()) {
+            return Ok(Box::new(engine));
+        }
+        let mut best: Result<DeviceEngine, _> = Err(Reason::NoDevice);
+        for node in self.nodes() {
             match (self.open(&node), &best) {
-                (Ok(engine), _) if engine.staging().is_none() => return Ok(Box::new(engine)),
+                (Ok(engine), Ok(rival)) if engine.rank() < rival.rank() => best = Ok(engine),
                 (found @ Ok(_), Err(_)) | (found, Err(Reason::NoDevice)) => best = found,
                 _ => {}
             }
@@ -75,14 +83,30 @@ impl<'a> Places<'a> {
         Ok(engine)
     }
 
-    /// One more engine like `model`, if there is room for it now.
-    pub(super) fn another(&self, model: &dyn Engine, buffers: &[usize]) -> Option<Box<dyn Engine>> {
-        let mut engine: Box<dyn Engine> = match model.node() {
-            Some(node) => Box::new(self.open(node).ok()?),
-            None => Box::new(CpuEngine::default()),
+    /// The devices besides `home` that the job may spread over, best first.
+    pub(super) fn others(&self, home: &Path, even_staged: bool) -> Vec<PathBuf> {
+        let rank = |node: PathBuf| {
+            let engine = self.candidate(&node)?;
+            (even_staged || engine.staging().is_none()).then(|| (engine.rank(), node))
         };
+        let others = self.nodes().into_iter().filter(|node| node != home);
+        let mut others: Vec<_> = others.filter_map(rank).collect();
+        others.sort_by_key(|&(rank, _)| rank);
+        others.into_iter().map(|(_, node)| node).collect()
+    }
+
+    /// The most lanes with these buffers on a node that the job has opened.
+    pub(super) fn depth(&self, node: &Path, buffers: &[usize]) -> usize {
+        let by_limits = || Some(self.state().limits.get(node)?.depth(buffers));
+        let chosen = self.options.depth.map(NonZero::get);
+        chosen.or_else(by_limits).unwrap_or(1)
+    }
+
+    /// One more engine on `node`, if there is room for it now.
+    pub(super) fn another(&self, node: &Path, buffers: &[usize]) -> Option<Box<dyn Engine>> {
+        let mut engine = self.candidate(node)?;
         engine.allocate(buffers).ok()?;
-        Some(engine)
+        Some(Box::new(engine))
     }
 
     /// Replaces an engine that cannot go on, for the reason `why`, by one with these buffers: on the
@@ -168,7 +192,7 @@ impl<'a> Places<'a> {
         mut why: Reason,
     ) -> Result<DeviceEngine, Reason> {
         let start = Instant::now();
-        let patience = match self.require {
+        let patience = match self.options.require {
             Some(DataPath::P2p | DataPath::HostMemory) => LONGEST_WAIT,
             Some(DataPath::Cpu) | None => PATIENCE,
         };
@@ -181,7 +205,7 @@ impl<'a> Places<'a> {
             }
             let last_round = start.elapsed() >= patience;
             self.add_candidates(&mut engines);
-            engines.sort_by_key(|engine| (engine.node() != home, engine.staging().is_some()));
+            engines.sort_by_key(|engine| (engine.node() != home, engine.rank()));
             for mut engine in std::mem::take(&mut engines) {
                 if last_round {
                     // Whoever is ahead may be stopped, or may want more than this lane does.
@@ -207,23 +231,37 @@ impl<'a> Places<'a> {
 
     /// Opens the devices that the job may use and that are not in `engines` yet.
     fn add_candidates(&self, engines: &mut Vec<DeviceEngine>) {
-        for node in device::nodes().unwrap_or_default() {
-            let is_open = engines.iter().any(|engine| engine.node() == Some(&node));
-            if !is_open && self.why_given_up(&node).is_none() {
-                let engine = self.open(&node).ok();
-                engines.extend(engine.filter(|engine| self.allows(engine.staging().as_ref())));
+        for node in self.nodes() {
+            if !engines.iter().any(|engine| engine.node() == Some(&node)) {
+                engines.extend(self.candidate(&node));
             }
         }
     }
 
+    /// Opens `node`, unless the job has given it up or may not take its path.
+    fn candidate(&self, node: &Path) -> Option<DeviceEngine> {
+        self.why_given_up(node).is_none().then_some(())?;
+        let engine = self.open(node).ok()?;
+        self.allows(engine.staging().as_ref()).then_some(engine)
+    }
+
+    fn nodes(&self) -> Vec<PathBuf> {
+        match &self.options.devices[..] {
+            [] => device::nodes().unwrap_or_default(),
+            pinned => pinned.to_vec(),
+        }
+    }
+
     fn open(&self, node: &Path) -> Result<DeviceEngine, Reason> {
-        let require_p2p = self.require == Some(DataPath::P2p);
+        let require_p2p = self.options.require == Some(DataPath::P2p);
         let engine = DeviceEngine::open(node, self.files, self.programs, require_p2p)?;
+        self.state().limits.insert(node.to_owned(), engine.limits());
         engine.supports(self.operands).map(|()| engine)
     }
 
     fn allows(&self, reason: Option<&Reason>) -> bool {
-        self.require
+        self.options
+            .require
             .is_none_or(|least| Reason::path_of(reason) >= least)
     }
 

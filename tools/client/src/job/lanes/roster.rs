@@ -1,0 +1,140 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! How many lanes each device gets.
+//!
+//! Lanes take units as they become free, so a quick device does more than a slow one. But units end
+//! in order, and a slow device with many of them would hold up all the rest. So a device starts with
+//! few lanes and earns one more with each unit, and a lane rests after a unit that was slow.
+
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+/// A device is slow if it takes this many times as long for a unit as the quickest.
+const SLOW: u32 = 2;
+/// A lane of a slow device rests this many times as long as it may have held up the others.
+const REST: u32 = 16;
+const LONGEST_REST: Duration = Duration::from_secs(20);
+
+pub(super) struct Roster {
+    /// How many more lanes the job could use.
+    vacancies: u64,
+    teams: Vec<Team>,
+}
+
+/// The lanes of one device.
+struct Team {
+    node: PathBuf,
+    /// All that were ever started, so that one which found no room is not tried again and again.
+    lanes: usize,
+    depth: usize,
+    /// A running mean of the time for a unit.
+    pace: Option<Duration>,
+    rests_until: Option<Instant>,
+}
+
+/// What a lane does after a unit.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    GoOn,
+    /// Start another lane on its device.
+    Grow,
+    Rest(Duration),
+}
+
+impl Roster {
+    pub(super) fn new(max_lanes: u64) -> Self {
+        Self {
+            vacancies: max_lanes,
+            teams: Vec::new(),
+        }
+    }
+
+    pub(super) fn vacancies(&self) -> u64 {
+        self.vacancies
+    }
+
+    /// Adds a device that takes at most `depth` lanes, and gives how many of `wanted` to start.
+    pub(super) fn enlist(&mut self, node: &Path, depth: usize, wanted: usize) -> usize {
+        let lanes = self.vacancies.min(wanted.min(depth) as u64);
+        self.vacancies -= lanes;
+        self.teams.push(Team {
+            node: node.to_owned(),
+            lanes: lanes as usize,
+            depth,
+            pace: None,
+            rests_until: None,
+        });
+        lanes as usize
+    }
+
+    /// Notes a unit that ended `now`, and that took `busy` apart from waiting for other units.
+    pub(super) fn after_unit(&mut self, node: &Path, busy: Duration, now: Instant) -> Next {
+        // The pace of a device that rests is old news, and so some lane always works.
+        let is_rival = |team: &&Team| team.node != node && team.rests_until < Some(now);
+        let rivals = self.teams.iter().filter(is_rival);
+        let quickest = rivals.filter_map(|team| team.pace).min();
+        let Some(team) = self.teams.iter_mut().find(|team| team.node == node) else {
+            return Next::GoOn;
+        };
+        let pace = team.pace.map_or(busy, |pace| (3 * pace + busy) / 4);
+        team.pace = Some(pace);
+        if let Some(excess) = quickest.and_then(|other| pace.min(busy).checked_sub(SLOW * other)) {
+            let rest = LONGEST_REST.min(REST * excess);
+            team.rests_until = team.rests_until.max(Some(now + rest));
+            return Next::Rest(rest);
+        }
+        if team.lanes >= team.depth || self.vacancies == 0 {
+            return Next::GoOn;
+        }
+        team.lanes += 1;
+        self.vacancies -= 1;
+        Next::Grow
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::path::Path;
+    use std::time::{Duration, Instant};
+
+    use super::{Next, Roster};
+
+    fn unit(roster: &mut Roster, node: &str, milliseconds: u64, now: Instant) -> Next {
+        roster.after_unit(Path::new(node), Duration::from_millis(milliseconds), now)
+    }
+
+    fn two_devices(max_lanes: u64) -> Roster {
+        let mut roster = Roster::new(max_lanes);
+        assert_eq!(roster.enlist(Path::new("a"), 4, 2), 2);
+        assert_eq!(roster.enlist(Path::new("b"), 3, 2), 2);
+        roster
+    }
+
+    #[test]
+    fn lanes_grow_to_the_device_s_depth_and_to_what_the_job_can_use() {
+        let (mut roster, now) = (two_devices(6), Instant::now());
+        let steps = ["b", "b", "a", "a"].map(|node| unit(&mut roster, node, 10, now));
+        assert_eq!(steps, [Next::Grow, Next::GoOn, Next::Grow, Next::GoOn]);
+        assert_eq!(roster.enlist(Path::new("c"), 4, 2), 0);
+    }
+
+    #[test]
+    fn a_slow_device_rests_and_one_slow_unit_is_forgiven() {
+        let (mut roster, now) = (two_devices(4), Instant::now());
+        assert_eq!(unit(&mut roster, "a", 10, now), Next::GoOn);
+        let rest = Next::Rest(Duration::from_millis(16 * 80));
+        assert_eq!(unit(&mut roster, "b", 100, now), rest);
+
+        let mut roster = two_devices(4);
+        let steps = [("a", 10), ("b", 10), ("b", 40)];
+        let steps = steps.map(|(node, time)| unit(&mut roster, node, time, now));
+        assert_eq!(steps, [Next::GoOn, Next::GoOn, Next::GoOn]);
+    }
+
+    #[test]
+    fn the_only_device_at_work_never_rests() {
+        let (mut roster, now) = (two_devices(4), Instant::now());
+        unit(&mut roster, "a", 10, now);
+        assert!(matches!(unit(&mut roster, "b", 100, now), Next::Rest(_)));
+        assert_eq!(unit(&mut roster, "a", 9000, now), Next::GoOn);
+    }
+}
