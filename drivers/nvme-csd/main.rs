@@ -26,6 +26,7 @@ mod ioctl;
 mod kapi;
 mod nvme;
 mod op;
+mod pacing;
 mod program;
 mod quota;
 mod route;

@@ -12,15 +12,18 @@ mod driver {
     pub(crate) mod align;
     pub(crate) mod extents;
     pub(crate) mod failure;
+    #[path = "pacing/line.rs"]
+    pub(crate) mod line;
     pub(crate) mod nvme;
     pub(crate) mod quota;
     pub(crate) mod route;
 }
-use driver::{align, extents, failure, nvme, quota, route};
+use driver::{align, extents, failure, line, nvme, quota, route};
 
 #[path = "logic"]
 mod suites {
     mod commands;
+    mod pacing;
     mod replies;
     mod resources;
     mod routes;

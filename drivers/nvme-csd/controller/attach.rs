@@ -8,6 +8,7 @@ use crate::{
     extents::Extents,
     failure::{Failure, Outcome},
     nvme::identify::Identity,
+    pacing::Pacing,
     staging::Staging,
     users::Users,
 };
@@ -37,6 +38,7 @@ impl Controller {
             hangup <- new_poll_condvar!(),
             extents <- new_mutex!(Extents::new(space)),
             users <- new_mutex!(Users::default()),
+            pacing <- Pacing::new(),
             epoch <- new_spinlock!(epoch),
             renewal <- new_mutex!(()),
             activation <- new_mutex!(()),
