@@ -1,13 +1,18 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! `make bench`: measures, prints one table, and writes it as JSON and as a chart.
 
+mod background;
 mod chart;
 mod compress;
+mod database;
 mod erasure;
 mod figure;
+mod growth;
 mod guest;
 mod kernel_api;
+mod latency;
 mod native;
+mod scaling;
 mod table;
 mod trial;
 
@@ -25,6 +30,7 @@ const CAVEAT: &str = "The devices and the SSDs are emulated, on this machine's p
 
 /// A figure that varies is the median of this many runs, unless they are long.
 const RUNS: usize = 5;
+const LONG_RUNS: usize = 3;
 
 /// Some rows of the table.
 struct Benchmark {
@@ -37,6 +43,11 @@ struct Benchmark {
 
 const BENCHMARKS: &[Benchmark] = &[
     compress::BENCHMARK,
+    scaling::BENCHMARK,
+    scaling::SMALL_DEVICE,
+    latency::BENCHMARK,
+    growth::BENCHMARK,
+    database::BENCHMARK,
     erasure::BENCHMARK,
     kernel_api::BENCHMARK,
 ];

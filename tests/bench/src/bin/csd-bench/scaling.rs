@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! One job on several devices, and on a device with small limits.
+
+use std::fs;
+
+use anyhow::Result;
+use nvme_csd::device;
+use nvme_csd_harness::{cmd, sample};
+
+use crate::table::{Goal, Row, SPEED, TIMES};
+use crate::trial::{Trial, speed};
+use crate::{Benchmark, LONG_RUNS, measure_in_guest};
+
+pub const BENCHMARK: Benchmark = Benchmark {
+    name: "scaling",
+    rows,
+    in_guest,
+};
+
+pub const SMALL_DEVICE: Benchmark = Benchmark {
+    name: "small-device",
+    rows: small_device_rows,
+    in_guest,
+};
+
+const SRC: &str = "/mnt/src/linux.tar";
+const DST: &str = "/mnt/dst/linux.tar.gz";
+const COUNTS: [usize; 3] = [1, 2, 4];
+
+/// Gives the seconds of each run, for each of the counts of devices that the guest has.
+fn in_guest() -> Result<serde_json::Value> {
+    sample::copy_to(SRC, sample::BYTES)?;
+    let nodes = device::nodes()?;
+    let runs_on = |nodes: &[_]| {
+        let once = |_| {
+            let mut job = cmd!("csdctl", "compress", "-l6", "--require=p2p", SRC, DST);
+            for node in nodes {
+                job.arg("--device").arg(node);
+            }
+            let seconds = Trial::of(&mut job)?.seconds;
+            fs::remove_file(DST)?;
+            Ok(seconds)
+        };
+        (0..LONG_RUNS).map(once).collect::<Result<Vec<_>>>()
+    };
+    let sets = COUNTS.iter().filter_map(|&count| nodes.get(..count));
+    Ok(sets.map(runs_on).collect::<Result<Vec<_>>>()?.into())
+}
+
+fn rows() -> Result<Vec<Row>> {
+    // The check costs the engine as much as deflate does, so each device does 20 MiB/s.
+    let options = ["--devices=4", "--csd=engines=1,engine-rate=40M"];
+    let runs: [Vec<f64>; 3] = measure_in_guest(&BENCHMARK, &options)?;
+    let [one, two, four] = runs.map(|runs| speed(runs, |seconds| seconds));
+    Ok(vec![
+        Row::new(
+            "Compress -l 6 on one device, capped at 20 MiB/s",
+            one,
+            SPEED,
+        ),
+        Row::new("Two such devices against one", two / one, TIMES).goal(Goal::AtLeast(1.9)),
+        Row::new("Four such devices against one", four / one, TIMES).goal(Goal::AtLeast(3.6)),
+    ])
+}
+
+fn small_device_rows() -> Result<Vec<Row>> {
+    let row = |(what, setting)| {
+        let [runs]: [Vec<f64>; 1] = measure_in_guest(&SMALL_DEVICE, &[setting])?;
+        let what = format!("Compress -l 6 on a device with {what}");
+        Ok(Row::new(what, speed(runs, |seconds| seconds), SPEED))
+    };
+    let devices = [
+        ("a CMB of 16 MiB", "--csd=cmb=16M"),
+        ("a transfer limit of 128 KiB", "--csd=mdts=128K"),
+    ];
+    devices.into_iter().map(row).collect()
+}
