@@ -35,6 +35,7 @@ mod round_trip;
 mod runner;
 mod runner_faults;
 mod soak;
+mod spreading;
 mod stale_data;
 mod teardown;
 mod verification;
@@ -51,6 +52,7 @@ pub const MODULES: &[&[Test]] = &[
     verification::TESTS,
     bad_input::TESTS,
     fallback::TESTS,
+    spreading::TESTS,
     copy_and_hash::TESTS,
     erasure::TESTS,
     doctor::TESTS,

@@ -38,6 +38,9 @@ fn wrong_usage_is_status_2_and_runs_no_job() {
         "compress -l 0 a b",
         "compress -l 10 a b",
         "compress --require cpu a b",
+        "compress --device nvme-csd99 a b",
+        "compress --device /dev/null a b",
+        "compress --depth 0 a b",
         "--json compress a b",
     ] {
         let output = folder.csdctl(args);
