@@ -76,7 +76,7 @@ fn in_guest() -> Result<serde_json::Value> {
     let mut csdctl = cmd!("csdctl", "compress", "-l6", "--require=p2p", SRC, DST);
     let mut pigz = cmd!("sh", "-c", format!("pigz -6 -p2 <{SRC} >{DST}"));
     let round = |_| {
-        let mut beside = |job| background::beside(job, DST, pgbench);
+        let beside = |job| background::beside(job, DST, pgbench);
         Ok(Round {
             idle: pgbench()?,
             beside: [beside(&mut csdctl)?, beside(&mut pigz)?],
