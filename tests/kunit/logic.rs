@@ -17,8 +17,9 @@ mod driver {
     pub(crate) mod nvme;
     pub(crate) mod quota;
     pub(crate) mod route;
+    pub(crate) mod slots;
 }
-use driver::{align, extents, failure, line, nvme, quota, route};
+use driver::{align, extents, failure, line, nvme, quota, route, slots};
 
 #[path = "logic"]
 mod suites {
@@ -27,6 +28,7 @@ mod suites {
     mod replies;
     mod resources;
     mod routes;
+    mod tenants;
 }
 
 module! {

@@ -18,6 +18,7 @@ mod install_refusals;
 mod ioctl_chains;
 mod ioctl_files;
 mod ioctl_fuzz;
+mod ioctl_programs;
 mod ioctl_refusals;
 mod isolation_data;
 mod isolation_files;
@@ -60,6 +61,7 @@ pub const MODULES: &[&[Test]] = &[
     monitoring::TESTS,
     ioctl_files::TESTS,
     ioctl_chains::TESTS,
+    ioctl_programs::TESTS,
     ioctl_refusals::TESTS,
     isolation_node::TESTS,
     isolation_files::TESTS,

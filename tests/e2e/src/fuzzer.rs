@@ -16,7 +16,8 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, ensure};
 use fastrand::Rng;
 
-use crate::support::machine::Controller;
+use crate::support::loaded::count_in_device;
+use crate::support::machine::{Controller, wait_until};
 use crate::support::raw::Node;
 use crate::support::user::{self, ALICE, as_user};
 use model::Model;
@@ -63,6 +64,7 @@ pub fn run(calls: u64, seed: u64) -> Result<()> {
     shared.finish()?;
     let node = Node::open()?;
     node.wait_until_memory_is_free()?;
+    wait_until("no program is left", || Ok(count_in_device()? == 0))?;
     ensure!(node.info()?.resets > 0, "no reset was noticed");
     tally.check_depth()
 }

@@ -45,7 +45,7 @@ pub const QEMU_SSD: Rig = stock(
 /// A device that is as awkward as the standard allows.
 pub const ODD_LIMITS: Rig = stock(
     "odd-limits",
-    &["--csd=mdts=128K,sgl=off,mrsg=12,maxact=1,maxmemr=16,cmb=2M"],
+    &["--csd=mdts=128K,sgl=off,mrsg=12,maxact=1,maxmemr=16,cmb=2M,maxpb=1,lpg=12"],
 );
 
 pub const NO_CMB: Rig = stock("no-cmb", &["--csd=cmb=0"]);

@@ -6,6 +6,7 @@ pub mod csdctl;
 pub mod data;
 pub mod faults;
 pub mod kmemleak;
+pub mod loaded;
 pub mod machine;
 pub mod members;
 pub mod raw;

@@ -3,7 +3,7 @@
 //! Commands, against dwords written out from the command sets' figures.
 
 use crate::nvme::command::{
-    copy_descriptor, enable_memory_copy, range_descriptor, Cns, Command, Csi, Execute,
+    copy_descriptor, enable_memory_copy, range_descriptor, Cns, Command, Csi, Execute, Piece,
 };
 use kernel::prelude::*;
 
@@ -110,6 +110,28 @@ mod tests {
             Command::delete_range_set(3, 5),
             &[(0, 0x89), (1, 3), (10, 0x5_0001)]
         ));
+    }
+
+    #[test]
+    fn a_piece_of_a_program_has_its_length_before_its_offset() {
+        let piece = Piece {
+            index: 0x102,
+            type_code: 0xc0,
+            program_bytes: 12288,
+            offset: 8192,
+            bytes: 4096,
+        };
+        let load = [
+            (0, 0x85),
+            (1, 3),
+            (10, 0xc0_0102),
+            (11, 12288),
+            (14, 4096),
+            (15, 8192),
+        ];
+        assert!(has(Command::load_program(3, &piece), &load));
+        let unload = [(0, 0x85), (1, 3), (10, 0x100_0102)];
+        assert!(has(Command::unload_program(3, 0x102), &unload));
     }
 
     #[test]

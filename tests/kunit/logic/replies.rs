@@ -7,7 +7,8 @@ use crate::{
     nvme::{
         command::Csi,
         identify::{command_set, ComputeLimits, Identity, MemoryLimits},
-        program_list::{log_bytes, programs, Program},
+        program_list::{downloaded_indexes, empty_indexes, log_bytes, programs, Program},
+        program_types::program_types,
         status::{Reply, Status},
     },
 };
@@ -123,6 +124,31 @@ mod tests {
             program(3, false, None),
         ];
         assert!(programs(&log).eq(expected));
+        assert!(empty_indexes(&log).eq([0]) && downloaded_indexes(&log).eq([2]));
+    }
+
+    #[test]
+    fn program_types_end_with_their_count_or_with_the_log() {
+        let mut log = [0; 96];
+        (log[0], log[32], log[33], log[40], log[64]) = (1, 0xc0, 2, b'x', 0xc1);
+        let found = program_types(&log).map(|it| (it.code, it.version, it.detail[0]));
+        assert!(found.eq([(0xc0, 2, b'x')]));
+        log[3] = 0xff;
+        assert_eq!(program_types(&log).count(), 2);
+    }
+
+    #[test]
+    fn absurd_load_limits_refuse_no_device() {
+        let limits = |mebibytes: u64, granularity| {
+            let mut data = [0; 17];
+            data[8..16].copy_from_slice(&mebibytes.to_le_bytes());
+            data[16] = granularity;
+            let limits = ComputeLimits::parse(&data);
+            limits.map(|it| (it.program_bytes, it.load_unit.map(|unit| unit.bytes())))
+        };
+        assert_eq!(limits(3, 9), Ok((3 << 20, Some(512))));
+        assert_eq!(limits(0, 0), Ok((u64::MAX, Some(4))));
+        assert_eq!(limits(u64::MAX, 32), Ok((u64::MAX, None)));
     }
 
     #[test]

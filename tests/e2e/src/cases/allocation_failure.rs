@@ -15,6 +15,7 @@ use nvme_csd_sys::bindings as sys;
 
 use crate::registry::tests;
 use crate::support::data::{expect_same, names, random};
+use crate::support::loaded::answering;
 use crate::support::machine::{self, Controller, csd_nodes};
 use crate::support::raw::{Node, Op, part};
 use crate::support::undo::{Undo, set};
@@ -145,6 +146,10 @@ fn each_allocation_of_each_call_can_fail() -> Result<()> {
     fail_each_allocation("ALLOC", || node.alloc(BYTES))?;
     let file = File::open("/mnt/dst/file")?;
     fail_each_allocation("ADD_FILE", || node.add_file(&file))?;
+    let image = answering(1, BYTES);
+    fail_each_allocation("LOAD_PROGRAM", || {
+        node.unload_program(node.load_program(&image)?)
+    })?;
 
     let mut back = vec![0; BYTES];
     let ops = client.chain(&mut back);

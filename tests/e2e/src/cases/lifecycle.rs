@@ -58,6 +58,7 @@ fn list_describes_each_device() -> Result<()> {
     for (device, controller) in devices.iter().zip(controllers) {
         assert_eq!(device["node"], controller.csd_node());
         assert_eq!(device["serial"], controller.serial);
+        assert_eq!(device["program_types"][0], "eBPF");
         assert_eq!(
             device["address"],
             fs::read_to_string(controller.sysfs().join("address"))?.trim()

@@ -13,13 +13,15 @@ use serde_json::Value;
 use crate::registry::tests;
 use crate::support::csdctl::round_trip;
 use crate::support::data::{MIB, expect_same, names, random, text};
-use crate::support::machine::Controller;
+use crate::support::loaded::{answering, count_in_device};
+use crate::support::machine::{self, Controller};
 
 tests! {
     list_shows_the_ssds: [STANDARD],
     id_ctrl_and_smart_log_work_on_every_controller: [STANDARD],
     local_memory_can_be_written_filled_and_read: [STANDARD],
     a_program_runs_by_passthrough_and_the_module_works_on: [STANDARD],
+    a_program_loads_by_passthrough_and_the_next_module_clears_it: [STANDARD],
 }
 
 const CSI_MEMORY: u64 = 3;
@@ -197,4 +199,37 @@ fn a_program_runs_by_passthrough_and_the_module_works_on() -> Result<()> {
     ))?;
 
     round_trip(&text(MIB)?).map(drop)
+}
+
+fn a_program_loads_by_passthrough_and_the_next_module_clears_it() -> Result<()> {
+    machine::unload_module()?;
+    let compute = Namespace::with_command_set(CSI_COMPUTE)?;
+    let mut types = compute.nvme("get-log", &[("log-id", 0x83), ("csi", 4), ("log-len", 64)]);
+    let types = types.arg("--raw-binary").bytes()?;
+    assert_eq!((types[0], types[32]), (1, 0xc0));
+
+    // An earlier test's program may still be there.
+    let unload_all = [("opcode", 0x85), ("cdw10", 1 << 24 | 0xffff)];
+    result(compute.nvme("admin-passthru", &unload_all))?;
+    let image = answering(0x1234, 0);
+    for (piece, offset) in [(&image[..40], 0), (&image[40..], 40)] {
+        let load = [
+            ("opcode", 0x85),
+            ("cdw10", 0xc0 << 16 | 4),
+            ("cdw11", image.len().try_into()?),
+            ("cdw14", piece.len().try_into()?),
+            ("cdw15", offset),
+        ];
+        result(sending(compute.nvme("admin-passthru", &load), piece)?)?;
+    }
+    result(compute.nvme(
+        "admin-passthru",
+        &[("opcode", 0x88), ("cdw10", 1 << 16 | 4)],
+    ))?;
+    let execute = compute.nvme("io-passthru", &[("opcode", 0x01), ("cdw2", 4)]);
+    assert_eq!((result(execute)?, count_in_device()?), (0x1234, 1));
+
+    machine::load_module()?;
+    assert_eq!(count_in_device()?, 0);
+    Ok(())
 }

@@ -10,7 +10,8 @@ use std::sync::atomic::Ordering::Relaxed;
 use anyhow::{Context, Result, ensure};
 use nvme_csd_sys::bindings::nvme_csd_completion;
 
-const IOCTLS: &str = "INFO PROGRAMS ALLOC FREE ADD_FILE REMOVE_FILE SUBMIT REAP COUNTERS COUNT_JOB";
+const IOCTLS: &str = "INFO PROGRAMS ALLOC FREE ADD_FILE REMOVE_FILE SUBMIT REAP COUNTERS \
+    COUNT_JOB PROGRAM_TYPES LOAD_PROGRAM UNLOAD_PROGRAM";
 /// From 1.
 const OPCODES: &str = "LOAD_FILE LOAD_MEMORY STORE_FILE STORE_MEMORY EXECUTE FILL COPY";
 /// From 0.

@@ -2,6 +2,7 @@
 //! Calls that are mostly valid, on one open file that all threads use and that is closed under them.
 
 mod batch;
+mod programs;
 
 use std::collections::HashMap;
 use std::fs::{self, File};
@@ -36,6 +37,7 @@ struct Handles {
     /// With their sizes.
     buffers: Vec<(u32, u64)>,
     files: Vec<u32>,
+    programs: Vec<u32>,
 }
 
 pub struct Shared {
@@ -121,11 +123,13 @@ impl Shared {
 
     pub fn step(&self, rng: &mut Rng, tally: &Tally) -> Result<()> {
         let handles = self.handles.lock().unwrap().clone();
-        match rng.u8(..20) {
+        match rng.u8(..22) {
             0 => self.describe(rng, tally),
             1..4 if handles.buffers.len() < 6 => self.alloc(rng, tally),
             1..4 => self.free(rng, tally),
             4 | 5 => self.change_files(handles.files.len() < 4, rng, tally),
+            20.. if handles.programs.len() < 3 => self.load_program(rng, tally),
+            20.. => self.unload_program(rng, tally),
             _ if handles.buffers.is_empty() => self.alloc(rng, tally),
             _ if handles.files.is_empty() => self.change_files(true, rng, tally),
             6..14 => self.submit(&handles, rng, tally),
@@ -143,6 +147,8 @@ impl Shared {
         };
         let listed = self.node.call(ioctl::programs, &mut request);
         judge(tally, "PROGRAMS", &[], listed)?;
+        let listed = self.node.call(ioctl::program_types, &mut request);
+        judge(tally, "PROGRAM_TYPES", &[], listed)?;
 
         let mut job = sys::nvme_csd_job {
             path: mostly(rng, sys::NVME_CSD_PATH_P2P.into()) as u32,

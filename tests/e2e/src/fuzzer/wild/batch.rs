@@ -68,6 +68,10 @@ fn valid(rng: &mut Rng, handles: &Handles, memory: u64) -> (nvme_csd_op, Vec<nvm
             count = rng.choice([1, 1, 2, 2, 2, 4]).unwrap();
             let program = rng.choice(PROGRAMS).unwrap().id;
             op.program = mostly(rng, program);
+            if let Some(&loaded) = rng.choice(&handles.programs).filter(|_| rng.u8(..3) == 0) {
+                op.program = mostly(rng, loaded.into());
+                op.flags = sys::NVME_CSD_F_LOADED_PROGRAM;
+            }
             op.cparam1 = rng.choice([0, 0, 0, 3, 0x102, 0x200]).unwrap();
             op.cparam2 = mostly(rng, 0);
             if rng.u8(..8) == 0 {
