@@ -87,7 +87,7 @@ impl Controller {
                 }
             }
             (0, _) => request.finish(|request| self.admin(request)),
-            (_, FLUSH) if command.nsid() == ALL_NAMESPACES => request.complete(Ok(0)),
+            (_, FLUSH) if command.nsid() == ALL_NAMESPACES => self.flush_all(request),
             _ => self.io(request),
         }
     }
@@ -142,15 +142,28 @@ impl Controller {
         }
         match self.namespaces.active(nsid) {
             Err(status) => request.complete(Err(status)),
-            // No namespace has a cache in front of it.
+            Ok(Namespace::Block(disk)) => {
+                let copy_formats = lock(&self.features).copy_formats();
+                disk.submit(&self.namespaces, copy_formats, request);
+            }
             Ok(_) if request.command.opcode() == FLUSH => request.complete(Ok(0)),
-            Ok(Namespace::Block(disk)) => disk.submit(request),
             Ok(Namespace::Memory(memory)) => {
                 let copy_formats = lock(&self.features).copy_formats();
                 memory.submit(&self.namespaces, copy_formats, request);
             }
             Ok(Namespace::Compute(compute)) => compute.submit(&self.namespaces, request),
         }
+    }
+
+    fn flush_all(&self, request: Request) {
+        let cached = self.namespaces.disks().filter(|disk| disk.has_cache());
+        let disks: Vec<_> = cached.cloned().collect();
+        if disks.is_empty() {
+            return request.complete(Ok(0));
+        }
+        let flush = move |request: &Request| disks.iter().try_for_each(|disk| disk.flush(request));
+        let movers = &self.subsystem.movers;
+        movers.run(move || request.finish(|request| flush(request).map(|()| 0)));
     }
 
     fn supports(&self, set: CommandSet) -> bool {

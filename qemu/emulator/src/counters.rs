@@ -40,6 +40,8 @@ pub struct Counters {
     pub interrupts: Counter,
     /// Times that a running controller was stopped, by the host or by a fault.
     pub resets: Counter,
+    /// Times that an image was synced.
+    pub syncs: Counter,
     /// Armed faults that struck.
     pub faults_fired: Counter,
 }
@@ -57,6 +59,7 @@ impl Counters {
             ("doorbells", &self.doorbells),
             ("interrupts", &self.interrupts),
             ("resets", &self.resets),
+            ("syncs", &self.syncs),
             ("faults_fired", &self.faults_fired),
         ]
         .map(|(name, counter)| format!("\"{name}\":{}", counter.get()));

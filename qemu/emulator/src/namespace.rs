@@ -4,9 +4,11 @@
 
 mod block;
 mod compute;
+mod copy;
 #[allow(unsafe_code)]
 mod local_memory;
 mod memory;
+mod reachability;
 
 use std::collections::BTreeMap;
 use std::io;
@@ -18,12 +20,13 @@ use crate::nvme::{CommandSet, Status, require};
 use crate::subsystem::Subsystem;
 use crate::sync::lock;
 
-pub use block::Disk;
+pub use block::{Disk, Traits};
 pub use compute::ComputeLimits;
 use compute::ComputeNamespace;
+pub(crate) use copy::COPY_FORMATS;
 pub(crate) use local_memory::LocalMemory;
-pub(crate) use memory::COPY_FORMATS;
 use memory::MemoryNamespace;
+pub(crate) use reachability::association_log;
 
 /// A namespace as a subsystem holds it.
 #[derive(Clone)]
@@ -106,6 +109,13 @@ impl Namespaces {
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &Namespace)> {
         let nsids = self.enabled.keys();
         nsids.filter_map(|&nsid| Some((nsid, self.get(nsid)?)))
+    }
+
+    pub(crate) fn disks(&self) -> impl Iterator<Item = &Arc<Disk>> {
+        self.iter().filter_map(|(_, namespace)| match namespace {
+            Namespace::Block(disk) => Some(disk),
+            _ => None,
+        })
     }
 
     fn get(&self, nsid: u32) -> Option<&Namespace> {

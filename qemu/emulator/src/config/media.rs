@@ -10,7 +10,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::MEMORY_NSID;
 use super::settings::Settings;
-use crate::namespace::{Definition, Disk};
+use crate::namespace::{Definition, Disk, Traits};
 
 const MAX_IMAGES: usize = 64;
 
@@ -20,6 +20,9 @@ pub(super) struct Media {
     /// By NSID.
     images: BTreeMap<u32, PathBuf>,
     block_size: u64,
+    syncs: bool,
+    /// The NSIDs of those that local memory cannot reach.
+    unreachable: Vec<u32>,
 }
 
 impl Media {
@@ -28,13 +31,20 @@ impl Media {
     }
 
     pub(super) fn of_csd(settings: &mut Settings<'_>) -> Result<Self> {
-        let list = settings.take("images").into_iter();
-        let images: Vec<&str> = list.flat_map(|list| list.split(':')).collect();
+        let images: Vec<_> = list(settings, "images").collect();
         ensure!(
             images.len() <= MAX_IMAGES && !images.contains(&""),
             "images must be 1 to {MAX_IMAGES} paths, joined by ':'"
         );
-        Self::new(images.into_iter().map(PathBuf::from).collect(), settings)
+        let media = Self::new(images.into_iter().map(PathBuf::from).collect(), settings)?;
+        let nsid = |text: &str| text.parse().ok().filter(|it| media.images.contains_key(it));
+        let unreachable: Option<_> = list(settings, "unreachable").map(nsid).collect();
+        Ok(Self {
+            syncs: settings.choice("sync", &[("on", true), ("off", false)])?,
+            unreachable: unreachable
+                .context("unreachable must be NSIDs of images, joined by ':'")?,
+            ..media
+        })
     }
 
     fn new(images: Vec<PathBuf>, settings: &mut Settings<'_>) -> Result<Self> {
@@ -42,16 +52,30 @@ impl Media {
         Ok(Self {
             images: nsids.zip(images).collect(),
             block_size: settings.choice("block", &[("512", 512), ("4096", 4096)])?,
+            syncs: false,
+            unreachable: Vec::new(),
         })
     }
 
     pub(super) fn open(&self) -> Result<BTreeMap<u32, Definition>> {
         let open = |(&nsid, image): (&u32, &PathBuf)| {
             let file = File::options().read(true).write(true).open(image);
-            let disk = file.and_then(|file| Disk::new(file, self.block_size));
+            let traits = Traits {
+                syncs: self.syncs,
+                unreachable: self.unreachable.contains(&nsid),
+            };
+            let disk = file.and_then(|file| Disk::with_traits(file, self.block_size, traits));
             let disk = disk.with_context(|| format!("cannot use {}", image.display()))?;
             Ok((nsid, Definition::Block(disk)))
         };
         self.images.iter().map(open).collect()
     }
+}
+
+fn list<'a>(
+    settings: &mut Settings<'a>,
+    key: &'static str,
+) -> impl Iterator<Item = &'a str> + use<'a> {
+    let value = settings.take(key).into_iter();
+    value.flat_map(|list| list.split(':'))
 }

@@ -29,6 +29,9 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
         0x00 => match namespaces.find(nsid)? {
             Some(Namespace::Block(disk)) => {
                 disk.identify(&mut page);
+                if controller.subsystem.is_computational() {
+                    disk.identify_copy(&mut page, controller.subsystem.max_transfer);
+                }
                 page[30] = is_shared(controller, nsid)?.into(); // NMIC
             }
             Some(_) => return Err(Status::INVALID_COMMAND_SET),
@@ -63,6 +66,10 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
         0x08 => {
             page[1] = is_shared(controller, nsid)?.into(); // NMIC
             page[14] = namespaces.find(nsid)?.is_some().into(); // NSTAT: ready.
+            if controller.subsystem.is_computational() {
+                let group = namespaces.find(nsid)?.map_or(0, Namespace::group);
+                put(&mut page, 20, group.to_le_bytes()); // RGRPID
+            }
         }
         0x1c => {
             for set in CommandSet::ALL {
@@ -126,8 +133,11 @@ fn describe_controller(controller: &Controller, page: &mut [u8]) {
     put(page, 512, [0x66, 0x44]); // SQES and CQES: 64 and 16 bytes.
     put(page, 516, subsystem.last_nsid().to_le_bytes());
     page[520] = 0b1_1100; // ONCS: Dataset Management, Write Zeroes, SEL in Get Features.
-    page[525] = 0b110; // VWC: no cache, and Flush takes the broadcast NSID.
-    if controller.supports(CommandSet::Memory) {
+    let has_cache = controller.namespaces.disks().any(|disk| disk.has_cache());
+    page[525] = 0b110 | u8::from(has_cache); // VWC: Flush takes the broadcast NSID.
+    if subsystem.is_computational() {
+        page[134] = 0b11; // CRCAP: reachability is reported, and groups are fixed.
+        page[521] = 1; // ONCS: Copy.
         put(page, 534, COPY_FORMATS.to_le_bytes());
     }
     put(page, 536, port.sgl_support.to_le_bytes());

@@ -5,6 +5,7 @@
 use super::Controller;
 use super::identify::FIRMWARE;
 use crate::fault::Topic;
+use crate::namespace::association_log;
 use crate::nvme::fields::put_text;
 use crate::nvme::opcode::{FLUSH, admin, block, compute, memory};
 use crate::nvme::{ALL_NAMESPACES, Command, CommandSet, Outcome, PAGE, Status, require};
@@ -16,6 +17,8 @@ const SMART: u8 = 0x02;
 const FIRMWARE_SLOTS: u8 = 0x03;
 pub(super) const CHANGED_NAMESPACES: u8 = 0x04;
 const EFFECTS: u8 = 0x05;
+const GROUPS: u8 = 0x1a;
+const ASSOCIATIONS: u8 = 0x1b;
 const PROGRAMS: u8 = 0x82;
 const PROGRAM_TYPES: u8 = 0x83;
 const RANGE_SETS: u8 = 0x84;
@@ -51,9 +54,10 @@ fn whole_log(controller: &Controller, command: &Command) -> Result<Vec<u8>, Stat
     let set = controller.command_set(command.bits(14, 31, 24));
     let set = set.ok_or(Status::INVALID_FIELD);
     let compute = || controller.namespaces.compute(command.nsid());
+    let has_groups = controller.subsystem.is_computational();
     let is_compute = set == Ok(CommandSet::Compute);
     Ok(match command.dword(10) as u8 {
-        SUPPORTED_LOGS => supported_logs(set?),
+        SUPPORTED_LOGS => supported_logs(set?, has_groups),
         ERROR_LOG => health.error_log(),
         SMART => {
             let whole_controller = matches!(command.nsid(), 0 | ALL_NAMESPACES);
@@ -68,6 +72,8 @@ fn whole_log(controller: &Controller, command: &Command) -> Result<Vec<u8>, Stat
         }
         CHANGED_NAMESPACES => controller.subsystem.attachments.take_log(),
         EFFECTS => effects(controller, set?),
+        GROUPS if has_groups => controller.namespaces.group_log(!command.bit(10, 8)),
+        ASSOCIATIONS if has_groups => association_log(!command.bit(10, 8)),
         PROGRAMS if is_compute => compute()?.program_log(),
         PROGRAM_TYPES if is_compute => compute()?.program_type_log(),
         RANGE_SETS if is_compute => compute()?.range_set_log(!command.bit(10, 8)),
@@ -75,10 +81,14 @@ fn whole_log(controller: &Controller, command: &Command) -> Result<Vec<u8>, Stat
     })
 }
 
-fn supported_logs(set: CommandSet) -> Vec<u8> {
+fn supported_logs(set: CommandSet, has_groups: bool) -> Vec<u8> {
+    let reachability = (GROUPS..=ASSOCIATIONS).filter(|_| has_groups);
     let compute = (PROGRAMS..=RANGE_SETS).filter(|_| set == CommandSet::Compute);
     let mut log = vec![0; 1024];
-    for id in (SUPPORTED_LOGS..=EFFECTS).chain(compute) {
+    for id in (SUPPORTED_LOGS..=EFFECTS)
+        .chain(reachability)
+        .chain(compute)
+    {
         log[4 * usize::from(id)] = 1;
     }
     log
@@ -108,6 +118,9 @@ fn effects(controller: &Controller, set: CommandSet) -> Vec<u8> {
         CommandSet::Block => {
             let writes = [block::WRITE, block::WRITE_ZEROES, block::DATASET_MANAGEMENT];
             mark(1024, &[block::READ], SUPPORTED);
+            if controller.subsystem.is_computational() {
+                mark(1024, &[block::COPY], CHANGES_CONTENTS);
+            }
             mark(1024, &writes, CHANGES_CONTENTS);
         }
         CommandSet::Memory => {

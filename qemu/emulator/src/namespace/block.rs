@@ -7,10 +7,13 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use super::Namespaces;
+use super::copy::{MAX_SOURCES, Transfer};
 use crate::buffer::Direction;
 use crate::fault::{Fault, Point};
 use crate::nvme::fields::{put, u32_at, u64_at};
-use crate::nvme::opcode::block::{DATASET_MANAGEMENT, READ, WRITE, WRITE_ZEROES};
+use crate::nvme::opcode::FLUSH;
+use crate::nvme::opcode::block::{COPY, DATASET_MANAGEMENT, READ, WRITE, WRITE_ZEROES};
 use crate::nvme::{Command, Outcome, Status, require};
 use crate::request::Request;
 use crate::sys;
@@ -23,18 +26,33 @@ pub struct Disk {
     image: File,
     block_size: u64,
     blocks: u64,
+    traits: Traits,
+}
+
+/// How a block namespace differs from the plainest.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Traits {
+    /// Flush and Force Unit Access sync the image, whose page cache is then a volatile write cache.
+    pub syncs: bool,
+    /// Nothing can be copied between it and local memory.
+    pub unreachable: bool,
 }
 
 /// Bytes of the image.
 #[derive(Clone, Copy)]
-struct Extent {
-    offset: u64,
-    len: u64,
+pub(super) struct Extent {
+    pub(super) offset: u64,
+    pub(super) len: u64,
 }
 
 impl Disk {
     /// A disk of as many whole blocks as `image` holds. `block_size` is a power of two.
     pub fn new(image: File, block_size: u64) -> io::Result<Arc<Self>> {
+        Self::with_traits(image, block_size, Traits::default())
+    }
+
+    /// The same, with other traits.
+    pub fn with_traits(image: File, block_size: u64, traits: Traits) -> io::Result<Arc<Self>> {
         let blocks = image.metadata()?.len() / block_size;
         if blocks == 0 {
             return Err(io::Error::other("the image is smaller than one block"));
@@ -43,7 +61,32 @@ impl Disk {
             image,
             block_size,
             blocks,
+            traits,
         }))
+    }
+
+    pub(super) fn block_size(&self) -> u64 {
+        self.block_size
+    }
+
+    pub(super) fn is_reachable(&self) -> bool {
+        !self.traits.unreachable
+    }
+
+    pub(crate) fn has_cache(&self) -> bool {
+        self.traits.syncs
+    }
+
+    /// The limit on one NVM Copy (MCL) and on each of its sources (MSSRL): that of a Write.
+    pub(super) fn max_copy_blocks(&self, max_transfer: u64) -> u16 {
+        u16::try_from(max_transfer / self.block_size).unwrap_or(u16::MAX)
+    }
+
+    pub(crate) fn identify_copy(&self, page: &mut [u8], max_transfer: u64) {
+        let blocks = self.max_copy_blocks(max_transfer);
+        put(page, 74, blocks.to_le_bytes()); // MSSRL
+        put(page, 76, u32::from(blocks).to_le_bytes()); // MCL
+        page[80] = (MAX_SOURCES - 1) as u8; // MSRC
     }
 
     pub(crate) fn identify(&self, page: &mut [u8]) {
@@ -54,27 +97,53 @@ impl Disk {
         page[130] = self.block_size.ilog2() as u8; // LBADS of the only format.
     }
 
-    pub(crate) fn submit(self: &Arc<Self>, request: Request) {
-        let (point, error) = match request.command.opcode() {
-            READ => (Point::Read, Status::UNRECOVERED_READ_ERROR),
-            WRITE => (Point::Write, Status::WRITE_FAULT),
+    pub(crate) fn submit(
+        self: &Arc<Self>,
+        namespaces: &Namespaces,
+        copy_formats: u16,
+        request: Request,
+    ) {
+        let point = match request.command.opcode() {
+            READ => Point::Read,
+            WRITE => Point::Write,
+            COPY if request.subsystem.is_computational() => {
+                return match Transfer::to_blocks(self, namespaces, copy_formats, &request) {
+                    Ok(transfer) => transfer.start(namespaces, request),
+                    Err(status) => request.complete(Err(status)),
+                };
+            }
+            FLUSH if !self.has_cache() => return request.complete(Ok(0)),
             _ => return self.start(request),
         };
-        let extent = self.addressed(&request.command);
-        match request.fault_at(point, extent.map_or(0, |extent| extent.len)) {
-            Some(Fault::Fail) => request.complete(Err(error)),
-            Some(Fault::Hold) => {
-                let disk = Arc::clone(self);
-                Arc::clone(&request.subsystem.faults).hold(move || disk.start(request));
+        let len = self.addressed(&request.command).map_or(0, |it| it.len);
+        let disk = Arc::clone(self);
+        Self::admit(request, point, len, move |request| disk.start(request));
+    }
+
+    /// Calls `start` for a read or write of a medium, unless a fault fails or holds it.
+    pub(super) fn admit(
+        request: Request,
+        point: Point,
+        len: u64,
+        start: impl FnOnce(Request) + Send + 'static,
+    ) {
+        match (request.fault_at(point, len), point) {
+            (Some(Fault::Fail), Point::Read) => {
+                request.complete(Err(Status::UNRECOVERED_READ_ERROR))
             }
-            _ => self.start(request),
+            (Some(Fault::Fail), _) => request.complete(Err(Status::WRITE_FAULT)),
+            (Some(Fault::Hold), _) => {
+                Arc::clone(&request.subsystem.faults).hold(move || start(request))
+            }
+            _ => start(request),
         }
     }
 
     fn start(self: &Arc<Self>, request: Request) {
         let command = &request.command;
         let small = |extent: Extent| extent.len <= INLINE_BYTES;
-        if matches!(command.opcode(), READ | WRITE) && self.addressed(command).is_ok_and(small) {
+        let is_quick = matches!(command.opcode(), READ | WRITE) && !self.must_sync(command);
+        if is_quick && self.addressed(command).is_ok_and(small) {
             return request.finish(|request| self.serve(request));
         }
         let disk = Arc::clone(self);
@@ -89,16 +158,57 @@ impl Disk {
             WRITE => self.write(request, self.addressed(command)?),
             WRITE_ZEROES => self.write_zeroes(request, self.addressed(command)?),
             DATASET_MANAGEMENT => self.manage_dataset(request),
+            FLUSH => self.flush(request),
             _ => Err(Status::INVALID_OPCODE),
+        }?;
+        self.honour_forced_access(request).map(|()| 0)
+    }
+
+    pub(crate) fn flush(&self, request: &Request) -> Result<(), Status> {
+        request.subsystem.counters.syncs.add(1);
+        let synced = self.image.sync_data();
+        synced.map_err(|error| media_error(request, &error, Status::WRITE_FAULT))
+    }
+
+    fn must_sync(&self, command: &Command) -> bool {
+        let writes = matches!(command.opcode(), WRITE | WRITE_ZEROES | COPY);
+        self.has_cache() && writes && command.bit(12, 30)
+    }
+
+    pub(super) fn honour_forced_access(&self, request: &Request) -> Result<(), Status> {
+        if self.must_sync(&request.command) {
+            self.flush(request)?;
         }
-        .map(|()| 0)
+        Ok(())
+    }
+
+    pub(super) fn copy_out(
+        &self,
+        request: &Request,
+        offset: u64,
+        to: &mut [u8],
+    ) -> Result<(), Status> {
+        let read = self.image.read_exact_at(to, offset);
+        read.map_err(|error| media_error(request, &error, Status::UNRECOVERED_READ_ERROR))
+    }
+
+    pub(super) fn copy_in(
+        &self,
+        request: &Request,
+        offset: u64,
+        from: &[u8],
+    ) -> Result<(), Status> {
+        request.unless_abandoned(|| {
+            let written = self.image.write_all_at(from, offset);
+            written.map_err(|error| media_error(request, &error, Status::WRITE_FAULT))
+        })
     }
 
     fn addressed(&self, command: &Command) -> Result<Extent, Status> {
         self.extent(command.qword(10), command.bits(12, 15, 0) + 1)
     }
 
-    fn extent(&self, first: u64, count: u32) -> Result<Extent, Status> {
+    pub(super) fn extent(&self, first: u64, count: u32) -> Result<Extent, Status> {
         let end = first.checked_add(count.into());
         let inside = end.is_some_and(|end| end <= self.blocks);
         require(inside, Status::LBA_OUT_OF_RANGE)?;

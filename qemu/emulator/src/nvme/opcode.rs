@@ -35,6 +35,7 @@ pub(crate) mod block {
     pub(crate) const READ: u8 = 0x02;
     pub(crate) const WRITE_ZEROES: u8 = 0x08;
     pub(crate) const DATASET_MANAGEMENT: u8 = 0x09;
+    pub(crate) const COPY: u8 = 0x19;
 }
 
 pub(crate) mod memory {

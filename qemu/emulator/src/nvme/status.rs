@@ -38,7 +38,9 @@ impl Status {
     pub(crate) const COMMAND_SET_REJECTED: Self = Self(0x12b);
     pub(crate) const INVALID_COMMAND_SET: Self = Self(0x12c);
     pub(crate) const SIZE_LIMIT_EXCEEDED: Self = Self(0x183);
+    pub(crate) const INCOMPATIBLE_NAMESPACE: Self = Self(0x185);
     pub(crate) const OVERLAPPING_IO_RANGE: Self = Self(0x187);
+    pub(crate) const NOT_REACHABLE: Self = Self(0x188);
     pub(crate) const INSUFFICIENT_PROGRAM_RESOURCES: Self = Self(0x18a);
     pub(crate) const INVALID_MEMORY_NAMESPACE: Self = Self(0x18b);
     pub(crate) const INVALID_RANGE_SET: Self = Self(0x18c);

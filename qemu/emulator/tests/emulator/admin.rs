@@ -19,7 +19,7 @@ fn the_controller_reports_its_identity_and_limits() {
     assert_eq!(data[77], 10);
     assert_eq!(data[80..84], [0, 1, 2, 0]);
     assert_eq!(data[516..520], [5, 0, 0, 0]);
-    assert_eq!(data[534..536], [0x10, 0]);
+    assert_eq!(data[534..536], [0x14, 0]);
     assert!(data[768..].starts_with(b"nqn.2026-01.invalid.nvme-csd:TEST\0"));
     assert_eq!(page(&host, 0x1c, 0, 0)[0], 0b1_1001);
     assert_eq!(page(&host, 0x06, 3, 0)[..4], [0, 2, 1, 0]);

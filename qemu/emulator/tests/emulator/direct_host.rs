@@ -36,6 +36,15 @@ impl Device {
 
     pub fn timed(limits: ComputeLimits, engines: usize, block_size: u64, timing: Timing) -> Self {
         let disk = Disk::new(memory_file(DISK_LEN).unwrap(), block_size).unwrap();
+        Self::with_disk(disk, limits, engines, timing)
+    }
+
+    pub fn with_disk(
+        disk: Arc<Disk>,
+        limits: ComputeLimits,
+        engines: usize,
+        timing: Timing,
+    ) -> Self {
         let namespaces = [
             (BLOCK, Definition::Block(disk)),
             (COMPUTE, Definition::Compute(limits)),

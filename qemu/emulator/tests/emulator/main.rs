@@ -13,6 +13,7 @@ mod compute;
 mod faults;
 mod loading;
 mod memory;
+mod offload;
 mod ordering;
 mod peers;
 mod pointers;

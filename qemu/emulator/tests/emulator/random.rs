@@ -97,7 +97,10 @@ fn every_random_command_completes() {
                         .dword(4, 32 * ranges);
                     host.io(inline.prps(address(rng), 0))
                 }
-                _ => host.io(command(rng, &[0x00, 0x01, 0x02, 0x04, 0x05, 0x08, 0x09])),
+                _ => host.io(command(
+                    rng,
+                    &[0x00, 0x01, 0x02, 0x04, 0x05, 0x08, 0x09, 0x19],
+                )),
             };
             statuses.insert(reply.err());
         }

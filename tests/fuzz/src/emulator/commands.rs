@@ -68,7 +68,7 @@ pub fn commands(bytes: &[u8]) -> bool {
                 host.io(inline.dword(4, length).prps(DATA, PRP_LIST))
             }
             _ => {
-                let block = [0x00, 0x01, 0x02, 0x08, 0x09].map(|opcode| (opcode, BLOCK));
+                let block = [0x19, 0x01, 0x02, 0x08, 0x09].map(|opcode| (opcode, BLOCK));
                 let memory = [0x00, 0x01, 0x02, 0x04, 0x05].map(|opcode| (opcode, MEMORY));
                 host.io(command(choices, [block, memory].as_flattened()).prps(DATA, PRP_LIST))
             }

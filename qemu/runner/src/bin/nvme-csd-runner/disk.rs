@@ -56,9 +56,10 @@ impl Disk {
         }
     }
 
-    /// The same with no filesystem.
-    pub fn blank(name: &str) -> Self {
+    /// One with no filesystem.
+    pub fn blank(name: &str, size: u64) -> Self {
         Self {
+            size,
             filesystem: None,
             ..Self::named(name)
         }

@@ -59,6 +59,9 @@ pub struct Options {
     /// Blank block namespaces on every computational device, at /dev/disk/SERIAL-NSID
     #[arg(long, value_name = "N", default_value_t = 0, value_parser = clap::value_parser!(u8).range(..=8))]
     csd_disks: u8,
+    /// The size of each
+    #[arg(long, value_name = "SIZE", default_value = "20G", value_parser = size)]
+    csd_disk_size: u64,
     /// How the guest reaches the computational devices
     #[arg(long, value_enum, default_value_t = Transport::Pcie)]
     transport: Transport,
@@ -242,7 +245,7 @@ impl Options {
     pub fn disks_of(&self, serial: &str) -> Vec<Disk> {
         let nsids = self.block_nsids().into_iter();
         nsids
-            .map(|nsid| Disk::blank(&format!("{serial}-{nsid}")))
+            .map(|nsid| Disk::blank(&format!("{serial}-{nsid}"), self.csd_disk_size))
             .collect()
     }
 
