@@ -12,7 +12,7 @@ use crate::memory::{HEAP, PARAMETERS, address_of};
 use crate::{Fault, FaultKind};
 
 /// What a call costs, apart from the bytes that it works on.
-const CALL_COST: u64 = 16;
+const CALL_COST: u64 = 4;
 /// Moving, comparing or searching so many bytes costs as much as an instruction.
 const BYTES_PER_COST: u64 = 8;
 const MAX_MESSAGE_BYTES: u64 = 256;
@@ -86,6 +86,19 @@ impl Helper {
         ]
         .into_iter()
         .find(|&helper| helper as u32 == number)
+    }
+
+    /// How many registers it reads, from r1 on.
+    #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
+    pub(crate) fn arguments(self) -> u8 {
+        match self {
+            Self::Parameters | Self::ParametersSize => 0,
+            Self::Range | Self::RangeSize | Self::Log2 | Self::Alloc => 1,
+            Self::Output | Self::Fail => 2,
+            Self::Move | Self::Set | Self::Compare | Self::FindByte | Self::FindLastByte => 3,
+            Self::Crc32 | Self::Crc32c => 3,
+            Self::Find | Self::Sha256 | Self::Fletcher4 => 4,
+        }
     }
 
     /// Calls it with r1 to r4. It is charged afterwards, since a search may end early, so a run can

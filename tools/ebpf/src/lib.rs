@@ -9,6 +9,8 @@
 #![deny(unsafe_code)]
 
 mod code;
+#[cfg_attr(not(target_arch = "x86_64"), path = "no_compiler.rs")]
+mod compiler;
 mod fault;
 mod helper;
 mod image;
@@ -16,10 +18,13 @@ mod instruction;
 mod interpreter;
 mod machine;
 mod memory;
+mod object;
 mod op;
 mod program;
 mod refusal;
+pub mod shipped;
 
+pub use self::object::Object;
 pub use fault::{Fault, FaultKind};
 pub use helper::Helper;
 pub use image::Image;
@@ -31,8 +36,9 @@ pub use refusal::Refusal;
 /// The PTYPE of an [`Image`] in Load Program and in log 83h. It is vendor specific.
 pub const PROGRAM_TYPE: u8 = 0xc0;
 
-/// The most instructions in a program, where a 64-bit immediate load counts as two.
-pub const MAX_INSTRUCTIONS: usize = 8192;
+/// The most instructions in a program, where a 64-bit immediate load counts as two. It bounds the
+/// compiler's time and memory, which can grow with its square.
+pub const MAX_INSTRUCTIONS: usize = 4096;
 /// The most read-only data in a program.
 pub const MAX_DATA_BYTES: usize = 512 << 10;
 /// No valid image is longer, padding included.

@@ -68,7 +68,7 @@ pub(crate) enum Operand {
 }
 
 /// `size` bytes of memory. If `base` is the frame pointer, they are within the frame.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Place {
     pub(crate) base: u8,
     pub(crate) offset: i16,

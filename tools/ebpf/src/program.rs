@@ -2,6 +2,7 @@
 //! An image that is ready to run.
 
 use crate::code::Code;
+use crate::compiler::Native;
 use crate::machine::{Machine, STACK_BYTES};
 use crate::{Call, Fault, HEAP_BYTES, Helper, Image, Refusal, interpreter};
 
@@ -23,6 +24,7 @@ pub enum Mode {
 pub struct Program {
     image: Image,
     code: Code,
+    native: Option<Native>,
     heap_bytes: usize,
 }
 
@@ -30,13 +32,16 @@ impl Program {
     /// Prepares `image`. Only [`Mode::Compiled`] can be refused.
     pub fn load(image: &Image, mode: Mode) -> Result<Self, Refusal> {
         let code = Code::new(&image.code, image.entry)?;
-        if mode == Mode::Compiled {
-            return Err(Refusal::Compiler("this host has no back end".into()));
-        }
+        let native = match mode {
+            Mode::Fastest => Native::compile(&code).ok(),
+            Mode::Interpreted => None,
+            Mode::Compiled => Some(Native::compile(&code)?),
+        };
         Ok(Self {
             image: image.clone(),
             heap_bytes: HEAP_BYTES * usize::from(code.reaches(Helper::Alloc)),
             code,
+            native,
         })
     }
 
@@ -49,6 +54,9 @@ impl Program {
     pub fn run(&self, call: Call<'_, '_>) -> Result<u64, Fault> {
         let (mut stack, mut heap) = ([0; STACK_BYTES], vec![0; self.heap_bytes]);
         let mut machine = Machine::new(&self.image, call, &mut stack, &mut heap)?;
-        interpreter::run(&self.code, &mut machine)
+        match &self.native {
+            Some(native) => native.run(&mut machine),
+            None => interpreter::run(&self.code, &mut machine),
+        }
     }
 }

@@ -10,6 +10,9 @@ pub enum Refusal {
     /// The bytes are not an image.
     #[error("is not a program image: {0}")]
     Malformed(&'static str),
+    /// The ELF object cannot be linked, in words that follow its name.
+    #[error("{0}")]
+    Object(String),
     /// The image's format is newer than this library.
     #[error("is a program image of version {0}, and only version 1 is known")]
     Version(u16),
