@@ -32,7 +32,8 @@ csdctl:
 	cargo build --release -p csdctl
 	@rm -f "$(BUILD)"/csdctl/man/*.1
 	@install -D "$${CARGO_TARGET_DIR:-target}/release/csdctl" "$(BUILD)/csdctl/csdctl"
-	@cd "$(BUILD)/csdctl" && ./csdctl generate man --out man && ./csdctl generate completions --out completions
+	@cd "$(BUILD)/csdctl" && ./csdctl generate man --out man && ./csdctl generate completions --out completions && \
+		./csdctl generate programs --out programs
 
 # It runs as root, so it builds nothing, unless the same command asks for that.
 install: | $(filter all module csdctl,$(MAKECMDGOALS))

@@ -27,6 +27,7 @@ mod progress;
 mod recorder;
 mod relay;
 mod report;
+mod run;
 #[cfg(test)]
 mod scratch;
 mod sink;
@@ -47,5 +48,6 @@ pub use options::Options;
 pub use progress::Progress;
 pub use recorder::Recorder;
 pub use report::{DataPath, Reason, Report, Retries};
+pub use run::{Invocation, Outcome, ProgramProblem, UserProgram, run, run_raw};
 pub use task::Task;
 pub use temporaries::abandon_all;

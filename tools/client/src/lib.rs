@@ -3,6 +3,7 @@
 //!
 //! - [`job`] does whole tasks on files, on a device if there is one and on the CPU if not.
 //! - [`device`] is the driver's own model, made safe: buffers, and load, execute and store.
+//! - [`ebpf`] is the machine that runs a user's own programs, and their images.
 //!
 //! ```no_run
 //! use nvme_csd::job::{self, Compression, Options};
@@ -19,3 +20,6 @@
 pub mod device;
 #[forbid(unsafe_code)]
 pub mod job;
+mod reflink;
+
+pub use nvme_csd_ebpf as ebpf;

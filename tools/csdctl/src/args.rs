@@ -18,13 +18,13 @@ use nvme_csd::device;
 use nvme_csd::job::{DataPath, Options};
 
 use crate::pairs::{DASH, Pairs, is_kind};
-use crate::{ec, hash, test};
+use crate::{ec, hash, run, test};
 
 /// Runs jobs on files with an NVMe computational storage device, peer-to-peer where it can
 #[derive(Parser)]
 #[command(name = "csdctl", version, after_help = examples::CSDCTL)]
 pub enum Command {
-    /// Write the man pages or the shell completions
+    /// Write the man pages, the shell completions or the eBPF programs
     #[command(hide = true)]
     Generate(crate::generate::Arguments),
     /// Show the computational storage devices
@@ -59,6 +59,9 @@ pub enum Command {
     /// Print each file's checksum, as sha256sum does
     #[command(after_help = examples::HASH)]
     Hash(hash::Arguments),
+    /// Stream a file through an eBPF program on the device
+    #[command(after_help = examples::RUN)]
+    Run(run::Arguments),
     /// Spread a file over several drives, so that it survives the loss of some
     #[command(subcommand)]
     Ec(ec::Command),

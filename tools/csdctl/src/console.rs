@@ -46,13 +46,17 @@ impl Console {
 
     /// The same for a line that need not be UTF-8.
     pub fn print_bytes(&mut self, line: &[u8]) {
+        self.print_exactly(&[line, b"\n"].concat());
+    }
+
+    /// The same, with no newline added.
+    pub fn print_exactly(&mut self, text: &[u8]) {
         if self.stdout_broken {
             return;
         }
-        let line = [line, b"\n"].concat();
         if self.stdout_has_data {
-            let _ = self.write(io::stderr(), &line);
-        } else if let Err(cause) = self.write(io::stdout(), &line) {
+            let _ = self.write(io::stderr(), text);
+        } else if let Err(cause) = self.write(io::stdout(), text) {
             self.stdout_broken = true;
             if cause.kind() != io::ErrorKind::BrokenPipe {
                 self.fail(format_args!("standard output: cannot write: {cause}"));
@@ -82,9 +86,10 @@ impl Console {
     }
 
     fn write(&self, mut stream: impl Write, bytes: &[u8]) -> io::Result<()> {
+        let mut write = || stream.write_all(bytes).and_then(|()| stream.flush());
         match &self.bar {
-            Some(bar) => bar.suspend(|| stream.write_all(bytes)),
-            None => stream.write_all(bytes),
+            Some(bar) => bar.suspend(write),
+            None => write(),
         }
     }
 

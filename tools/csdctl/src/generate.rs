@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! `csdctl generate`: man pages and shell completions, from the definition of the command line.
+//! `csdctl generate`: the files that are installed with it, from what is built into it.
 
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
 use clap::{Args, CommandFactory, ValueEnum};
 use clap_complete::{Generator, Shell};
+use nvme_csd::ebpf::shipped;
 
 use crate::args::Command;
 use crate::console::Console;
@@ -25,12 +26,15 @@ enum What {
     Man,
     /// csdctl.bash, _csdctl for zsh, and csdctl.fish
     Completions,
+    /// The header for eBPF programs, and the shipped programs with their sources
+    Programs,
 }
 
 pub fn run(Arguments { what, out }: &Arguments, console: &mut Console) {
     let written = fs::create_dir_all(out).and_then(|()| match what {
         What::Man => clap_mangen::generate_to(Command::command(), out),
         What::Completions => completions(out),
+        What::Programs => programs(out),
     });
     if let Err(cause) = written {
         console.fail(format_args!("{}: cannot write: {cause}", out.display()));
@@ -45,4 +49,13 @@ fn completions(out: &Path) -> io::Result<()> {
         fs::write(out.join(shell.file_name("csdctl")), script)?;
     }
     Ok(())
+}
+
+fn programs(out: &Path) -> io::Result<()> {
+    for program in shipped::PROGRAMS {
+        let stem = out.join(program.name);
+        fs::write(stem.with_extension("c"), program.source)?;
+        fs::write(stem.with_extension("o"), program.object)?;
+    }
+    fs::write(out.join(shipped::HEADER_NAME), shipped::HEADER)
 }

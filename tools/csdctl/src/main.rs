@@ -12,6 +12,7 @@ mod list;
 mod pairs;
 mod progress;
 mod report;
+mod run;
 mod signals;
 mod stats;
 mod sysfs;
@@ -46,6 +47,7 @@ fn main() -> ExitCode {
             .unwrap_or_else(|why| args::refuse("copy", why)),
         Command::Test(arguments) => test::run(&arguments, &mut console),
         Command::Hash(arguments) => hash::run(&arguments, &mut console),
+        Command::Run(arguments) => run::run(&arguments, &mut console),
         Command::Ec(command) => ec::run(&command, &mut console),
     }
     console.exit_code()

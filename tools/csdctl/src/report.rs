@@ -82,9 +82,13 @@ pub fn to_json(src: &Path, report: &Report) -> Value {
 }
 
 pub fn set_name(object: &mut Value, key: &str, name: &Path) {
-    object[key] = json!(name.to_string_lossy());
-    // A JSON string cannot hold such a name exactly.
-    if name.to_str().is_none() {
-        object[format!("{key}_bytes")] = json!(name.as_os_str().as_bytes());
+    set_bytes(object, key, name.as_os_str().as_bytes());
+}
+
+pub fn set_bytes(object: &mut Value, key: &str, bytes: &[u8]) {
+    object[key] = json!(String::from_utf8_lossy(bytes));
+    // A JSON string cannot hold such bytes exactly.
+    if str::from_utf8(bytes).is_err() {
+        object[format!("{key}_bytes")] = json!(bytes);
     }
 }

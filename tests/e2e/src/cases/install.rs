@@ -97,6 +97,8 @@ fn make_install_builds_nothing_and_uninstall_undoes_it() -> Result<()> {
     for file in [
         "opt/csd/bin/csdctl",
         "opt/csd/include/linux/nvme_csd.h",
+        "opt/csd/include/nvme_csd_bpf.h",
+        "opt/csd/share/nvme-csd/programs/entropy.o",
         "opt/csd/share/man/man1/csdctl-doctor.1",
         "opt/csd/share/bash-completion/completions/csdctl",
         "etc/udev/rules.d/60-nvme-csd.rules",

@@ -7,6 +7,7 @@ mod device;
 mod faulty;
 mod fit;
 mod line;
+mod loadable;
 pub(super) mod spare;
 
 use std::path::Path;
@@ -17,6 +18,7 @@ pub(super) use device::DeviceEngine;
 pub(super) use faulty::Faulty;
 pub(super) use fit::Limits;
 pub(super) use line::LONGEST_WAIT;
+pub(super) use loadable::Loadable;
 use nvme_csd_programs::{Failure, Program};
 
 use super::file::JobFile;
@@ -66,6 +68,8 @@ pub(super) struct Operands {
     pub(super) count: usize,
     /// What all of their offsets are multiples of.
     pub(super) alignment: u64,
+    /// Whether one of the programs is a [`Loadable`].
+    pub(super) ebpf: bool,
 }
 
 impl Operands {
@@ -73,6 +77,13 @@ impl Operands {
     pub(super) const ANY_DEVICE: Self = Self {
         count: 0,
         alignment: u64::MAX,
+        ebpf: false,
+    };
+    /// For an eBPF program with an input, a state and an output.
+    pub(super) const EBPF: Self = Self {
+        count: 3,
+        ebpf: true,
+        ..Self::ANY_DEVICE
     };
 }
 
@@ -90,6 +101,14 @@ pub(super) enum Step<'a> {
         program: &'static Program,
         operands: &'a [Region],
         cparams: [u64; 2],
+    },
+    /// The same for an eBPF program, with parameters whose length is a multiple of 4. All such steps
+    /// of a chain have the same program.
+    Run {
+        program: &'a Loadable,
+        operands: &'a [Region],
+        cparams: [u64; 2],
+        parameters: &'a [u8],
     },
     /// Writes to a file.
     Store {
@@ -124,6 +143,8 @@ pub(super) enum Fault {
     /// A program said no: to its input, or to what the engine had made of it. A job that would
     /// blame the input asks the CPU first.
     Program(&'static Program, Failure),
+    /// An eBPF program was stopped. A device gives only the fault's kind.
+    Ebpf(nvme_csd_ebpf::Fault),
     /// The engine, in these words. Its buffers may be lost.
     Engine(String),
     /// Nobody: the job has ended at an earlier unit.
@@ -147,7 +168,7 @@ impl From<Error> for Fault {
     }
 }
 
-/// The parameter block of a built-in program. Jobs keep their buffers far below 4 GiB.
+/// What a parameter block starts with. Jobs keep their buffers far below 4 GiB.
 fn exact_lengths(operands: &[Region]) -> Vec<u8> {
     let lengths = operands.iter().map(|operand| operand.length as u32);
     lengths.flat_map(u32::to_le_bytes).collect()

@@ -4,7 +4,7 @@
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
-use super::{Format, Reason, ec};
+use super::{Format, ProgramProblem, Reason, ec};
 
 /// A failed job. It has left no new file behind, and has not touched one that existed. A block
 /// device or standard output may have got a part of the output.
@@ -119,6 +119,9 @@ pub enum ErrorKind {
     /// Something that only erasure coding meets.
     #[error(transparent)]
     Shards(ec::Problem),
+    /// Something that only a user's own program meets.
+    #[error(transparent)]
+    Program(ProgramProblem),
     /// The computation on the CPU failed its check, or could not be done.
     #[error("failed on the CPU: {why}; try again")]
     #[non_exhaustive]

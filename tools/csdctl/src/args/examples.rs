@@ -45,3 +45,12 @@ Examples:
   csdctl hash *.img >SHA256SUMS
   csdctl hash --algo crc32c /dev/nvme1n1
   tar -c src | csdctl hash -";
+
+pub const RUN: &str = "\
+Examples:
+  csdctl run entropy /dev/nvme1n1          Prints the bits of entropy in a byte
+  csdctl run filter a.log ERROR            Prints what grep -F ERROR would
+  csdctl run -o errors filter a.log ERROR  Writes that to a file
+  csdctl run column sales.csv 3 ,          Prints min, max, sum and count of column 3
+  clang -O2 -target bpf -c mine.c          With #include <nvme_csd_bpf.h>
+  csdctl run mine.o a.log";

@@ -12,4 +12,5 @@ mod names;
 mod pipes;
 mod reports;
 mod round_trip;
+mod run;
 mod support;

@@ -44,6 +44,7 @@ pub(super) fn for_each(
     let operands = Operands {
         count: layout.shards() + 1,
         alignment: BLOCK_BYTES as u64,
+        ..Operands::ANY_DEVICE
     };
     let mut lanes = Lanes::open_for(operands, subject, files, programs, options)?;
     let units = stripes.div_ceil(Span::blocks_for(layout) as u64);

@@ -3,7 +3,7 @@
 
 use std::path::Path;
 
-use nvme_csd_programs::{Call, Failure, Program};
+use nvme_csd_programs::Call;
 
 use super::{Done, Engine, Fault, Region, Step, exact_lengths};
 use crate::job::Reason;
@@ -36,8 +36,18 @@ impl CpuEngine {
                 operands,
                 cparams,
             } => {
-                let result = self.execute(program, operands, cparams);
+                let result = self.call(operands, cparams, &[], |call| program.run(call))?;
                 result.map_err(|failure| Fault::Program(program, failure))?
+            }
+            Step::Run {
+                program,
+                operands,
+                cparams,
+                parameters,
+            } => {
+                let program = program.on_the_cpu()?;
+                let result = self.call(operands, cparams, parameters, |call| program.run(call))?;
+                result.map_err(Fault::Ebpf)?
             }
             Step::Store {
                 from,
@@ -64,23 +74,25 @@ impl CpuEngine {
     }
 
     /// Each operand has to be in a buffer of its own.
-    fn execute(
+    fn call<T>(
         &mut self,
-        program: &Program,
         operands: &[Region],
         [cparam1, cparam2]: [u64; 2],
-    ) -> Result<u64, Failure> {
+        parameters: &[u8],
+        run: impl FnOnce(Call<'_, '_>) -> T,
+    ) -> Result<T, Fault> {
         let mut unused: Vec<_> = self.buffers.iter_mut().map(Some).collect();
         let ranges = operands.iter().map(|operand| {
-            let buffer = unused[operand.buffer].take().ok_or(Failure::InvalidField)?;
-            Ok(&mut buffer[operand.offset..])
+            let buffer = unused[operand.buffer].take()?;
+            Some(&mut buffer[operand.offset..])
         });
-        program.run(Call {
-            ranges: &mut ranges.collect::<Result<Vec<_>, _>>()?,
+        let ranges = ranges.collect::<Option<Vec<_>>>();
+        Ok(run(Call {
+            ranges: &mut ranges.ok_or_else(|| Fault::Engine("operands share a buffer".into()))?,
             cparam1,
             cparam2,
-            data: &exact_lengths(operands),
-        })
+            data: &[&exact_lengths(operands), parameters].concat(),
+        }))
     }
 }
 

@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use std::{io, thread};
 
 use nix::libc::{ENODEV, ENOMEM};
+use nvme_csd_ebpf::FaultKind;
 use nvme_csd_programs::Program;
 
 use super::fit::{Limits, Rank};
 use super::line::Place;
+use super::loadable::{Loaded, ebpf_type};
 use super::{Done, Engine, Fault, Operands, Region, Step, exact_lengths, spare};
 use crate::device::{Buffer, Completion, Device, Failure, File, Op, Operand, Staging, SubmitError};
 use crate::job::file::JobFile;
@@ -36,6 +38,7 @@ struct Resources {
     buffers: Vec<Buffer>,
     /// By [`JobFile::key`].
     files: HashMap<u64, File>,
+    program: Loaded,
     require_p2p: bool,
 }
 
@@ -96,7 +99,11 @@ impl DeviceEngine {
     /// Says why it cannot give a program such operands.
     pub(in crate::job) fn supports(
         &self,
-        Operands { count, alignment }: Operands,
+        Operands {
+            count,
+            alignment,
+            ebpf,
+        }: Operands,
     ) -> Result<(), Reason> {
         let why = if count > self.max_operands {
             format!(
@@ -108,6 +115,8 @@ impl DeviceEngine {
                 "its ranges start at multiples of {} bytes, and this job needs {alignment}",
                 self.alignment
             )
+        } else if ebpf && let Err(why) = ebpf_type(&self.device) {
+            why
         } else {
             return Ok(());
         };
@@ -200,6 +209,11 @@ impl Engine for DeviceEngine {
     }
 
     fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault> {
+        for step in chain {
+            if let Step::Run { program, .. } = step {
+                self.resources.program.load(&self.device, program)?;
+            }
+        }
         let params: Vec<_> = chain.iter().map(params_of).collect();
         let ops = chain
             .iter()
@@ -263,14 +277,10 @@ impl Resources {
                 program,
                 operands,
                 cparams,
-            } => {
-                // A device takes no empty range. The parameter block still says 0.
-                let operands = operands.iter().map(|&region| {
-                    let length = region.length.max(1);
-                    self.operand(Region { length, ..region })
-                });
-                Op::execute(program.id, &operands.collect::<Vec<_>>(), cparams, params)
-            }
+            } => Op::execute(program.id, &self.ranges(operands), cparams, params),
+            Step::Run {
+                operands, cparams, ..
+            } => Op::run(self.program.get(), &self.ranges(operands), cparams, params),
             Step::Store {
                 from,
                 file,
@@ -285,6 +295,15 @@ impl Resources {
         }
     }
 
+    /// A device takes no empty range. The parameter block still says 0.
+    fn ranges(&self, operands: &[Region]) -> Vec<Operand<'_>> {
+        let range = |&region: &Region| {
+            let length = region.length.max(1);
+            self.operand(Region { length, ..region })
+        };
+        operands.iter().map(range).collect()
+    }
+
     fn operand(&self, region: Region) -> Operand<'_> {
         self.buffers[region.buffer].part(region.offset as u64, region.length as u64)
     }
@@ -293,6 +312,11 @@ impl Resources {
 fn params_of(step: &Step<'_>) -> Vec<u8> {
     match step {
         Step::Execute { operands, .. } => exact_lengths(operands),
+        Step::Run {
+            operands,
+            parameters,
+            ..
+        } => [&exact_lengths(operands), *parameters].concat(),
         _ => Vec::new(),
     }
 }
@@ -302,7 +326,8 @@ fn file_of(step: Step<'_>) -> Option<(&JobFile, &'static str)> {
     match step {
         Step::Load { file, .. } => Some((file, "read")),
         Step::Store { file, .. } => Some((file, "write")),
-        Step::Execute { .. } | Step::Fetch { .. } | Step::Put { .. } | Step::Fill { .. } => None,
+        Step::Execute { .. } | Step::Run { .. } => None,
+        Step::Fetch { .. } | Step::Put { .. } | Step::Fill { .. } => None,
     }
 }
 
@@ -319,6 +344,10 @@ fn blame(step: Step<'_>, failure: Failure) -> Fault {
                 None => Fault::Engine(format!("{}: {failure}", program.name)),
             }
         }
+        (Failure::Device(status), _, Step::Run { .. }) => match FaultKind::from_status(status) {
+            Some(kind) => Fault::Ebpf(kind.into()),
+            None => Fault::Engine(format!("eBPF: {failure}")),
+        },
         _ => Fault::Engine(failure.to_string()),
     }
 }

@@ -37,6 +37,7 @@ pub(super) fn until_done<T: Copy>(
             Err(Fault::File(error)) => return Err(error),
             Err(Fault::Path(reason)) => return Err(ErrorKind::Required(reason).at(places.subject)),
             Err(Fault::Program(program, failure)) => (format!("{}: {failure}", program.name), true),
+            Err(Fault::Ebpf(fault)) => (fault.kind.to_string(), true),
             Err(Fault::Engine(why)) => (why, false),
         };
         let Some(node) = engine.node().map(Path::to_owned) else {

@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Joining the outputs of a job's runs, whatever their lengths.
+//!
+//! A peer-to-peer store starts at a block. So what is left of an output after its last whole block
+//! waits on the host, and the engine of the next output puts it in front of that.
+
+use crc32c::{crc32c, crc32c_combine};
+use nvme_csd_programs::CRC32C;
+
+use super::stub;
+use super::unit::{INPUT, OUTPUT, STATE};
+use crate::job::Error;
+use crate::job::engine::{Engine, Fault, Loadable, Region, Step};
+use crate::job::sink::Sink;
+
+/// Keeps direct writes and those through the page cache off each other's pages.
+const MIN_STORE_UNIT: usize = 4096;
+/// The driver limits what an open node may have on its way to host memory.
+const FETCH_BYTES: usize = 4 << 20;
+
+pub(super) struct Output<'a> {
+    sink: &'a Sink<'a>,
+    store_unit: Option<usize>,
+    /// How much the sink has.
+    position: u64,
+    /// What follows that: less than a store's unit, unless there is no sink.
+    pending: Vec<u8>,
+}
+
+/// What a run says that it left at the start of its engine's output buffer.
+#[derive(Clone, Copy)]
+pub(super) struct Emitted {
+    pub(super) length: usize,
+    /// A CRC-32C. It is wrong, too, if the run's state was damaged.
+    pub(super) checksum: u32,
+}
+
+impl<'a> Output<'a> {
+    /// There is an `alignment` if engines can store to the sink.
+    pub(super) fn new(sink: &'a Sink<'a>, alignment: Option<usize>) -> Self {
+        Self {
+            sink,
+            store_unit: alignment.map(|alignment| alignment.max(MIN_STORE_UNIT)),
+            position: 0,
+            pending: Vec::new(),
+        }
+    }
+
+    pub(super) fn store_unit(&self) -> Option<usize> {
+        self.store_unit
+    }
+
+    /// Appends bytes that the host has.
+    pub(super) fn write(&mut self, bytes: &[u8]) -> Result<(), Error> {
+        self.pending.extend(bytes);
+        let whole = self.whole_units(self.pending.len());
+        if whole == 0 || self.sink.file().is_none() {
+            return Ok(());
+        }
+        self.sink.write(self.position, &self.pending[..whole])?;
+        self.pending.drain(..whole);
+        self.position += whole as u64;
+        self.sink.commit(self.position)
+    }
+
+    /// Appends bytes that an engine has. If the engine fails, this can be done again.
+    pub(super) fn store(
+        &mut self,
+        engine: &mut dyn Engine,
+        stub: &Loadable,
+        emitted: Emitted,
+    ) -> Result<(), Fault> {
+        let joined = Region::start_of(OUTPUT, self.pending.len() + emitted.length);
+        let whole = self.whole_units(joined.length);
+        if whole == 0 {
+            return Ok(self.write(&emitted.fetch(engine)?)?);
+        }
+        let (bytes, to) = (&self.pending, Region::start_of(INPUT, self.pending.len()));
+        let operands = &[to, Region::start_of(STATE, 0), joined];
+        let mut chain = Vec::new();
+        if !bytes.is_empty() {
+            chain.push(Step::Put { bytes, to });
+            chain.push(Step::Run {
+                program: stub,
+                operands,
+                cparams: stub::PREPEND,
+                parameters: &[],
+            });
+        }
+        let check = chain.len();
+        chain.push(Step::Execute {
+            program: &CRC32C,
+            operands: &operands[2..],
+            cparams: [0, 0],
+        });
+        if whole < joined.length {
+            let (offset, length) = (whole, joined.length - whole);
+            let from = Region {
+                offset,
+                length,
+                ..joined
+            };
+            chain.push(Step::Fetch { from });
+        }
+        let mut done = engine.run(&chain)?;
+        let expected = crc32c_combine(crc32c(bytes), emitted.checksum, emitted.length);
+        if done[check].result != expected.into() {
+            return Err(Emitted::damage());
+        }
+        let blocks = Region::start_of(OUTPUT, whole);
+        self.sink.store(engine, blocks, self.position)?;
+        self.pending = done.pop().map(|last| last.data).unwrap_or_default();
+        self.position += whole as u64;
+        Ok(())
+    }
+
+    /// Gives the whole length, and what had no sink to go to.
+    pub(super) fn finish(mut self) -> Result<(u64, Vec<u8>), Error> {
+        self.store_unit = None;
+        self.write(&[])?;
+        Ok((self.position + self.pending.len() as u64, self.pending))
+    }
+
+    fn whole_units(&self, bytes: usize) -> usize {
+        bytes - bytes % self.store_unit.unwrap_or(1)
+    }
+}
+
+impl Emitted {
+    pub(super) fn fetch(self, engine: &mut dyn Engine) -> Result<Vec<u8>, Fault> {
+        let mut bytes = Vec::with_capacity(self.length);
+        for offset in (0..self.length).step_by(FETCH_BYTES) {
+            let from = Region {
+                buffer: OUTPUT,
+                offset,
+                length: FETCH_BYTES.min(self.length - offset),
+            };
+            bytes.extend(&engine.run(&[Step::Fetch { from }])?[0].data);
+        }
+        if crc32c(&bytes) != self.checksum {
+            return Err(Self::damage());
+        }
+        Ok(bytes)
+    }
+
+    pub(super) fn damage() -> Fault {
+        Fault::Engine("a program's state or output does not match its checksum".into())
+    }
+}
