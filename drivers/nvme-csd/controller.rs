@@ -37,7 +37,7 @@ pub(crate) struct Controller {
     /// The local memory that buffers come from.
     pub(crate) memory_bytes: u64,
     pub(crate) counters: Counters,
-    staging: Option<Pin<KBox<Staging>>>,
+    staging: Option<Arc<Staging>>,
     /// Wakes pollers when the link is closed.
     #[pin]
     pub(crate) hangup: PollCondVar,

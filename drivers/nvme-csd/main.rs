@@ -24,6 +24,7 @@ mod extents;
 mod failure;
 mod ioctl;
 mod kapi;
+mod lending;
 mod nvme;
 mod op;
 mod pacing;
@@ -61,6 +62,7 @@ module! {
 struct NvmeCsd {
     _discovery: discovery::Discovery,
     _workers: sys::workers::Workers,
+    _unbindings: sys::pci::UnbindWatch,
 }
 
 impl kernel::Module for NvmeCsd {
@@ -70,10 +72,12 @@ impl kernel::Module for NvmeCsd {
             return Err(EINVAL);
         }
         kapi::devices::init();
+        let unbindings = lending::start()?;
         let workers = sys::workers::Workers::start()?;
         Ok(Self {
             _discovery: discovery::Discovery::start()?,
             _workers: workers,
+            _unbindings: unbindings,
         })
     }
 }

@@ -24,6 +24,8 @@ pub(crate) enum Reason {
     Unaligned,
     /// Every window is held by file I/O that makes no progress.
     CmbBusy,
+    /// The function that lends its CMB was reset or unbound.
+    CmbLost,
 }
 
 /// The way that data takes between a file and the device.

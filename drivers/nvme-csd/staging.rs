@@ -6,10 +6,11 @@
 
 use crate::{
     failure::{Failure, Outcome},
-    route::MAX_BLOCK_BYTES,
+    route::{Reason, MAX_BLOCK_BYTES},
     sys::{
-        cmb::{Arena, Span},
+        cmb::{Arena, Lender, Span},
         namespace::Namespace,
+        pci::Function,
     },
 };
 use kernel::{
@@ -32,6 +33,7 @@ const STUCK_MS: u32 = 5000;
 pub(crate) struct Staging {
     window_bytes: usize,
     windows: usize,
+    is_borrowed: bool,
     #[pin]
     state: Mutex<State>,
     #[pin]
@@ -39,7 +41,7 @@ pub(crate) struct Staging {
 }
 
 struct State {
-    /// The windows, and then a page for the canary. `None` once the device is going away.
+    /// The windows, and then a page for canaries. `None` once their function is going away.
     arena: Option<Arc<Arena>>,
     /// A bit for each window.
     free: u32,
@@ -54,20 +56,47 @@ pub(crate) struct Window<'a> {
     staging: &'a Staging,
     arena: Arc<Arena>,
     index: usize,
+    /// For a borrowed CMB.
+    seal: Option<Seal>,
+}
+
+/// Shows whether a lender has been reset since a window was taken, as an epoch does for a device.
+#[derive(Clone, Copy)]
+struct Seal {
+    canary: [u8; 4],
+    resets: u64,
+}
+
+/// How one piece of a load or store ended, unless it failed.
+pub(crate) enum Piece {
+    Moved(u64),
+    /// It has to be done again through host memory.
+    Detour(Reason),
 }
 
 impl Staging {
+    /// In the controller's own CMB. Gives `None` if it has none to offer.
+    pub(crate) fn new(owner: &Namespace) -> Result<Option<Arc<Self>>> {
+        let function = Function::of(owner);
+        Self::take(|bytes| Arena::allocate(function.as_ref()?, bytes))
+    }
+
+    /// In the CMB of another function.
+    pub(crate) fn borrowed(lender: &Lender<'_>) -> Result<Option<Arc<Self>>> {
+        Self::take(|bytes| lender.allocate(bytes))
+    }
+
     /// Takes about half of the CMB that is free, leaving the rest to other users of the pool.
-    /// Gives `None` if the controller has none to offer.
-    pub(crate) fn new(owner: &Arc<Namespace>) -> Result<Option<Pin<KBox<Self>>>> {
+    fn take(allocate: impl Fn(usize) -> Option<Arena>) -> Result<Option<Arc<Self>>> {
         let halves = |&bytes: &usize| (bytes > MIN_WINDOW_BYTES).then_some(bytes / 2);
         let found = core::iter::successors(Some(MAX_WINDOWS * MAX_WINDOW_BYTES), halves)
-            .find_map(|bytes| Some((bytes, Arena::allocate(owner, bytes + PAGE_SIZE)?)));
+            .find_map(|bytes| Some((bytes, allocate(bytes + PAGE_SIZE)?)));
         let Some((bytes, arena)) = found else {
             return Ok(None);
         };
         let window_bytes = MIN_WINDOW_BYTES.max(bytes / MAX_WINDOWS);
         let windows = bytes / window_bytes;
+        let is_borrowed = arena.is_borrowed();
         let state = State {
             arena: Some(Arc::new(arena, GFP_KERNEL)?),
             free: (1 << windows) - 1,
@@ -78,10 +107,11 @@ impl Staging {
         let staging = pin_init!(Self {
             window_bytes,
             windows,
+            is_borrowed,
             state <- new_mutex!(state),
             changed <- new_condvar!(),
         });
-        Ok(Some(KBox::pin_init(staging, GFP_KERNEL)?))
+        Ok(Some(Arc::pin_init(staging, GFP_KERNEL)?))
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -101,10 +131,31 @@ impl Staging {
         Ok(self.arena()?.whole().read_dword(self.bytes())?)
     }
 
-    /// Waits for a window, in order of arrival. Fails with `NotP2p` if they are all stuck.
+    pub(crate) fn lender_is_live(&self) -> bool {
+        self.arena().is_ok_and(|it| it.lender_resets().is_some())
+    }
+
+    /// Has `work` move a piece through a window. A lender's troubles end in a detour, whatever
+    /// `work` made of them: they are not the device's, whose buffers are intact.
     ///
     /// It is for workers, which get no signals. The caller must not have a window.
-    pub(crate) fn borrow(&self) -> Outcome<Window<'_>> {
+    pub(crate) fn lend(&self, work: impl FnOnce(&Window<'_>) -> Outcome<u64>) -> Outcome<Piece> {
+        let lost = Ok(Piece::Detour(Reason::CmbLost));
+        let window = match self.wait_for_window() {
+            Err(Failure::NotP2p) => return Ok(Piece::Detour(Reason::CmbBusy)),
+            Err(Failure::Gone) if self.is_borrowed => return lost,
+            window => window?,
+        };
+        match work(&window) {
+            Err(failure @ (Failure::Reset | Failure::Gone)) => Err(failure),
+            Err(Failure::NotP2p) => lost,
+            _ if window.check().is_err() => lost,
+            moved => moved.map(Piece::Moved),
+        }
+    }
+
+    /// In order of arrival. Fails with `NotP2p` if all are stuck, and `Gone` if the CMB is no use.
+    fn wait_for_window(&self) -> Outcome<Window<'_>> {
         let mut state = self.state.lock();
         let ticket = state.next_ticket;
         state.next_ticket += 1;
@@ -126,11 +177,17 @@ impl Staging {
         state.serving += 1;
         state.last_loan = Instant::now();
         self.changed.notify_all();
-        Ok(Window {
+        drop(state);
+        let mut window = Window {
             staging: self,
             arena,
             index,
-        })
+            seal: None,
+        };
+        if self.is_borrowed {
+            window.seal(ticket)?;
+        }
+        Ok(window)
     }
 
     /// Lends no more. The CMB goes back to its pool with the last window.
@@ -146,6 +203,32 @@ impl Window<'_> {
         self.arena
             .whole()
             .get(self.index * bytes..(self.index + 1) * bytes)
+    }
+
+    /// Fails with `NotP2p` if the window may have lost data, or never got it, because of its lender.
+    /// It may then hold another caller's bytes.
+    pub(crate) fn check(&self) -> Outcome {
+        let intact = self.seal.is_none_or(|seal| {
+            let canary = || self.arena.whole().read_dword(self.canary_offset());
+            // Memory is not read during a reset, which some platforms take badly.
+            let same_life = || self.arena.lender_resets() == Some(seal.resets);
+            same_life() && canary() == Ok(seal.canary)
+        });
+        intact.then_some(()).ok_or(Failure::NotP2p)
+    }
+
+    fn seal(&mut self, ticket: u64) -> Outcome {
+        let resets = self.arena.lender_resets().ok_or(Failure::Gone)?;
+        // Neither cleared memory nor the all-ones of a lost function.
+        let [low, middle, high, ..] = ticket.to_le_bytes();
+        let canary = [0xb0, low, middle, high];
+        self.arena.whole().write_dword(self.canary_offset(), canary)?;
+        self.seal = Some(Seal { canary, resets });
+        Ok(())
+    }
+
+    fn canary_offset(&self) -> usize {
+        self.staging.bytes() + 4 * self.index
     }
 }
 

@@ -9,6 +9,7 @@ pub(crate) mod memory;
 pub(crate) mod module;
 pub(crate) mod namespace;
 pub(crate) mod node;
+pub(crate) mod pci;
 pub(crate) mod trace;
 pub(crate) mod watch;
 pub(crate) mod workers;

@@ -5,8 +5,13 @@
 use crate::{
     controller::Controller,
     failure::Outcome,
+    lending::{self, Loan},
     route::Route,
-    sys::file::{DataFile, Seeker},
+    staging::Staging,
+    sys::{
+        file::{DataFile, Seeker},
+        pci::Function,
+    },
 };
 use core::ops::Range;
 use kernel::{
@@ -19,6 +24,8 @@ use kernel::{
 pub(crate) struct Target {
     pub(crate) file: DataFile,
     pub(crate) route: Route,
+    /// If the route goes through the CMB of another function.
+    loan: Option<Loan>,
     /// Only on the peer-to-peer route, where a filesystem would zero a hole with the CPU.
     seeker: Option<Seeker>,
     /// Had no hole when it was last looked at. Looking takes time in proportion to the file, and a
@@ -35,9 +42,15 @@ pub(crate) enum Run {
 
 impl Target {
     pub(crate) fn new(controller: &Controller, file: DataFile) -> Outcome<Arc<Self>> {
-        let route = match controller.staging() {
-            Ok(staging) => Route::choose(file.facts(&*staging.arena()?)),
-            Err(reason) => Route::Host(reason),
+        let (route, loan) = match controller.staging() {
+            Ok(staging) => {
+                let cmb = staging.arena()?.function().clone();
+                (Route::choose(file.facts(&cmb)), None)
+            }
+            Err(reason) => match Function::of(&controller.link.memory) {
+                Some(device) => lending::arrange(&device, &file)?,
+                None => (Route::Host(reason), None),
+            },
         };
         let seeker = match route {
             Route::Peer(_) => file.seeker()?,
@@ -46,10 +59,17 @@ impl Target {
         let target = pin_init!(Self {
             file,
             route,
+            loan,
             seeker,
             known_data <- new_spinlock!(0..0),
         });
         Ok(Arc::pin_init(target, GFP_KERNEL)?)
+    }
+
+    /// The CMB that its data goes through on the peer-to-peer route.
+    pub(crate) fn staging<'a>(&'a self, controller: &'a Controller) -> Option<&'a Staging> {
+        let borrowed = self.loan.as_ref().map(Loan::staging);
+        borrowed.or(controller.staging().ok())
     }
 
     /// Past the end of the file, gives a hole that ends at or before `position`.

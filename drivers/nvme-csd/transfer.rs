@@ -6,8 +6,8 @@ use crate::{
     align::Align,
     controller::{link::Link, Controller},
     failure::{Failure, Outcome},
-    route::{Peer, Reason, Route},
-    staging::Staging,
+    route::{Peer, Route},
+    staging::{Piece, Staging, Window},
     sys::{cmb::Span, file::Access, without_io},
     target::{Run, Target},
 };
@@ -48,25 +48,25 @@ impl Transfer<'_> {
         let link = &controller.link;
         let mut rest = self;
         while rest.length > 0 {
-            let moved = match (*route, controller.staging(), access) {
+            let piece = match (*route, self.target.staging(controller), access) {
                 (Route::Host(_), ..) if require_p2p => return Err(Failure::NotP2p),
-                (Route::Peer(peer), Ok(staging), Access::Read) => {
+                (Route::Peer(peer), Some(staging), Access::Read) => {
                     rest.load_run(link, staging, peer)
                 }
-                (Route::Peer(peer), Ok(staging), Access::Write)
+                (Route::Peer(peer), Some(staging), Access::Write)
                     if peer.write_unit.down(rest.length) > 0 =>
                 {
-                    without_io(|| rest.store_through_cmb(link, staging, peer))
+                    without_io(|| staging.lend(|window| rest.store_through_cmb(link, window, peer)))
                 }
-                (.., Access::Read) => rest.load_through_host(link),
-                (.., Access::Write) => rest.store_through_host(link),
+                (.., Access::Read) => rest.load_through_host(link).map(Piece::Moved),
+                (.., Access::Write) => rest.store_through_host(link).map(Piece::Moved),
             };
-            let moved = match moved {
-                Err(Failure::NotP2p) => {
-                    *route = Route::Host(Reason::CmbBusy);
+            let moved = match piece? {
+                Piece::Detour(reason) => {
+                    *route = Route::Host(reason);
                     continue;
                 }
-                moved => moved?,
+                Piece::Moved(bytes) => bytes,
             };
             rest = rest.skip(moved);
             // Only the end of the file makes a piece stop inside a dword.
@@ -89,23 +89,23 @@ impl Transfer<'_> {
 
     // Each of the following moves a first piece, and gives its length.
 
-    fn load_run(self, link: &Link, staging: &Staging, peer: Peer) -> Outcome<u64> {
+    fn load_run(self, link: &Link, staging: &Staging, peer: Peer) -> Outcome<Piece> {
         let up_to = |end: u64| self.length.min(end.saturating_sub(self.position));
         match self.target.run_at(self.position).map_err(Failure::File)? {
             Run::Hole { end } => {
                 link.fill(self.address, Align::DWORD.up(up_to(end)))?;
-                Ok(up_to(end))
+                Ok(Piece::Moved(up_to(end)))
             }
             // The run may have ended with the file, which may have grown since.
             Run::Data { end } => {
                 let length = up_to(peer.read_unit.up(end));
-                without_io(|| Self { length, ..self }.load_through_cmb(link, staging, peer))
+                let run = Self { length, ..self };
+                without_io(|| staging.lend(|window| run.load_through_cmb(link, window, peer)))
             }
         }
     }
 
-    fn load_through_cmb(self, link: &Link, staging: &Staging, peer: Peer) -> Outcome<u64> {
-        let window = staging.borrow()?;
+    fn load_through_cmb(self, link: &Link, window: &Window<'_>, peer: Peer) -> Outcome<u64> {
         let span = window.span()?;
         let start = peer.read_unit.down(self.position);
         let lead = (self.position - start) as usize;
@@ -120,6 +120,7 @@ impl Transfer<'_> {
         let bytes = read.min(wanted as usize).saturating_sub(lead);
 
         let data = span.get(lead..lead + Align::DWORD.up(bytes as u64) as usize)?;
+        window.check()?;
         zero_after(data, bytes)?;
         link.write_from_cmb(self.address, data)?;
         Ok(bytes as u64)
@@ -140,11 +141,11 @@ impl Transfer<'_> {
         Ok(bytes as u64)
     }
 
-    fn store_through_cmb(self, link: &Link, staging: &Staging, peer: Peer) -> Outcome<u64> {
-        let window = staging.borrow()?;
+    fn store_through_cmb(self, link: &Link, window: &Window<'_>, peer: Peer) -> Outcome<u64> {
         let span = window.span()?;
         let bytes = peer.write_unit.down(self.length.min(span.len() as u64)) as usize;
         link.read_to_cmb(self.address, span.get(0..bytes)?)?;
+        window.check()?;
         self.write_all(bytes, |position, done| {
             self.target
                 .file

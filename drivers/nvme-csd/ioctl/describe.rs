@@ -3,7 +3,7 @@
 //! The ioctls that only report.
 
 use super::{user, Session, MAX_BUFFERS, MAX_FILES, MAX_OPS, MAX_PROGRAMS};
-use crate::{kapi, op::MAX_PARAMS_BYTES, program::Program, uapi};
+use crate::{kapi, lending, op::MAX_PARAMS_BYTES, program::Program, sys::pci::Function, uapi};
 use kernel::prelude::*;
 use zerocopy::Immutable;
 
@@ -31,6 +31,10 @@ impl Session {
             [] => (0, 0),
             _ => (MAX_PROGRAMS, Program::max_bytes(controller)),
         };
+        let lender = Function::of(&link.memory)
+            .filter(|_| controller.staging().is_err())
+            .and_then(|device| lending::nearest(&device));
+        let lender = lender.as_ref().map(Function::address);
         let info = uapi::nvme_csd_info {
             features: uapi::NVME_CSD_FEATURE_LOAD_PROGRAM.into(),
             memory_bytes: controller.memory_bytes,
@@ -61,6 +65,7 @@ impl Session {
             serial: text(&identity.serial),
             firmware: text(&identity.firmware),
             address: text(address.map(CStr::to_bytes).unwrap_or_default()),
+            lender: text(lender.map(CStr::to_bytes).unwrap_or_default()),
             ..Default::default()
         };
         user::write(argument, &info)

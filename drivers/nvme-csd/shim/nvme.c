@@ -46,11 +46,14 @@ struct request_mirror {
 };
 
 #define MIRROR_CANCELLED BIT(0)
+#define MIRROR_LIVE 1
 
 #if __has_include(<nvme/host/nvme.h>)
 #include <nvme/host/nvme.h>
 #define SAME_PLACE(what, field) \
 	static_assert(offsetof(struct what##_mirror, field) == offsetof(struct nvme_##what, field))
+SAME_PLACE(ctrl, state);
+SAME_PLACE(ctrl, lock);
 SAME_PLACE(ctrl, admin_q);
 SAME_PLACE(ctrl, dev);
 SAME_PLACE(ctrl, instance);
@@ -60,6 +63,7 @@ SAME_PLACE(request, flags);
 SAME_PLACE(request, status);
 SAME_PLACE(request, ctrl);
 static_assert(MIRROR_CANCELLED == NVME_REQ_CANCELLED);
+static_assert(MIRROR_LIVE == NVME_CTRL_LIVE);
 #else
 void nvme_init_request(struct request *req, struct nvme_command *cmd);
 extern const struct attribute_group nvme_dev_diag_attrs_group;
@@ -167,6 +171,31 @@ int csd_reset_count(struct request_queue *queue, __u64 *count)
 		blk_mq_free_request(request);
 		ret = kstrtou64(text, 10, count);
 	}
+	free_page((unsigned long)text);
+	return ret;
+}
+
+/* The same for a controller that the caller holds, but -EAGAIN unless it is live. It never waits. */
+int csd_live_reset_count(struct device *controller, __u64 *count)
+{
+	struct device_attribute *attr = reset_count_attribute();
+	struct ctrl_mirror *ctrl = dev_get_drvdata(controller);
+	bool live;
+	char *text;
+	int ret;
+
+	if (!attr || &ctrl->ctrl_device != controller)
+		return -EPROTO;
+	text = (char *)__get_free_page(GFP_NOIO);
+	if (!text)
+		return -ENOMEM;
+
+	/* The count and the state change together under this lock. */
+	scoped_guard(spinlock_irqsave, &ctrl->lock) {
+		live = ctrl->state == MIRROR_LIVE;
+		attr->show(controller, attr, text);
+	}
+	ret = live ? kstrtou64(text, 10, count) : -EAGAIN;
 	free_page((unsigned long)text);
 	return ret;
 }

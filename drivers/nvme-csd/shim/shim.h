@@ -47,6 +47,13 @@ int csd_reset_count(struct request_queue *queue, __u64 *count);
 int csd_execute(struct request_queue *queue, const __u32 *command, void *data, __u32 length,
 		__u32 timeout_ms, struct csd_reply *reply);
 
+bool csd_pci_publishes(struct pci_dev *function);
+struct pci_dev *csd_next_lender(struct pci_dev *from);
+int csd_lender_distance(struct pci_dev *lender, struct pci_dev *client);
+struct device *csd_lender_trylock(struct pci_dev *function);
+void csd_lender_unlock(struct pci_dev *function);
+int csd_live_reset_count(struct device *controller, __u64 *count);
+
 struct csd_file_facts {
 	__u32 direct_alignment;	/* 0 without direct I/O */
 	__u32 block_size;

@@ -2,9 +2,9 @@
 
 //! Peer-to-peer memory in a controller memory buffer.
 
-use super::namespace::Namespace;
+use super::{pci::Function, shim};
 use core::{ops::Range, ptr::NonNull};
-use kernel::{bindings, prelude::*, sync::Arc};
+use kernel::{bindings, prelude::*};
 
 /// One allocation from a CMB. Unbinding the controller waits until it is dropped.
 ///
@@ -13,10 +13,11 @@ use kernel::{bindings, prelude::*, sync::Arc};
 ///
 /// # Invariants
 ///
-/// `start` is a live allocation of `length` bytes from the pool of `function`, which `_owner` holds.
+/// `start` is a live allocation of `length` bytes from the pool of `function`. If `lender` is
+/// set, it is a reference to the NVMe controller of that function.
 pub(crate) struct Arena {
-    _owner: Arc<Namespace>,
-    function: NonNull<bindings::pci_dev>,
+    function: Function,
+    lender: Option<NonNull<bindings::device>>,
     start: NonNull<u8>,
     length: usize,
 }
@@ -38,34 +39,78 @@ pub(crate) struct Span<'a> {
     length: usize,
 }
 
+/// Another function, locked so that the inbox driver stays bound to it.
+///
+/// # Invariants
+///
+/// `controller` came from `csd_lender_trylock` on `function`, and this owns its reference and lock.
+pub(crate) struct Lender<'a> {
+    function: &'a Function,
+    controller: NonNull<bindings::device>,
+}
+
+impl<'a> Lender<'a> {
+    /// `None` if it has no NVMe controller, or is being bound, unbound or reset by the PCI core.
+    pub(crate) fn try_lock(function: &'a Function) -> Option<Self> {
+        // SAFETY: The function is held.
+        let controller = NonNull::new(unsafe { shim::csd_lender_trylock(function.as_ptr()) })?;
+        // INVARIANT: The call succeeded.
+        Some(Self {
+            function,
+            controller,
+        })
+    }
+
+    pub(crate) fn allocate(&self, length: usize) -> Option<Arena> {
+        let mut arena = Arena::allocate(self.function, length)?;
+        // SAFETY: `self` holds the controller.
+        arena.lender = NonNull::new(unsafe { bindings::get_device(self.controller.as_ptr()) });
+        Some(arena)
+    }
+}
+
+impl Drop for Lender<'_> {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant `self` owns the reference and the lock.
+        unsafe {
+            bindings::put_device(self.controller.as_ptr());
+            shim::csd_lender_unlock(self.function.as_ptr());
+        }
+    }
+}
+
 impl Arena {
-    /// Takes `length` bytes of the CMB of `owner`'s controller, if it offers that much to peers.
-    pub(crate) fn allocate(owner: &Arc<Namespace>, length: usize) -> Option<Self> {
-        let function = owner.function()?;
-        // SAFETY: `owner` holds the function.
-        let mut client = unsafe { &raw mut (*function.as_ptr()).dev };
-        // A function is closest to itself, so this finds it if its memory is published at all.
-        // SAFETY: `client` is an array of one valid device.
-        let provider = unsafe { bindings::pci_p2pmem_find_many(&mut client, 1) };
-        // SAFETY: The call returned a reference or null.
-        unsafe { bindings::pci_dev_put(provider) };
-        if provider != function.as_ptr() {
+    /// Takes `length` bytes of the CMB of `function`, if it offers that much to peers.
+    pub(crate) fn allocate(function: &Function, length: usize) -> Option<Self> {
+        // SAFETY: The function is held.
+        if !unsafe { shim::csd_pci_publishes(function.as_ptr()) } {
             return None;
         }
-
-        // SAFETY: `owner` holds the function, and a published one has a pool.
+        // SAFETY: The function is held, and a published one has a pool.
         let start = unsafe { bindings::pci_alloc_p2pmem(function.as_ptr(), length) };
         // INVARIANT: It was just allocated.
         Some(Self {
             start: NonNull::new(start.cast())?,
-            _owner: owner.clone(),
-            function,
+            function: function.clone(),
+            lender: None,
             length,
         })
     }
 
-    pub(super) fn function(&self) -> *mut bindings::pci_dev {
-        self.function.as_ptr()
+    pub(crate) fn function(&self) -> &Function {
+        &self.function
+    }
+
+    pub(crate) fn is_borrowed(&self) -> bool {
+        self.lender.is_some()
+    }
+
+    /// Changes at each reset of the lender. `None` while that is not live, or if there is none.
+    pub(crate) fn lender_resets(&self) -> Option<u64> {
+        let mut count = 0;
+        // SAFETY: By the invariant `self` holds the controller.
+        let ret = unsafe { shim::csd_live_reset_count(self.lender?.as_ptr(), &mut count) };
+        (ret == 0).then_some(count)
     }
 
     pub(crate) fn whole(&self) -> Span<'_> {
@@ -80,10 +125,14 @@ impl Arena {
 
 impl Drop for Arena {
     fn drop(&mut self) {
+        if let Some(controller) = self.lender {
+            // First, since the last reference calls into the driver that the allocation keeps loaded.
+            // SAFETY: By the invariant `self` owns this reference.
+            unsafe { bindings::put_device(controller.as_ptr()) };
+        }
+        let (function, start) = (self.function.as_ptr(), self.start.as_ptr());
         // SAFETY: By the invariant this is a live allocation, and no span of it is left.
-        unsafe {
-            bindings::pci_free_p2pmem(self.function(), self.start.as_ptr().cast(), self.length)
-        };
+        unsafe { bindings::pci_free_p2pmem(function, start.cast(), self.length) };
     }
 }
 
@@ -122,10 +171,10 @@ impl Span<'_> {
         Ok(unsafe { bindings::readl(self.dword(offset)?.cast()) }.to_le_bytes())
     }
 
-    /// Writes with the CPU. PCIe keeps it ahead of a later doorbell of the same device.
+    /// Writes with the CPU. It has arrived on return, and so before any device's next doorbell.
     pub(crate) fn write_dword(self, offset: usize, bytes: [u8; 4]) -> Result {
         // SAFETY: The dword is aligned and inside the arena, which is mapped.
         unsafe { bindings::writel(u32::from_le_bytes(bytes), self.dword(offset)?.cast()) };
-        Ok(())
+        self.read_dword(offset).map(drop)
     }
 }

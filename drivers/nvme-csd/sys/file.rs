@@ -2,10 +2,7 @@
 
 //! I/O on a caller's file, from any task.
 
-use super::{
-    cmb::{Arena, Span},
-    shim,
-};
+use super::{cmb::Span, pci::Function, shim};
 use crate::route::Facts;
 use core::ptr::NonNull;
 use kernel::{
@@ -86,13 +83,13 @@ impl DataFile {
         unsafe { shim::csd_file_size_limit() }
     }
 
-    /// `None` unless it is a block device, or on ext4 or XFS.
-    pub(crate) fn facts(&self, arena: &Arena) -> Option<Facts> {
+    /// `None` unless it is a block device, or on ext4 or XFS. `cmb` is the function that has the CMB.
+    pub(crate) fn facts(&self, cmb: &Function) -> Option<Facts> {
         // SAFETY: The file is held.
         let raw = unsafe { shim::csd_file_facts(self.file.as_ptr()) };
         raw.known_filesystem.then(|| {
-            // SAFETY: The file is held, and `arena` holds the function.
-            let distance = unsafe { shim::csd_file_distance(self.file.as_ptr(), arena.function()) };
+            // SAFETY: The file and the function are held.
+            let distance = unsafe { shim::csd_file_distance(self.file.as_ptr(), cmb.as_ptr()) };
             Facts {
                 direct_alignment: raw.direct_alignment,
                 block_size: raw.block_size,

@@ -48,6 +48,8 @@
  * @address: the PCI function, such as "0000:03:00.0"; empty on fabrics
  * @max_programs: limit on this file's loaded programs; 0 if the device takes none
  * @max_program_bytes: limit on nvme_csd_load_program.size
+ * @lender: if @cmb_bytes is 0, the nearest PCI function whose CMB the device can borrow now, or
+ *	empty; ends with NUL. A file takes the one nearest to both its drive and the device
  * @reserved: zero
  */
 struct nvme_csd_info {
@@ -76,7 +78,8 @@ struct nvme_csd_info {
 	__u8 address[32];
 	__u32 max_programs;
 	__u32 max_program_bytes;
-	__u64 reserved[19];
+	__u8 lender[32];
+	__u64 reserved[15];
 };
 
 /**
@@ -154,7 +157,7 @@ struct nvme_csd_alloc {
 
 /* Why that way is not peer-to-peer. Later versions may add reasons. */
 #define NVME_CSD_REASON_NONE		0
-#define NVME_CSD_REASON_NO_CMB		1 /* the device has no usable CMB */
+#define NVME_CSD_REASON_NO_CMB		1 /* the device has no usable CMB, and can borrow none */
 #define NVME_CSD_REASON_FABRICS		2 /* the device is not on PCIe */
 #define NVME_CSD_REASON_FILESYSTEM	3 /* neither ext4, XFS nor a block device */
 #define NVME_CSD_REASON_FILE		4 /* DAX, encrypted, verity, inline, journalled, realtime */
@@ -165,6 +168,7 @@ struct nvme_csd_alloc {
 #define NVME_CSD_REASON_CMB_BUSY	9 /* file I/O that is stuck holds all of the CMB */
 #define NVME_CSD_REASON_INPUT		10 /* only for a job: no program takes its input */
 #define NVME_CSD_REASON_DEVICE		11 /* only for a job: the device failed, or was full */
+#define NVME_CSD_REASON_CMB_LOST	12 /* the function that lends its CMB was reset or unbound */
 
 /**
  * struct nvme_csd_file - argument of NVME_CSD_IOC_ADD_FILE

@@ -20,6 +20,7 @@ pub const NVME_CSD_REASON_UNALIGNED: u32 = 8;
 pub const NVME_CSD_REASON_CMB_BUSY: u32 = 9;
 pub const NVME_CSD_REASON_INPUT: u32 = 10;
 pub const NVME_CSD_REASON_DEVICE: u32 = 11;
+pub const NVME_CSD_REASON_CMB_LOST: u32 = 12;
 pub const NVME_CSD_OP_LOAD_FILE: u32 = 1;
 pub const NVME_CSD_OP_LOAD_MEMORY: u32 = 2;
 pub const NVME_CSD_OP_STORE_FILE: u32 = 3;
@@ -76,7 +77,8 @@ pub struct nvme_csd_info {
     pub address: [__u8; 32usize],
     pub max_programs: __u32,
     pub max_program_bytes: __u32,
-    pub reserved: [__u64; 19usize],
+    pub lender: [__u8; 32usize],
+    pub reserved: [__u64; 15usize],
 }
 impl Default for nvme_csd_info {
     fn default() -> Self {

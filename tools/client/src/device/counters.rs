@@ -39,6 +39,7 @@ const REASONS: &[&str] = &[
     "cmb-busy",
     "input",
     "device",
+    "cmb-lost",
 ];
 const KERNEL_FALLBACKS: &[&str] = &[
     "no-device",

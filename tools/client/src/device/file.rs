@@ -22,7 +22,7 @@ pub struct File {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Staging {
-    /// The device has no usable CMB.
+    /// The device has no usable CMB, and can borrow none.
     NoCmb,
     /// The device is not on PCIe.
     Fabrics,
@@ -40,6 +40,8 @@ pub enum Staging {
     Unaligned,
     /// File I/O that makes no progress holds all of the CMB.
     CmbBusy,
+    /// The function whose CMB the device borrows was reset or unbound.
+    CmbLost,
     /// A reason that is newer than this library.
     Unknown,
 }
@@ -91,7 +93,7 @@ impl Staging {
         staged.then(|| Self::from_raw(reason))
     }
 
-    const CODES: [(Self, u32); 9] = [
+    const CODES: [(Self, u32); 10] = [
         (Self::NoCmb, sys::NVME_CSD_REASON_NO_CMB),
         (Self::Fabrics, sys::NVME_CSD_REASON_FABRICS),
         (Self::Filesystem, sys::NVME_CSD_REASON_FILESYSTEM),
@@ -101,6 +103,7 @@ impl Staging {
         (Self::NoRoute, sys::NVME_CSD_REASON_NO_ROUTE),
         (Self::Unaligned, sys::NVME_CSD_REASON_UNALIGNED),
         (Self::CmbBusy, sys::NVME_CSD_REASON_CMB_BUSY),
+        (Self::CmbLost, sys::NVME_CSD_REASON_CMB_LOST),
     ];
 
     pub(super) fn from_raw(reason: u32) -> Self {
@@ -128,6 +131,7 @@ impl fmt::Display for Staging {
             Self::NoRoute => "PCIe does not route between its drive and the device",
             Self::Unaligned => "some of its data is not aligned for direct I/O",
             Self::CmbBusy => "file I/O that is stuck, as on a frozen filesystem, holds the CMB",
+            Self::CmbLost => "the drive whose CMB the device borrows was reset or removed",
             Self::Unknown => "the driver gave a reason that is newer than this program",
         })
     }

@@ -31,6 +31,8 @@ pub struct Info {
     pub memory_free: u64,
     /// The part of the CMB that the driver stages through; 0 without one.
     pub cmb_bytes: u64,
+    /// Without a CMB of its own, the nearest PCI function whose CMB it can borrow.
+    pub lender: Option<String>,
     /// Controller resets that the driver has noticed.
     pub resets: u64,
     /// A program's operands start at a multiple of this, and are rounded up to one.
@@ -87,6 +89,7 @@ impl Info {
             memory_bytes: raw.memory_bytes,
             memory_free: raw.memory_free,
             cmb_bytes: raw.cmb_bytes,
+            lender: Some(text(&raw.lender)).filter(|address| !address.is_empty()),
             resets: raw.resets,
             alignment: raw.alignment,
             max_transfer_bytes: raw.max_transfer_bytes,
