@@ -3,8 +3,10 @@
 
 mod allocation_failure;
 mod bad_input;
+mod borrowed_cmb;
 mod copy_and_hash;
 mod device_faults;
+mod deviceless_copy;
 mod doctor;
 mod endpoints;
 mod erasure;
@@ -55,6 +57,8 @@ pub const MODULES: &[&[Test]] = &[
     fallback::TESTS,
     spreading::TESTS,
     copy_and_hash::TESTS,
+    borrowed_cmb::TESTS,
+    deviceless_copy::TESTS,
     erasure::TESTS,
     doctor::TESTS,
     nvme_cli::TESTS,

@@ -50,6 +50,22 @@ pub const ODD_LIMITS: Rig = stock(
 
 pub const NO_CMB: Rig = stock("no-cmb", &["--csd=cmb=0"]);
 
+/// A device with no CMB, and two drives that have one: `lender` under the switch, and `far` beyond
+/// a host bridge that Linux does not route through.
+pub const LENDER: Rig = stock(
+    "lender",
+    &[
+        "--csd=cmb=0",
+        "--disk=lender,fs=none,size=16M,cmb=16M",
+        "--qemu-arg=-cpu",
+        "--qemu-arg=Haswell,vendor=GenuineIntel,check=off",
+        "--qemu-arg=-blockdev",
+        "--qemu-arg=null-co,node-name=far,size=1048576,read-zeroes=on",
+        "--qemu-arg=-device",
+        "--qemu-arg=nvme,bus=pcie.0,drive=far,serial=far,cmb_size_mb=16",
+    ],
+);
+
 pub const NO_ROUTE: Rig = stock("no-route", &["--topology=no-route"]);
 
 /// Six more SSDs, for one test that removes some of them.

@@ -7,6 +7,7 @@ pub mod data;
 pub mod faults;
 pub mod kmemleak;
 pub mod loaded;
+pub mod lender;
 pub mod machine;
 pub mod members;
 pub mod raw;

@@ -20,6 +20,7 @@
 pub mod device;
 #[forbid(unsafe_code)]
 pub mod job;
+mod peer;
 mod reflink;
 
 pub use nvme_csd_ebpf as ebpf;

@@ -17,6 +17,8 @@ use serde_json::{Value, json};
 
 use crate::args::Require;
 use crate::console::Console;
+use crate::list::size;
+use crate::sysfs::Controller;
 use advice::Change;
 use candidate::Candidate;
 use machine::Machine;
@@ -84,6 +86,15 @@ fn findings(machine: &Machine, candidates: &[Candidate], subjects: &[Subject]) -
     for candidate in candidates {
         text += &row("device", candidate.describe());
         leaves.push((&candidate.chain, candidate.label()));
+        let label = format!("lends its CMB to {}", candidate.controller.name());
+        leaves.extend(candidate.lender().map(|chain| (chain, label)));
+    }
+    if candidates.is_empty() || !machine.module_loaded {
+        for drive in Controller::all().iter().filter(|it| it.cmb_bytes() > 0) {
+            let (name, size) = (drive.name(), size(drive.cmb_bytes()));
+            let offer = format!("{name}: {size}, which 'csdctl copy' uses if both drives reach it");
+            text += &row("CMB", offer);
+        }
     }
     for (index, subject) in subjects.iter().enumerate() {
         text += &row(subject.role, subject.describe());

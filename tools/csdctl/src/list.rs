@@ -68,6 +68,7 @@ fn to_json(node: &Path, found: &Found) -> Value {
         "memory_bytes": info.memory_bytes,
         "memory_free": info.memory_free,
         "cmb_bytes": info.cmb_bytes,
+        "cmb_lender": info.lender,
         "cmb_total_bytes": controller.cmb_bytes(),
         "programs": found.programs,
         "program_types": found.loadable,
@@ -83,9 +84,10 @@ fn to_text(node: &Path, found: &Found) -> String {
     };
     let namespaces: Vec<_> = sysfs.namespaces().iter().map(describe).collect();
     let (compute, memory) = (info.compute_nsid, info.memory_nsid);
-    let cmb = match (sysfs.cmb_bytes(), info.cmb_bytes) {
-        (0, used) => size(used),
-        (all, used) => format!("{}, {} of it used for staging", size(all), size(used)),
+    let cmb = match (&info.lender, sysfs.cmb_bytes(), info.cmb_bytes) {
+        (Some(lender), ..) => format!("none of its own, so it borrows that of {lender}"),
+        (None, 0, used) => size(used),
+        (None, all, used) => format!("{}, {} of it used for staging", size(all), size(used)),
     };
     let (total, free) = (size(info.memory_bytes), size(info.memory_free));
     let controller = format!(

@@ -1,12 +1,23 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Copying a file: one load and one store for each chunk.
 
+mod pieces;
+mod through_cmb;
+
+use through_cmb::Setback;
+
 use super::destination::Content;
 use super::engine::{Region, Step};
 use super::pair::{Pair, Written};
-use super::{Endpoint, Error, Options, Report};
+use super::report::Course;
+use super::{Endpoint, Error, ErrorKind, Options, Reason, Report};
+use crate::device;
+use crate::peer::Lender;
 
 /// Copies `src` to `dst`.
+///
+/// With no computational device, it still goes peer-to-peer if an NVMe drive offers a CMB that both
+/// drives reach and this user may map.
 pub fn copy(
     src: impl Into<Endpoint>,
     dst: impl Into<Endpoint>,
@@ -20,7 +31,30 @@ pub(super) fn write<'a>(
     dst: &Endpoint,
     options: &'a Options,
 ) -> Result<Written<'a>, Error> {
-    Pair::open(src, Some(dst), Content::Any, options)?.run(&[], |lanes, source, sink| {
+    let pair = Pair::open(src, Some(dst), Content::Any, options)?;
+    let has_no_device = device::nodes().is_ok_and(|nodes| nodes.is_empty());
+    let mut lenders = has_no_device.then(Lender::all).unwrap_or_default();
+    if lenders.is_empty() {
+        return in_lanes(pair);
+    }
+    let size = pair.source.size();
+    let reason = match through_cmb::copy(&pair.source, &pair.sink, &mut lenders) {
+        Ok(()) => return pair.finish(Ok(size), Course::default()),
+        Err(Setback::Failed(error)) => return pair.finish(Err(error), Course::default()),
+        Err(Setback::NotPeerToPeer(why)) => Reason::NoPeerMemory { why },
+    };
+    if options.require > Some(reason.path()) {
+        return Err(pair.source.file.error(ErrorKind::Required(reason)));
+    }
+    let mut written = in_lanes(pair)?;
+    if written.report.reason == Some(Reason::NoDevice) {
+        written.report.reason = Some(reason);
+    }
+    Ok(written)
+}
+
+fn in_lanes(pair: Pair<'_>) -> Result<Written<'_>, Error> {
+    pair.run(&[], |lanes, source, sink| {
         if !source.is_pipe() {
             sink.reserve(source.size())?;
         }

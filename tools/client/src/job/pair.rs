@@ -7,6 +7,7 @@ use nvme_csd_programs::Program;
 
 use super::destination::{Content, Destination};
 use super::lanes::Lanes;
+use super::report::Course;
 use super::sink::Sink;
 use super::source::Source;
 use super::{Endpoint, Error, Options, Report};
@@ -15,7 +16,7 @@ use super::{Endpoint, Error, Options, Report};
 pub(super) struct Pair<'a> {
     start: Instant,
     pub(super) source: Source,
-    sink: Sink<'a>,
+    pub(super) sink: Sink<'a>,
     options: &'a Options,
 }
 
@@ -23,7 +24,7 @@ pub(super) struct Pair<'a> {
 pub(super) struct Written<'a> {
     pub(super) destination: Option<Destination<'a>>,
     start: Instant,
-    report: Report,
+    pub(super) report: Report,
 }
 
 impl<'a> Pair<'a> {
@@ -53,16 +54,21 @@ impl<'a> Pair<'a> {
         programs: &[&Program],
         work: impl FnOnce(&mut Lanes<'_>, &Source, &Sink<'_>) -> Result<u64, Error>,
     ) -> Result<Written<'a>, Error> {
-        let Self {
-            start,
-            source,
-            sink,
-            options,
-        } = self;
+        let (source, sink, options) = (&self.source, &self.sink, self.options);
         let files: Vec<_> = [&source.file].into_iter().chain(sink.file()).collect();
         let mut lanes = Lanes::open(source.file.name(), &files, programs, options)?;
-        let outcome = work(&mut lanes, &source, &sink);
+        let outcome = work(&mut lanes, source, sink);
         let course = lanes.close();
+        self.finish(outcome, course)
+    }
+
+    /// Ends a job whose work gave `outcome`, the size of its output.
+    pub(super) fn finish(
+        self,
+        outcome: Result<u64, Error>,
+        course: Course,
+    ) -> Result<Written<'a>, Error> {
+        let (start, source, sink) = (self.start, self.source, self.sink);
         // A changing source also explains whatever else went wrong, such as a bad checksum.
         source.expect_unchanged()?;
         let bytes_out = outcome?;

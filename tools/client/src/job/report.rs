@@ -130,6 +130,12 @@ pub enum Reason {
     },
     /// There is no node.
     NoDevice,
+    /// There is no node, and a copy cannot go through the CMB that a drive offers either.
+    #[non_exhaustive]
+    NoPeerMemory {
+        /// What stands in the way, in words.
+        why: String,
+    },
     /// There is a node, but the job cannot run on it.
     #[non_exhaustive]
     Unusable {
@@ -167,6 +173,7 @@ impl Reason {
             Self::Staged { .. } | Self::Stream { .. } => DataPath::HostMemory,
             Self::NoDevice | Self::Unusable { .. } | Self::Foreign { .. } => DataPath::Cpu,
             Self::Failed { .. } | Self::MemoryFull { .. } => DataPath::Cpu,
+            Self::NoPeerMemory { .. } => DataPath::Cpu,
         }
     }
 
@@ -217,6 +224,10 @@ impl fmt::Display for Reason {
             ),
             Self::NoDevice => f.write_str(
                 "no computational storage device was found (is the nvme_csd module loaded?)",
+            ),
+            Self::NoPeerMemory { why } => write!(
+                f,
+                "no computational storage device was found, and no drive's CMB can stand in: {why}"
             ),
             Self::Unusable { node, why } => write!(f, "{} cannot be used: {why}", Name(node)),
             Self::Failed { node, why } => write!(f, "{} failed: {why}", Name(node)),

@@ -50,7 +50,8 @@ pub fn changes(machine: &Machine, candidates: &[Candidate], subjects: &[Subject]
                 continue;
             };
             if let (Ok(_) | Err(Staging::NoRoute), [(_, drive)]) = (route, &*subject.drives) {
-                found.extend(for_route(&candidate.chain, drive, route.is_ok()));
+                let cmb = candidate.lender().unwrap_or(&candidate.chain);
+                found.extend(for_route(cmb, drive, route.is_ok()));
             }
             found.extend(route.err().and_then(|why| for_subject(subject, why)));
         }
@@ -111,7 +112,7 @@ fn for_device(machine: &Machine, candidate: &Candidate) -> Option<Change> {
             "{name} lacks these programs: {}. It needs firmware that has them.",
             answers.missing.join(", ")
         )),
-        Ok(answers) if answers.info.cmb_bytes > 0 => None,
+        Ok(answers) if answers.info.cmb_bytes > 0 || answers.lender.is_some() => None,
         Ok(answers) if answers.info.address.is_empty() => Some(change!(
             "device",
             "{name} is on a fabric. Only a device on this machine's PCIe goes peer-to-peer."
@@ -155,7 +156,7 @@ fn for_cmb(name: &str, cmbsz: u32, registered_bytes: u64) -> Change {
         change!(
             "device",
             "{name} has no controller memory buffer (CMB). Enable it in the drive's firmware, or \
-             use a drive that has one."
+             add an NVMe drive that has one under the same PCIe switch, for it to borrow."
         )
     } else if cmbsz & CMB_HOLDS_DATA != CMB_HOLDS_DATA {
         change!(

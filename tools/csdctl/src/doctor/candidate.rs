@@ -2,6 +2,7 @@
 //! A controller with a compute namespace, and what the driver says of it and of each subject.
 
 use std::io;
+use std::path::Path;
 
 use nvme_csd::device::{Device, Info, Staging};
 use nvme_csd_programs::{DEFLATE, DEFLATE_CHECK, INFLATE};
@@ -24,6 +25,8 @@ pub struct Answers {
     pub info: Info,
     /// Those of gzip's programs that it lacks.
     pub missing: Vec<&'static str>,
+    /// Down to the function whose CMB it borrows, if it does.
+    pub lender: Option<Chain>,
     /// One for each subject; `None` if it could not be asked about.
     pub routes: Vec<Option<Route>>,
 }
@@ -44,13 +47,20 @@ impl Candidate {
         self.answers.as_ref().ok()?.routes[subject]
     }
 
+    pub fn lender(&self) -> Option<&Chain> {
+        self.answers.as_ref().ok()?.lender.as_ref()
+    }
+
     pub fn label(&self) -> String {
         format!("{}, device", self.controller.name())
     }
 
     pub fn describe(&self) -> String {
         let state = match &self.answers {
-            Ok(Answers { info, .. }) if info.cmb_bytes == 0 => "no usable CMB".into(),
+            Ok(Answers { info, .. }) if info.cmb_bytes == 0 => match &info.lender {
+                Some(lender) => format!("no usable CMB, so it borrows that of {lender}"),
+                None => "no usable CMB".into(),
+            },
             Ok(Answers { info, .. }) => format!("{} of CMB for staging", size(info.cmb_bytes)),
             Err(cause) => format!("cannot open: {cause}"),
         };
@@ -76,8 +86,11 @@ fn ask(controller: &Controller, subjects: &[Subject]) -> io::Result<Answers> {
         let file = device.add_file(subject.file.as_ref()?).ok()?;
         Some(file.staging().map_or(Ok(file.distance()), Err))
     };
+    let info = device.info()?;
+    let chain = |address| Chain::above(&Path::new("/sys/bus/pci/devices").join(address));
     Ok(Answers {
-        info: device.info()?,
+        lender: info.lender.as_ref().map(chain),
+        info,
         missing: missing.map(|program| program.name).collect(),
         routes: subjects.iter().map(route).collect(),
     })

@@ -1,0 +1,157 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The SSD that lends its CMB on the `lender` rig, and what can befall it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output, Stdio};
+use std::thread;
+
+use anyhow::{Context, Result, ensure};
+use nvme_csd_harness::cmd;
+use nvme_csd_harness::command::Run;
+
+use super::data::names;
+use super::faults::{arm, clear};
+use super::machine::{Controller, wait_for_sleepers, wait_until};
+
+const DRIVER: &str = "/sys/bus/pci/drivers/nvme";
+
+/// A PCI function, which is back in service when this is dropped.
+pub struct Lender(PathBuf);
+
+/// Ways for a lender to fail those who use its CMB.
+#[derive(Clone, Copy, Debug)]
+pub enum Mishap {
+    /// It loses the contents.
+    Reset,
+    /// Only the host's count of resets tells.
+    ResetThatKeepsMemory,
+    /// Its controller is stopped behind the host's back, so only a canary tells.
+    SilentLoss,
+    Unbind,
+    Remove,
+}
+
+impl Mishap {
+    pub const ALL: [Self; 5] = [
+        Self::Reset,
+        Self::ResetThatKeepsMemory,
+        Self::SilentLoss,
+        Self::Unbind,
+        Self::Remove,
+    ];
+}
+
+impl Lender {
+    pub fn find() -> Result<Self> {
+        Self::with_serial("lender")
+    }
+
+    pub fn with_serial(serial: &str) -> Result<Self> {
+        let mut all = Controller::all()?.into_iter();
+        let controller = all
+            .find(|it| it.serial == serial)
+            .context("no such drive")?;
+        Ok(Self(fs::canonicalize(controller.sysfs().join("device"))?))
+    }
+
+    pub fn address(&self) -> String {
+        self.0.file_name().unwrap_or_default().display().to_string()
+    }
+
+    fn controller(&self) -> Result<PathBuf> {
+        let name = names(self.0.join("nvme"))?.pop().context("no controller")?;
+        Ok(self.0.join("nvme").join(name))
+    }
+
+    /// The node of its namespace, once there is one.
+    pub fn disk(&self) -> Result<String> {
+        let find = || -> Option<String> {
+            let mut entries = names(self.controller().ok()?).ok()?.into_iter();
+            let node = format!("/dev/{}", entries.find(|name| name.starts_with("nvme"))?);
+            fs::File::open(&node).is_ok().then_some(node)
+        };
+        wait_until("the drive has a disk", || Ok(find().is_some()))?;
+        find().context("the disk has gone")
+    }
+
+    /// A file of its `p2pmem` folder.
+    pub fn memory(&self, name: &str) -> PathBuf {
+        self.0.join("p2pmem").join(name)
+    }
+
+    pub fn wait_until_all_is_given_back(&self) -> Result<()> {
+        wait_until("the whole CMB is free", || {
+            Ok(fs::read(self.memory("available"))? == fs::read(self.memory("size"))?)
+        })
+    }
+
+    pub fn unbind(&self) -> Result<()> {
+        Ok(fs::write(Path::new(DRIVER).join("unbind"), self.address())?)
+    }
+
+    /// Puts it back in service, whatever has happened to it.
+    pub fn restore(&self) -> Result<()> {
+        if !self.0.exists() {
+            fs::write("/sys/bus/pci/rescan", "1")?;
+        } else if !self.0.join("driver").exists() {
+            fs::write(Path::new(DRIVER).join("bind"), self.address())?;
+        }
+        self.disk().map(drop)
+    }
+
+    fn reset(&self) -> Result<()> {
+        Ok(fs::write(self.controller()?.join("reset_controller"), "1")?)
+    }
+
+    /// Runs `job`, and has `mishap` strike while the drive `dst` is about to write from the CMB.
+    pub fn strike(&self, mishap: Mishap, job: &mut Command) -> Result<Output> {
+        let held = arm("hold --at write --on dst --min-bytes 131072 --every 1")?;
+        let job = job.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+        held.wait()?;
+        match mishap {
+            Mishap::Reset => self.reset()?,
+            Mishap::ResetThatKeepsMemory => arm("keep-memory").and_then(|_| self.reset())?,
+            Mishap::SilentLoss => self.disable_controller()?,
+            Mishap::Unbind => take_away(|| self.unbind())?,
+            Mishap::Remove => take_away(|| Ok(fs::write(self.0.join("remove"), "1")?))?,
+        }
+        clear()?;
+        let output = job.wait_with_output()?;
+        if matches!(mishap, Mishap::SilentLoss) {
+            self.reset()?;
+        }
+        self.restore()?;
+        Ok(output)
+    }
+
+    /// Clears CC.EN through the BAR, and reads it back.
+    fn disable_controller(&self) -> Result<()> {
+        let script = "import mmap, os, sys\n\
+            registers = memoryview(mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 4096)).cast('I')\n\
+            registers[5] = 0\n\
+            print(registers[5])";
+        let value = cmd!("python3", "-Sc", script, self.0.join("resource0")).text()?;
+        ensure!(value.trim() == "0", "CC is {value}");
+        Ok(())
+    }
+}
+
+/// The kernel has to wait for the writes that are held, and for nothing else.
+fn take_away(remove: impl FnOnce() -> Result<()> + Send) -> Result<()> {
+    thread::scope(|scope| {
+        let removal = scope.spawn(remove);
+        let waited = wait_for_sleepers("memunmap_pages", 1);
+        clear()?;
+        wait_until("the lender has gone", || Ok(removal.is_finished()))?;
+        waited.and(removal.join().unwrap())
+    })
+}
+
+impl Drop for Lender {
+    fn drop(&mut self) {
+        if let Err(error) = clear().and_then(|()| self.restore()) {
+            eprintln!("while tidying up: {error:#}");
+        }
+    }
+}
