@@ -37,6 +37,7 @@ mod power_cut;
 mod round_trip;
 mod runner;
 mod runner_faults;
+mod skipping;
 mod soak;
 mod spreading;
 mod stale_data;
@@ -50,6 +51,7 @@ pub const MODULES: &[&[Test]] = &[
     round_trip::TESTS,
     format::TESTS,
     other_formats::TESTS,
+    skipping::TESTS,
     endpoints::TESTS,
     stale_data::TESTS,
     verification::TESTS,

@@ -45,7 +45,16 @@ pub fn programs(bytes: &[u8]) -> bool {
     let low = choices.within(0..4) as u64;
     let any = [choices.number(), choices.number()];
     let cparams = [
-        choices.of(&[0, 0, low, 0x100, 0x100 | low, 0x200 | low, any[0]]),
+        choices.of(&[
+            0,
+            0,
+            low,
+            0x100,
+            0x100 | low,
+            0x200 | low,
+            0x1_0100 | low,
+            any[0],
+        ]),
         choices.of(&[0, 0, 0, any[1]]),
     ];
 

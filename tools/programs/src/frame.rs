@@ -1,12 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The zstd and lz4 members of `Documentation/format.md`, and the programs that write and check them.
 
+mod stored;
+
 use std::io::Write;
 
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use zstd_safe::{CCtx, CParameter};
 
 use crate::decode::Decoder;
+use crate::entropy::{SKIP_INCOMPRESSIBLE, looks_random};
 use crate::member::{HEADER_BYTES, MAX_PAD_UNIT};
 use crate::{Call, Failure, Format, unpack};
 
@@ -84,10 +87,12 @@ impl Header {
 /// The zstd and lz4 programs.
 pub(crate) fn compress(format: Format, call: Call<'_, '_>) -> Result<u64, Failure> {
     let unit = pad_unit(call.cparam2)?;
-    let level = u8::try_from(call.cparam1 >> 8).ok();
+    let may_skip = call.cparam1 & SKIP_INCOMPRESSIBLE != 0;
+    let level = u8::try_from((call.cparam1 & !SKIP_INCOMPRESSIBLE) >> 8).ok();
     let level = level.filter(|level| call.cparam1 & 0xff == 0 && format.levels().contains(level));
     let level = level.ok_or(Failure::InvalidField)?;
     let [input, output] = call.into_exact()?;
+    let level = Some(level).filter(|_| !(may_skip && looks_random(input)));
     let written = member(format, level, unit, input, output);
     written.map(|bytes| bytes as u64).ok_or(Failure::NoRoom)
 }
@@ -110,16 +115,19 @@ fn pad_unit(cparam2: u64) -> Result<usize, Failure> {
         .ok_or(Failure::InvalidField)
 }
 
+/// With no level, the input is stored.
 fn member(
     format: Format,
-    level: u8,
+    level: Option<u8>,
     unit: usize,
     input: &[u8],
     output: &mut [u8],
 ) -> Option<usize> {
-    let frame_bytes = match format {
-        Format::Zstd => zstd(level, input, output)?,
-        _ => lz4(input, output)?,
+    let frame_bytes = match (format, level) {
+        (Format::Zstd, Some(level)) => zstd(level, input, output)?,
+        (Format::Zstd, None) => stored::zstd(input, output)?,
+        (_, Some(_)) => lz4(input, output)?,
+        (_, None) => stored::lz4(input, output)?,
     };
     if unit == 0 {
         return Some(frame_bytes);

@@ -7,6 +7,7 @@
 mod call;
 mod crc32;
 pub mod decode;
+mod entropy;
 mod failure;
 mod flate;
 mod fletcher4;
@@ -20,6 +21,7 @@ mod unpack;
 mod zero;
 
 pub use call::Call;
+pub use entropy::SKIP_INCOMPRESSIBLE;
 pub use failure::Failure;
 pub use flate::Framing;
 pub use format::{Format, Sizes};

@@ -5,7 +5,8 @@ use std::ops::ControlFlow;
 
 use nvme_csd_programs::member::MAX_PAD_UNIT;
 use nvme_csd_programs::{
-    DEFLATE, DEFLATE_CHECK, Format, Framing, LZ4, LZ4_CHECK, Program, ZSTD, ZSTD_CHECK,
+    DEFLATE, DEFLATE_CHECK, Format, Framing, LZ4, LZ4_CHECK, Program, SKIP_INCOMPRESSIBLE, ZSTD,
+    ZSTD_CHECK,
 };
 
 use super::destination::Content;
@@ -34,6 +35,8 @@ pub struct Compression {
     pub level: u8,
     /// Check each compressed chunk by a separate run before it is stored.
     pub verify: bool,
+    /// Store, without trying to compress it, each chunk whose bytes are as evenly spread as noise.
+    pub skip_incompressible: bool,
 }
 
 impl Compression {
@@ -43,6 +46,7 @@ impl Compression {
             format,
             level: format.default_level(),
             verify: true,
+            skip_incompressible: false,
         }
     }
 
@@ -152,7 +156,8 @@ impl Job<'_> {
         }
         let first_run = chain.len();
         let (programs, cparam1) = self.how.programs();
-        let with_level = cparam1 | u64::from(self.how.level) << 8;
+        let skip = u64::from(self.how.skip_incompressible) * SKIP_INCOMPRESSIBLE;
+        let with_level = cparam1 | u64::from(self.how.level) << 8 | skip;
         for (program, cparam1) in programs.iter().zip([with_level, cparam1]) {
             chain.push(Step::Execute {
                 program,

@@ -15,6 +15,9 @@ pub struct How {
     /// Do not check each compressed chunk before it is stored
     #[arg(long)]
     no_verify: bool,
+    /// Store chunks that look random, without trying to compress them
+    #[arg(long)]
+    skip_incompressible: bool,
     /// Decompress instead; tar -I adds this to read an archive
     #[arg(short, long)]
     decompress: bool,
@@ -38,6 +41,7 @@ impl How {
             FormatName::Lz4 => Format::Lz4,
         });
         (how.level, how.verify) = (self.level.unwrap_or(how.level), !self.no_verify);
+        how.skip_incompressible = self.skip_incompressible;
         let Compression { format, level, .. } = how;
         if !format.levels().contains(&level) {
             let most = *format.levels().end();

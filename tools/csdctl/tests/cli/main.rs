@@ -9,8 +9,11 @@ mod foreign;
 mod formats;
 mod manual;
 mod names;
+#[path = "../../../programs/tests/programs/noise.rs"]
+mod noise;
 mod pipes;
 mod reports;
 mod round_trip;
 mod run;
+mod skipping;
 mod support;

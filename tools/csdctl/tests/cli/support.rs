@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::{fs, process, thread};
 
+pub use crate::noise::noise;
+
 pub const CSDCTL: &str = env!("CARGO_BIN_EXE_csdctl");
 /// The input of a full member, from `Documentation/format.md`.
 pub const CHUNK: usize = 4 << 20;
@@ -133,17 +135,6 @@ pub fn member_ends(file: &[u8]) -> Vec<usize> {
         Some(start + u32::from_le_bytes(size.try_into().unwrap()) as usize)
     };
     std::iter::successors(end_of(&0), end_of).collect()
-}
-
-pub fn noise(length: usize) -> Vec<u8> {
-    let mut state = 0x2545_f491_4f6c_dd1d_u64;
-    let next = || {
-        state ^= state << 13;
-        state ^= state >> 7;
-        state ^= state << 17;
-        (state >> 32) as u8
-    };
-    std::iter::repeat_with(next).take(length).collect()
 }
 
 /// Numbered lines, so that no two chunks are alike.

@@ -6,25 +6,30 @@ use std::cell::RefCell;
 use libdeflater::{CompressionLvl, Compressor};
 
 use super::{Framing, ZLIB_HEADER, zlib_trailer};
+use crate::entropy::{SKIP_INCOMPRESSIBLE, looks_random};
 use crate::member::{self, HEADER_BYTES, Header};
 use crate::{Call, Failure};
 
 const MAX_LEVEL: usize = 9;
+/// The level at which libdeflate writes only stored blocks.
+const STORE: usize = 0;
 
 thread_local! {
     /// One for each level, made on first use: a compressor is several hundred KiB of tables.
-    static COMPRESSORS: RefCell<[Option<Compressor>; MAX_LEVEL]> = RefCell::default();
+    static COMPRESSORS: RefCell<[Option<Compressor>; MAX_LEVEL + 1]> = RefCell::default();
 }
 
 pub(crate) fn run(call: Call<'_, '_>) -> Result<u64, Failure> {
     let framing = Framing::parse(call.cparam1 & 0xff)?;
     let unit = framing.pad_unit(call.cparam2)?;
-    let level = call.cparam1 >> 8;
+    let may_skip = call.cparam1 & SKIP_INCOMPRESSIBLE != 0;
+    let level = (call.cparam1 & !SKIP_INCOMPRESSIBLE) >> 8;
     if !(1..=MAX_LEVEL as u64).contains(&level) {
         return Err(Failure::InvalidField);
     }
-    let level = level as usize;
     let [input, output] = call.into_exact()?;
+    let skips = may_skip && looks_random(input);
+    let level = if skips { STORE } else { level as usize };
     let written = match framing {
         Framing::Raw => raw(level, input, output),
         Framing::Zlib => zlib(level, input, output),
@@ -36,7 +41,7 @@ pub(crate) fn run(call: Call<'_, '_>) -> Result<u64, Failure> {
 fn raw(level: usize, input: &[u8], output: &mut [u8]) -> Option<usize> {
     let setting = CompressionLvl::new(level as i32).ok()?;
     COMPRESSORS.with_borrow_mut(|compressors| {
-        let compressor = compressors[level - 1].get_or_insert_with(|| Compressor::new(setting));
+        let compressor = compressors[level].get_or_insert_with(|| Compressor::new(setting));
         compressor.deflate_compress(input, output).ok()
     })
 }

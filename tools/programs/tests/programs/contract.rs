@@ -153,7 +153,7 @@ fn wrong_parameters_are_invalid_fields() {
         [0x002, 0],
         [0xa02, 0],
         [0x603, 0],
-        [0x1_0602, 0],
+        [0x2_0602, 0],
         [0x601, 512],
     ] {
         assert!(refused(&DEFLATE, 2, cparams, &[]), "{cparams:x?}");

@@ -6,6 +6,8 @@ mod checksums;
 mod contract;
 mod format;
 mod frames;
+mod noise;
 mod parity;
 mod properties;
+mod skipping;
 mod support;

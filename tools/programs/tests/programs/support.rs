@@ -6,6 +6,8 @@ use std::process::{Command, Stdio};
 
 use nvme_csd_programs::{Call, DEFLATE, DEFLATE_CHECK, Failure, Framing, INFLATE, Program, member};
 
+pub use crate::noise::noise;
+
 pub const FRAMINGS: [Framing; 3] = [Framing::Raw, Framing::Zlib, Framing::Gzip];
 
 pub fn run(
@@ -78,17 +80,6 @@ pub fn inflate(framing: Framing, packed: &[u8], room: usize) -> Result<(Vec<u8>,
 pub fn check(framing: Framing, unit: u64, input: &[u8], packed: &[u8]) -> Result<u64, Failure> {
     let ranges = &mut [&mut input.to_vec()[..], &mut packed.to_vec()];
     run(&DEFLATE_CHECK, ranges, [framing.cparam1(), unit], &[])
-}
-
-pub fn noise(length: usize) -> Vec<u8> {
-    let mut state = 0x9e37_79b9_7f4a_7c15_u64;
-    let next = || {
-        state ^= state << 13;
-        state ^= state >> 7;
-        state ^= state << 17;
-        (state >> 32) as u8
-    };
-    std::iter::repeat_with(next).take(length).collect()
 }
 
 pub fn text(length: usize) -> Vec<u8> {
