@@ -151,7 +151,7 @@ impl Fault {
         match point {
             Point::Run => true,
             Point::Command => self >= Self::Fail,
-            Point::Read | Point::Write => matches!(self, Self::Hold | Self::Fail),
+            Point::Read | Point::Write => matches!(self, Self::Hold | Self::Fail | Self::Pull),
         }
     }
 }

@@ -15,7 +15,7 @@ use crate::nvme::fields::{put, u32_at, u64_at};
 use crate::nvme::opcode::FLUSH;
 use crate::nvme::opcode::block::{COPY, DATASET_MANAGEMENT, READ, WRITE, WRITE_ZEROES};
 use crate::nvme::{Command, Outcome, Status, require};
-use crate::request::Request;
+use crate::request::{Outage, Request};
 use crate::sys;
 
 /// Up to this many bytes, waking another thread costs more than the copy.
@@ -132,6 +132,10 @@ impl Disk {
                 request.complete(Err(Status::UNRECOVERED_READ_ERROR))
             }
             (Some(Fault::Fail), _) => request.complete(Err(Status::WRITE_FAULT)),
+            (Some(Fault::Pull), _) => {
+                let movers = request.subsystem.movers.clone();
+                movers.run(move || request.break_down(Outage::Pulled));
+            }
             (Some(Fault::Hold), _) => {
                 Arc::clone(&request.subsystem.faults).hold(move || start(request))
             }

@@ -135,9 +135,11 @@ fn a_copy_that_cannot_use_a_cmb_says_why() -> Result<()> {
     expect_excuse(root, &Lender::with_serial("far")?.disk()?, "does not route")?;
 
     // ext4 takes O_DIRECT for a file whose data it journals, and copies with the CPU.
-    fs::write("/mnt/src/journalled", &data)?;
-    cmd!("chattr", "+j", "/mnt/src/journalled").succeed()?;
-    expect_excuse(root, "/mnt/src/journalled", "journalled or realtime")?;
+    let script = "mkfs.ext4 -qF $0 && mount --mkdir -o data=journal $0 /tmp/journalled";
+    cmd!("sh", "-c", script, lender.disk()?).succeed()?;
+    let _unmount = Undo::new(|| cmd!("umount", "/tmp/journalled").succeed().map(drop));
+    fs::write("/tmp/journalled/plain", &data)?;
+    expect_excuse(root, "/tmp/journalled/plain", "journalled or realtime")?;
 
     fs::write(PLAIN, &data)?;
     let set_mode = |mode| {

@@ -2,13 +2,13 @@
 //! The SSD that lends its CMB on the `lender` rig, and what can befall it.
 
 use std::fs;
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Output, Stdio};
+use std::process::{Child, Command, Output, Stdio};
 use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use nvme_csd_harness::cmd;
-use nvme_csd_harness::command::Run;
 
 use super::data::names;
 use super::faults::{arm, clear};
@@ -26,7 +26,7 @@ pub enum Mishap {
     Reset,
     /// Only the host's count of resets tells.
     ResetThatKeepsMemory,
-    /// Its controller is stopped behind the host's back, so only a canary tells.
+    /// It stops answering and the host has yet to notice, so only a canary tells.
     SilentLoss,
     Unbind,
     Remove,
@@ -109,31 +109,37 @@ impl Lender {
         let held = arm("hold --at write --on dst --min-bytes 131072 --every 1")?;
         let job = job.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
         held.wait()?;
+        let mut unanswered = None;
         match mishap {
             Mishap::Reset => self.reset()?,
             Mishap::ResetThatKeepsMemory => arm("keep-memory").and_then(|_| self.reset())?,
-            Mishap::SilentLoss => self.disable_controller()?,
+            Mishap::SilentLoss => unanswered = Some(self.pull()?),
             Mishap::Unbind => take_away(|| self.unbind())?,
             Mishap::Remove => take_away(|| Ok(fs::write(self.0.join("remove"), "1")?))?,
         }
         clear()?;
         let output = job.wait_with_output()?;
-        if matches!(mishap, Mishap::SilentLoss) {
-            self.reset()?;
+        if let Some(mut read) = unanswered {
+            // It fails if the read's time-out has started one already.
+            let _ = self.reset();
+            read.wait()?;
         }
         self.restore()?;
         Ok(output)
     }
 
-    /// Clears CC.EN through the BAR, and reads it back.
-    fn disable_controller(&self) -> Result<()> {
-        let script = "import mmap, os, sys\n\
-            registers = memoryview(mmap.mmap(os.open(sys.argv[1], os.O_RDWR), 4096)).cast('I')\n\
-            registers[5] = 0\n\
-            print(registers[5])";
-        let value = cmd!("python3", "-Sc", script, self.0.join("resource0")).text()?;
-        ensure!(value.trim() == "0", "CC is {value}");
-        Ok(())
+    /// Gives the read that it never answered.
+    fn pull(&self) -> Result<Child> {
+        arm("pull --at read --on lender --min-bytes 65536")?;
+        let from = format!("if={}", self.disk()?);
+        let mut read = cmd!("dd", from, "of=/dev/null", "iflag=direct", "status=none");
+        let read = read.args(["bs=64K", "count=1"]).spawn()?;
+        wait_until("the lender has stopped answering", || {
+            let mut start = [0; 8];
+            fs::File::open(self.0.join("config"))?.read_exact(&mut start)?;
+            Ok(start[4..] == [0xff; 4])
+        })?;
+        Ok(read)
     }
 }
 

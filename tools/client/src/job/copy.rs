@@ -32,8 +32,13 @@ pub(super) fn write<'a>(
     options: &'a Options,
 ) -> Result<Written<'a>, Error> {
     let pair = Pair::open(src, Some(dst), Content::Any, options)?;
-    let has_no_device = device::nodes().is_ok_and(|nodes| nodes.is_empty());
-    let mut lenders = has_no_device.then(Lender::all).unwrap_or_default();
+    let has_no_device =
+        options.devices.is_empty() && device::nodes().is_ok_and(|nodes| nodes.is_empty());
+    let mut lenders = if has_no_device {
+        Lender::all()
+    } else {
+        Vec::new()
+    };
     if lenders.is_empty() {
         return in_lanes(pair);
     }
