@@ -5,6 +5,7 @@
 //! whether the input was accepted, so that a test can tell that both sides of the checks are reached.
 
 mod choices;
+mod disk;
 mod emulator;
 mod frame;
 mod gzip;
@@ -24,6 +25,7 @@ mod pcie_host;
 #[path = "../../../qemu/emulator/tests/emulator/wire.rs"]
 mod wire;
 
+pub use disk::disk;
 pub use emulator::commands::{commands, registers};
 pub use emulator::pointers::pointers;
 pub use emulator::text::{control, settings};

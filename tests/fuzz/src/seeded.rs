@@ -37,6 +37,11 @@ fn settings_are_accepted_or_explained() {
 }
 
 #[test]
+fn a_disk_is_explained_or_is_one_that_the_rig_can_make() {
+    holds(crate::disk, 2000);
+}
+
+#[test]
 fn each_control_request_gets_one_reply() {
     holds(crate::control, 500);
 }

@@ -3,9 +3,9 @@
 
 mod artifacts;
 mod console;
-mod disk;
 mod emulator;
 mod gateway;
+mod image;
 mod options;
 mod process;
 mod qemu;
@@ -52,8 +52,8 @@ fn run(options: &Options) -> Result<u8> {
     for disk in options.disks().into_iter().chain(namespaces) {
         let image = scratch.image(&disk.name);
         match &options.images {
-            Some(folder) => disk.keep_in(folder, &image, &artifacts)?,
-            None => disk.create(&image, &artifacts)?,
+            Some(folder) => image::keep_in(&disk, folder, &image, &artifacts)?,
+            None => image::create(&disk, &image, &artifacts)?,
         }
     }
 

@@ -9,11 +9,11 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::Result;
+use nvme_csd_runner::disk::Disk;
 use nvme_csd_runner::plan::{CHANNEL_PORT, CONTROL_PORT};
 use serde_json::json;
 
 use crate::artifacts::Artifacts;
-use crate::disk::Disk;
 use crate::gateway::MTU;
 use crate::options::{Accel, Options, Ssd, Topology};
 use crate::process::Group;

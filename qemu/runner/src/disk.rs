@@ -1,23 +1,23 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! An SSD's settings, and its image.
+//! An SSD's settings.
 
-use std::fs::{self, File};
-use std::os::unix::fs::symlink;
-use std::path::Path;
 use std::str::FromStr;
 
-use anyhow::{Context, Error, Result, bail, ensure};
+use anyhow::{Error, Result, bail, ensure};
 
-use crate::artifacts::Artifacts;
-use crate::{options, process};
+use crate::words;
 
+/// What an SSD is formatted with.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Filesystem {
+    /// ext4.
     Ext4,
+    /// XFS.
     Xfs,
 }
 
 impl Filesystem {
+    /// As `mkfs` and `mount` call it.
     pub fn name(self) -> &'static str {
         match self {
             Self::Ext4 => "ext4",
@@ -26,12 +26,17 @@ impl Filesystem {
     }
 }
 
+/// The value of `--disk`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Disk {
+    /// Its serial number, and its folder in `/mnt`.
     pub name: String,
+    /// `None` leaves it blank.
     pub filesystem: Option<Filesystem>,
+    /// Bytes in a logical block.
     pub block: u32,
-    size: u64,
+    /// Bytes in all.
+    pub size: u64,
     /// Bytes of controller memory buffer.
     pub cmb: u64,
     /// Settings that only the emulator knows, each with a comma before it.
@@ -64,37 +69,6 @@ impl Disk {
             ..Self::named(name)
         }
     }
-
-    /// Points `link` at this SSD's image in `folder`, which is made if it is not there.
-    pub fn keep_in(&self, folder: &Path, link: &Path, artifacts: &Artifacts) -> Result<()> {
-        let image = folder.join(format!("{}.img", self.name));
-        if !image.exists() {
-            let partial = image.with_extension("partial");
-            self.create(&partial, artifacts)?;
-            fs::rename(partial, &image)?;
-        }
-        symlink(&image, link).with_context(|| format!("linking to {}", image.display()))
-    }
-
-    /// Makes a sparse image with an empty filesystem that has no initialisation left to do.
-    pub fn create(&self, image: &Path, artifacts: &Artifacts) -> Result<()> {
-        File::create(image)
-            .and_then(|file| file.set_len(self.size))
-            .with_context(|| format!("creating {}", image.display()))?;
-        let Some(filesystem) = self.filesystem else {
-            return Ok(());
-        };
-        let mut mkfs = artifacts.in_root(&format!("mkfs.{}", filesystem.name()));
-        match filesystem {
-            Filesystem::Ext4 => {
-                mkfs.args(["-b", "4096", "-E", "assume_storage_prezeroed=1,nodiscard"])
-            }
-            Filesystem::Xfs => mkfs.args(["-K", "-s", &format!("size={}", self.block)]),
-        };
-        process::output(mkfs.arg("-q").arg(image))
-            .with_context(|| format!("formatting the SSD {}", self.name))?;
-        Ok(())
-    }
 }
 
 impl FromStr for Disk {
@@ -102,16 +76,16 @@ impl FromStr for Disk {
 
     fn from_str(text: &str) -> Result<Self> {
         let mut parts = text.split(',');
-        let mut disk = Self::named(options::name(parts.next().unwrap_or_default())?);
+        let mut disk = Self::named(words::name(parts.next().unwrap_or_default())?);
         for setting in parts {
             match setting.split_once('=') {
                 Some(("fs", "ext4")) => disk.filesystem = Some(Filesystem::Ext4),
                 Some(("fs", "xfs")) => disk.filesystem = Some(Filesystem::Xfs),
                 Some(("fs", "none")) => disk.filesystem = None,
                 Some(("block", bytes @ ("512" | "4096"))) => disk.block = bytes.parse()?,
-                Some(("size", size)) => disk.size = options::size(size)?,
+                Some(("size", size)) => disk.size = words::size(size)?,
                 Some(("cmb", size)) => {
-                    disk.cmb = options::size(size)?;
+                    disk.cmb = words::size(size)?;
                     let fits =
                         disk.cmb.is_power_of_two() && (2 << 20..=1 << 30).contains(&disk.cmb);
                     ensure!(fits, "cmb must be a power of two from 2M to 1G");
