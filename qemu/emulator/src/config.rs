@@ -105,7 +105,7 @@ impl Device {
             timing: Timing {
                 engine_rate: match kind {
                     Kind::Computational { .. } => settings.rate("engine-rate")?,
-                    Kind::Ssd { .. } => None,
+                    Kind::Ssd => None,
                 },
                 link_rate: settings.rate("link-rate")?,
                 latency: settings.time("latency")?,
