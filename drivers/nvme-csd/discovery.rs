@@ -32,7 +32,8 @@ use kernel::{
 
 /// The pause before a scan is repeated, for a controller that is resetting or still draining.
 const RETRY_PAUSE: Delta = Delta::from_millis(250);
-/// How long binding is retried. A controller that stalls on a command is reset at every attempt.
+/// How long failed attempts to bind may take in all. A controller that stalls on a command is reset
+/// at every attempt. The wait for one that is away does not count: the inbox driver bounds that.
 const PATIENCE_MS: i64 = 60_000;
 
 /// Dropping this reports every namespace as removed, and the scan that follows unbinds them.
@@ -56,8 +57,8 @@ pub(crate) struct Registry {
 #[derive(Default)]
 struct Progress {
     nodes: KVec<Node<Session>>,
-    /// When binding began to fail in a way that may pass.
-    failing_since: Option<Instant<Monotonic>>,
+    /// The time of the attempts to bind that have failed in a way that may pass.
+    wasted_ms: i64,
 }
 
 #[derive(Default)]
@@ -165,7 +166,7 @@ impl Registry {
     /// Gives false if something has to be tried again.
     fn scan(&self, progress: &mut Progress) -> bool {
         let nodes = &mut progress.nodes;
-        let since = progress.failing_since.take().unwrap_or_else(Instant::now);
+        let mut unfinished = false;
         kapi::devices::prune();
         nodes.retain(|node| !node.device().is_gone());
         // Each is dropped outside the lock, as that can sleep long.
@@ -191,13 +192,21 @@ impl Registry {
             {
                 continue;
             }
-            match self.bind(namespaces, nodes) {
+            if first.is_recovering() {
+                unfinished = true;
+                continue;
+            }
+            let start = Instant::<Monotonic>::now();
+            let outcome = self.bind(namespaces, nodes);
+            let wasted_ms = progress.wasted_ms + start.elapsed().as_millis();
+            match outcome {
                 Ok(()) | Err(Failure::Gone) => {}
                 Err(failure)
                     if (failure == Failure::Reset || failure == Failure::Host(ENOMEM))
-                        && since.elapsed().as_millis() < PATIENCE_MS =>
+                        && wasted_ms < PATIENCE_MS =>
                 {
-                    progress.failing_since = Some(since);
+                    progress.wasted_ms = wasted_ms + RETRY_PAUSE.as_millis();
+                    unfinished = true;
                 }
                 Err(Failure::Protocol(why)) => {
                     pr_err!("nvme{}: refused: {why}\n", first.controller())
@@ -205,7 +214,10 @@ impl Registry {
                 Err(failure) => pr_err!("nvme{}: cannot bind: {failure:?}\n", first.controller()),
             }
         }
-        settled && progress.failing_since.is_none()
+        if !unfinished {
+            progress.wasted_ms = 0;
+        }
+        settled && !unfinished
     }
 
     /// Binds the controller that has these namespaces, if it is one of ours.

@@ -20,6 +20,8 @@ impl Status {
     pub(crate) const PROGRAM_IN_USE: Self = Self(0x199);
     pub(crate) const PROGRAM_TOO_BIG: Self = Self(0x19b);
 
+    /// What a controller on a fabric answers between Connect and being enabled.
+    const COMMAND_SEQUENCE_ERROR: u16 = 0x00c;
     const MASK: u16 = 0x7ff;
     const TYPE_PATH: u16 = 3;
 }
@@ -44,7 +46,10 @@ impl Reply {
     pub(crate) fn outcome(&self) -> Outcome<u64> {
         let status = self.status & Status::MASK;
         // The host makes up a path status for a command that meets a controller that is not live.
-        if self.cancelled || status >> 8 == Status::TYPE_PATH {
+        if self.cancelled
+            || status >> 8 == Status::TYPE_PATH
+            || status == Status::COMMAND_SEQUENCE_ERROR
+        {
             return Err(Failure::Reset);
         }
         if status != 0 {

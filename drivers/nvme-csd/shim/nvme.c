@@ -47,6 +47,8 @@ struct request_mirror {
 
 #define MIRROR_CANCELLED BIT(0)
 #define MIRROR_LIVE 1
+#define MIRROR_RESETTING 2
+#define MIRROR_CONNECTING 3
 
 #if __has_include(<nvme/host/nvme.h>)
 #include <nvme/host/nvme.h>
@@ -64,6 +66,8 @@ SAME_PLACE(request, status);
 SAME_PLACE(request, ctrl);
 static_assert(MIRROR_CANCELLED == NVME_REQ_CANCELLED);
 static_assert(MIRROR_LIVE == NVME_CTRL_LIVE);
+static_assert(MIRROR_RESETTING == NVME_CTRL_RESETTING);
+static_assert(MIRROR_CONNECTING == NVME_CTRL_CONNECTING);
 #else
 void nvme_init_request(struct request *req, struct nvme_command *cmd);
 extern const struct attribute_group nvme_dev_diag_attrs_group;
@@ -137,6 +141,22 @@ struct csd_limits csd_queue_limits(struct request_queue *queue)
 		.contiguous_bytes = bytes,
 		.scattered_bytes = min(bytes, (u64)queue_max_segments(queue) * PAGE_SIZE),
 	};
+}
+
+/* Whether the inbox driver is resetting the controller, or trying to connect to it again. */
+bool csd_is_recovering(struct request_queue *queue)
+{
+	/* The request is never sent. Holding one keeps the controller from being freed. */
+	struct request *request = blk_mq_alloc_request(queue, REQ_OP_DRV_IN, 0);
+	struct ctrl_mirror *ctrl;
+	int state;
+
+	if (IS_ERR(request))
+		return false;
+	ctrl = queue->tag_set->driver_data;
+	state = READ_ONCE(ctrl->state);
+	blk_mq_free_request(request);
+	return state == MIRROR_RESETTING || state == MIRROR_CONNECTING;
 }
 
 static struct device_attribute *reset_count_attribute(void)

@@ -43,6 +43,7 @@ const struct class *csd_block_class(void);
 int csd_namespace_get(struct device *device, struct csd_namespace *ns);
 void csd_namespace_put(const struct csd_namespace *ns);
 struct csd_limits csd_queue_limits(struct request_queue *queue);
+bool csd_is_recovering(struct request_queue *queue);
 int csd_reset_count(struct request_queue *queue, __u64 *count);
 int csd_execute(struct request_queue *queue, const __u32 *command, void *data, __u32 length,
 		__u32 timeout_ms, struct csd_reply *reply);

@@ -99,6 +99,12 @@ impl Namespace {
         (limits.contiguous_bytes, limits.scattered_bytes)
     }
 
+    /// Whether the controller is being reset or reconnected. It sleeps while the queue is frozen.
+    pub(crate) fn is_recovering(&self) -> bool {
+        // SAFETY: By the invariant the queue is allocated, and its controller's layout was checked.
+        unsafe { shim::csd_is_recovering(self.raw.io_queue) }
+    }
+
     /// Changes at each controller reset. It sleeps while the queue is frozen.
     pub(crate) fn reset_count(&self) -> Result<u64> {
         let mut count = 0;
