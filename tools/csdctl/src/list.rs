@@ -62,6 +62,8 @@ fn to_json(node: &Path, found: &Found) -> Value {
         "firmware": info.firmware,
         "transport": info.transport.to_string(),
         "address": info.address,
+        "target": controller.target(),
+        "state": controller.state(),
         "namespaces": namespaces.collect::<Value>(),
         "compute_nsid": info.compute_nsid,
         "memory_nsid": info.memory_nsid,
@@ -90,10 +92,12 @@ fn to_text(node: &Path, found: &Found) -> String {
         (None, all, used) => format!("{}, {} of it used for staging", size(all), size(used)),
     };
     let (total, free) = (size(info.memory_bytes), size(info.memory_free));
-    let controller = format!(
-        "nvme{}, {} {}",
-        info.controller, info.transport, info.address
-    );
+    let place = sysfs.target();
+    let place = place.unwrap_or_else(|| format!("{} {}", info.transport, info.address));
+    let mut controller = format!("nvme{}, {}", info.controller, place.trim_end());
+    if sysfs.state() != "live" {
+        controller += &format!(", {}", sysfs.state());
+    }
     let loadable = match found.loadable.as_slice() {
         [] => "nothing".into(),
         types => types.join(", "),

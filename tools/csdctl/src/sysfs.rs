@@ -71,6 +71,23 @@ impl Controller {
         self.namespaces().iter().any(|it| it.csi == CSI_COMPUTE)
     }
 
+    /// Such as `live`, `resetting` or `connecting`.
+    pub fn state(&self) -> String {
+        read(self.0.join("state"))
+    }
+
+    /// For a controller on a fabric, its transport and address, such as `tcp 127.0.0.1:4420`.
+    pub fn target(&self) -> Option<String> {
+        let (transport, fields) = (read(self.0.join("transport")), read(self.0.join("address")));
+        let field = |name| fields.split(',').find_map(|field| field.strip_prefix(name));
+        let address = field("traddr=")?;
+        Some(match field("trsvcid=") {
+            Some(port) if address.contains(':') => format!("{transport} [{address}]:{port}"),
+            Some(port) => format!("{transport} {address}:{port}"),
+            None => format!("{transport} {address}"),
+        })
+    }
+
     /// The CMBSZ register; 0 without a CMB.
     pub fn cmbsz(&self) -> u32 {
         read(self.0.join("cmbsz")).parse().unwrap_or(0)

@@ -113,6 +113,10 @@ fn for_device(machine: &Machine, candidate: &Candidate) -> Option<Change> {
             answers.missing.join(", ")
         )),
         Ok(answers) if answers.info.cmb_bytes > 0 || answers.lender.is_some() => None,
+        Ok(_) if controller.target().is_some() && controller.state() != "live" => Some(change!(
+            "device",
+            "{name} has lost its connection. Check the network and the target; dmesg shows each try."
+        )),
         Ok(answers) if answers.info.address.is_empty() => Some(change!(
             "device",
             "{name} is on a fabric. Only a device on this machine's PCIe goes peer-to-peer."

@@ -56,7 +56,15 @@ impl Candidate {
     }
 
     pub fn describe(&self) -> String {
+        let target = self.controller.target();
         let state = match &self.answers {
+            Ok(_) if target.is_some() => {
+                format!(
+                    "at {}, {}",
+                    target.unwrap_or_default(),
+                    self.controller.state()
+                )
+            }
             Ok(Answers { info, .. }) if info.cmb_bytes == 0 => match &info.lender {
                 Some(lender) => format!("no usable CMB, so it borrows that of {lender}"),
                 None => "no usable CMB".into(),

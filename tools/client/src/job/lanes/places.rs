@@ -17,7 +17,8 @@ use crate::job::report::Course;
 use crate::job::{DataPath, Error, ErrorKind, Options, Reason, Retries};
 
 /// How long a lane waits for a device to come back or to have room, if the CPU would do instead.
-const PATIENCE: Duration = Duration::from_secs(10);
+/// Linux waits 10 seconds before it connects again to a device that it has lost.
+const PATIENCE: Duration = Duration::from_secs(12);
 const POLL: Duration = Duration::from_millis(50);
 
 /// What all lanes of a job share.
