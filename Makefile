@@ -2,9 +2,11 @@
 #
 # make [KDIR=...]   the module and csdctl, for the running kernel or that tree
 # make install      what make built, under DESTDIR and PREFIX; make uninstall removes it
+# make emulator     the NVMe/TCP target; make install-emulator installs it with a systemd unit
 # make deb          the csdctl and nvme-csd-dkms packages
 # make demo         the main job, in a guest
 # make test         every test; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
+# make test-tcp     the end-to-end tests again, with the devices across the network
 # make soak         JOBS (1000) jobs under every fault; SEED repeats a run
 # make bench        the benchmarks
 # make fuzz         each cargo-fuzz target, or those in TARGETS, for TIME seconds
@@ -21,7 +23,7 @@ scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci tests/fuzz 
 installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" tools/packaging/install
 cargo_run := cargo run --release --quiet
 
-.PHONY: all module csdctl install uninstall deb demo test soak bench fuzz fuzz-ioctl lint format clean host programs stock debug
+.PHONY: all module csdctl emulator install install-emulator uninstall deb demo test test-tcp soak bench fuzz fuzz-ioctl lint format clean host programs stock debug
 
 all: module csdctl
 
@@ -35,9 +37,16 @@ csdctl:
 	@cd "$(BUILD)/csdctl" && ./csdctl generate man --out man && ./csdctl generate completions --out completions && \
 		./csdctl generate programs --out programs
 
+emulator:
+	cargo build --release -p nvme-csd-emulator
+	@install -D -t "$(BUILD)/emulator" "$${CARGO_TARGET_DIR:-target}/release/nvme-csd-emulator"
+
 # It runs as root, so it builds nothing, unless the same command asks for that.
 install: | $(filter all module csdctl,$(MAKECMDGOALS))
 	@$(installer) "$(BUILD)" csdctl module rules
+
+install-emulator: | $(filter emulator,$(MAKECMDGOALS))
+	@$(installer) "$(BUILD)" emulator
 
 uninstall:
 	@$(installer) --remove
@@ -52,6 +61,9 @@ demo bench: host
 
 test: host
 	@$(cargo_run) -p nvme-csd-suite -- $(SUITES)
+
+test-tcp: host
+	@$(cargo_run) -p nvme-csd-e2e -- --over-tcp
 
 soak: host
 	@$(cargo_run) -p nvme-csd-e2e -- --soak $(or $(JOBS),1000) $(if $(SEED),--seed $(SEED))

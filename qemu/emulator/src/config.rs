@@ -122,6 +122,11 @@ impl Device {
             device.max_transfer.is_power_of_two(),
             "mdts must be a power of two"
         );
+        // A host takes two devices of one name for two paths to the same blocks.
+        ensure!(
+            device.socket.is_some() || device.serial.is_some(),
+            "transport=tcp needs a serial that no other device on the network has"
+        );
         if let Some(serial) = &device.serial {
             ensure!(
                 (1..=20).contains(&serial.len()) && serial.bytes().all(|b| b.is_ascii_graphic()),

@@ -6,7 +6,8 @@ mod options;
 
 use std::io::Write;
 use std::net::TcpListener;
-use std::os::unix::net::UnixListener;
+use std::os::unix::fs::FileTypeExt;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::sync::{Arc, mpsc};
@@ -27,11 +28,21 @@ struct Sockets(Vec<PathBuf>);
 
 impl Sockets {
     fn listen(&mut self, path: &Path) -> Result<UnixListener> {
+        if is_stale(path) {
+            let _ = fs::remove_file(path);
+        }
         let listener = UnixListener::bind(path);
         let listener = listener.with_context(|| format!("cannot listen on {}", path.display()))?;
         self.0.push(path.to_owned());
         Ok(listener)
     }
+}
+
+/// Whether `path` is a socket that a killed process has left behind.
+fn is_stale(path: &Path) -> bool {
+    let is_socket = fs::symlink_metadata(path).is_ok_and(|file| file.file_type().is_socket());
+    let refused = |error: io::Error| error.kind() == io::ErrorKind::ConnectionRefused;
+    is_socket && UnixStream::connect(path).is_err_and(refused)
 }
 
 impl Drop for Sockets {

@@ -5,6 +5,7 @@
 
 mod direct_host;
 mod pcie_host;
+mod tcp_host;
 mod wire;
 
 mod admin;
@@ -21,4 +22,8 @@ mod process;
 mod queues;
 mod random;
 mod reset;
+mod tcp;
+mod tcp_hosts;
+mod tcp_misuse;
+mod tcp_process;
 mod timing;

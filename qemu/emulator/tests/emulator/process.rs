@@ -15,7 +15,7 @@ use vfio_user::Client;
 
 use crate::wire::{PATIENCE, identify};
 
-fn emulator(folder: &TempDir, arguments: &str) -> Command {
+pub fn emulator(folder: &TempDir, arguments: &str) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_nvme-csd-emulator"));
     command
         .current_dir(folder)
