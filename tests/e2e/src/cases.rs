@@ -12,10 +12,13 @@ mod endpoints;
 mod erasure;
 mod examples;
 mod exhaustion;
+mod fabric;
+mod fabric_loss;
 mod fallback;
 mod file_faults;
 mod format;
 mod install;
+mod install_emulator;
 mod install_refusals;
 mod ioctl_chains;
 mod ioctl_files;
@@ -37,6 +40,7 @@ mod power_cut;
 mod round_trip;
 mod runner;
 mod runner_faults;
+mod shared_target;
 mod skipping;
 mod soak;
 mod spreading;
@@ -82,11 +86,15 @@ pub const MODULES: &[&[Test]] = &[
     file_faults::TESTS,
     device_faults::TESTS,
     lies::TESTS,
+    fabric::TESTS,
+    fabric_loss::TESTS,
     power_cut::TESTS,
+    shared_target::TESTS,
     soak::TESTS,
     runner::TESTS,
     runner_faults::TESTS,
     examples::TESTS,
     install_refusals::TESTS,
+    install_emulator::TESTS,
     install::TESTS,
 ];

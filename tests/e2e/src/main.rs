@@ -29,6 +29,9 @@ struct Options {
     /// Test what was last built
     #[arg(long)]
     no_build: bool,
+    /// Run the tests with the computational devices across the network
+    #[arg(long)]
+    over_tcp: bool,
     /// How many rigs run at once
     #[arg(short, long, default_value = "2")]
     jobs: NonZero<usize>,
@@ -66,7 +69,10 @@ fn main() -> Result<ExitCode> {
         guest::serve()?;
         return Ok(ExitCode::SUCCESS);
     }
-    let schedule = driver::schedule(&options.filters)?;
+    let mut schedule = driver::schedule(&options.filters)?;
+    if options.over_tcp {
+        schedule = registry::over_tcp::convert(schedule)?;
+    }
     if options.list {
         for (rig, tests) in &schedule {
             tests

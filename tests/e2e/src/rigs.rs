@@ -81,6 +81,12 @@ pub const SIX_SSDS: Rig = stock(
     ],
 );
 
+/// The device is across the network, and has two block namespaces.
+pub const TCP: Rig = stock("tcp", &["--transport=tcp", "--csd-disks=2"]);
+
+/// CSD0 is on PCIe, and CSD1 is across the network.
+pub const NEAR_AND_FAR: Rig = stock("near-and-far", &["--tcp-devices=1"]);
+
 const fn stock(name: &'static str, options: &'static [&'static str]) -> Rig {
     Rig {
         name,

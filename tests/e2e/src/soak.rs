@@ -17,6 +17,7 @@ use fastrand::Rng;
 use nvme_csd_harness::command::Run;
 use nvme_csd_harness::{checkout, cmd, sample};
 
+use crate::support::csdctl::best_path;
 use crate::support::faults::{Bench, unload_when_idle};
 use crate::support::kmemleak;
 use crate::support::machine::{self, wait_until};
@@ -103,7 +104,9 @@ pub fn run(jobs: u64, seed: u64) -> Result<()> {
     for (what, count) in tally.iter() {
         println!("{count:6}  {what}");
     }
-    let on_device = tally.get("jobs done by the p2p path").copied();
+    let on_device = tally
+        .get(&format!("jobs done by the {} path", best_path()))
+        .copied();
     ensure!(on_device > Some(jobs / 4), "too few jobs used a device");
     inputs.iter().try_for_each(Input::expect_intact)?;
     unload_when_idle()?;

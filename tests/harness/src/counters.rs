@@ -45,6 +45,7 @@ pub fn drop_caches() -> Result<()> {
     Ok(fs::write("/proc/sys/vm/drop_caches", "3")?)
 }
 
-fn read() -> Result<Counters> {
+/// The totals so far.
+pub fn read() -> Result<Counters> {
     cmd!("rigctl", "counters").json()
 }

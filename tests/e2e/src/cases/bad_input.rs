@@ -10,7 +10,7 @@ use nvme_csd_harness::command::Run;
 
 use crate::registry::tests;
 use crate::support::csdctl::{
-    PACKED, PLAIN, UNPACKED, compress, expect_gunzip, expect_refusal, round_trip, run_on,
+    PACKED, PLAIN, UNPACKED, best_path, compress, expect_gunzip, expect_refusal, round_trip, run_on,
 };
 use crate::support::data::{MIB, random, text};
 use crate::support::members;
@@ -80,10 +80,10 @@ fn an_existing_destination_is_replaced_only_by_force() -> Result<()> {
         &[PLAIN, "exists"],
     )?;
 
-    run_on("p2p", &["compress", "--force"], PLAIN, PACKED)?;
+    run_on(best_path(), &["compress", "--force"], PLAIN, PACKED)?;
     expect_gunzip(PACKED, b"new")?;
     fs::write(UNPACKED, "something longer")?;
-    run_on("p2p", &["decompress", "--force"], PACKED, UNPACKED)?;
+    run_on(best_path(), &["decompress", "--force"], PACKED, UNPACKED)?;
     assert_eq!(fs::read(UNPACKED)?, b"new");
     Ok(())
 }

@@ -8,7 +8,7 @@ use nvme_csd_harness::command::{Run, stderr};
 use nvme_csd_harness::{cmd, counters, job};
 
 use crate::registry::tests;
-use crate::support::csdctl::{PLAIN, expect_within_budget, run_on};
+use crate::support::csdctl::{PLAIN, best_path, expect_within_budget, run_on};
 use crate::support::data::{MIB, expect_file, random};
 use crate::support::machine;
 
@@ -40,7 +40,7 @@ fn all_three_paths_give_the_same_copies_and_digests() -> Result<()> {
     let files = [0, 1, 4097, 4 * MIB + 3].map(random);
     let mut crcs = Vec::new();
     for (path, folder) in [
-        ("p2p", "/mnt/src"),
+        (best_path(), "/mnt/src"),
         ("host-memory", "/tmp"),
         ("cpu", "/mnt/src"),
     ] {

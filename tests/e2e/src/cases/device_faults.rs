@@ -7,6 +7,7 @@ use anyhow::{Context, Result, ensure};
 use nvme_csd_sys::bindings::NVME_CSD_RESET;
 
 use crate::registry::tests;
+use crate::support::csdctl::{best_path, require_best};
 use crate::support::faults::{Bench, arm, clear};
 use crate::support::machine::wait_until;
 use crate::support::raw::{Node, Op};
@@ -43,11 +44,14 @@ fn redone(
 ) -> Result<()> {
     let check = || {
         let armed = arm(fault)?;
-        let job = input.start(kind, OUT, &["--require=p2p"])?;
+        let job = input.start(kind, OUT, &[require_best()])?;
         armed.wait()?;
         meanwhile()?;
         let report = job.wait()?.expect_done()?;
-        ensure!(report.path == "p2p" && report.retries > 0, "{report:?}");
+        ensure!(
+            report.path == best_path() && report.retries > 0,
+            "{report:?}"
+        );
         Ok(())
     };
     check().with_context(|| format!("{kind:?} with '{fault}'"))
@@ -169,7 +173,7 @@ fn another_device_takes_over() -> Result<()> {
         let mut retries = 0;
         for serial in ["CSD0", "CSD1"] {
             arm(&format!("corrupt --every 1 --on {serial}"))?;
-            let job = input.run(kind, OUT, &["--require=p2p"])?;
+            let job = input.run(kind, OUT, &[require_best()])?;
             retries += job.expect_done()?.retries;
         }
         assert_eq!(retries, 8, "{kind:?}");
@@ -185,7 +189,7 @@ fn a_reset_after_any_command_gives_no_result_from_lost_memory() -> Result<()> {
     for kind in [Compress, Decompress] {
         for command in 1.. {
             let armed = arm(&format!("reset --at command --after {command}"))?;
-            let done = input.run(kind, OUT, &["--require=p2p"])?.expect_done();
+            let done = input.run(kind, OUT, &[require_best()])?.expect_done();
             done.with_context(|| format!("with a reset after command {command}"))?;
             if !armed.has_struck()? {
                 ensure!(command > 8, "{kind:?} has only {command} commands");
@@ -241,7 +245,7 @@ fn a_job_waits_for_full_memory_and_then_takes_the_cpu() -> Result<()> {
         "{reason}"
     );
 
-    let job = input.start(Compress, OUT, &["--require=p2p"])?;
+    let job = input.start(Compress, OUT, &[require_best()])?;
     wait_until("the job is in the line", || {
         Ok(fs::read_to_string("/proc/locks")?.contains("OFDLCK"))
     })?;

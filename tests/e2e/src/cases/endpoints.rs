@@ -9,7 +9,9 @@ use nvme_csd_harness::job::{self, Report};
 use nvme_csd_harness::{cmd, counters, sample};
 
 use crate::registry::tests;
-use crate::support::csdctl::{PACKED, PLAIN, UNPACKED, expect_gunzip, expect_refusal};
+use crate::support::csdctl::{
+    PACKED, PLAIN, UNPACKED, best_path, expect_gunzip, expect_refusal, require_best,
+};
 use crate::support::data::{MIB, expect_file, expect_same, random, text};
 
 tests! {
@@ -36,8 +38,7 @@ fn tree_round_trip() -> Result<Vec<Report>> {
             "csdctl",
             job,
             "--json",
-            "--require",
-            "p2p",
+            require_best(),
             "-r",
             "-t",
             to,
@@ -67,7 +68,7 @@ fn a_tree_of_5000_kernel_files_comes_back_equal() -> Result<()> {
     )?;
     let reports = tree_round_trip()?;
     assert_eq!(reports.len(), 2 * 5000);
-    assert!(reports.iter().all(|report| report.path == "p2p"));
+    assert!(reports.iter().all(|report| report.path == best_path()));
     expect_gunzip(
         "/mnt/dst/tree/COPYING.gz",
         &fs::read("/mnt/src/tree/COPYING")?,
@@ -133,7 +134,7 @@ fn block_devices_are_sources_and_destinations() -> Result<()> {
 /// It does not panic, so that the filesystem is put back.
 fn use_the_raw_disk(image: &[u8]) -> Result<()> {
     let run = |arguments: &[&str], src, dst| -> Result<()> {
-        job::run(&[arguments, &["--require", "p2p"]].concat(), src, dst).map(drop)
+        job::run(&[arguments, &[require_best()]].concat(), src, dst).map(drop)
     };
     let refuse = |arguments: &[&str], cause| {
         let mut command = cmd!("csdctl");
@@ -162,7 +163,10 @@ fn use_the_raw_disk(image: &[u8]) -> Result<()> {
     run(&["compress", "-f", "-l", "1"], PLAIN, PACKED)?;
     let (_, moved) = counters::during(|| job::run(&["decompress", "-f"], PACKED, DISK))?;
     expect_file(DISK, &[&data, &image[data.len()..]].concat())?;
-    ensure!(moved.peer_bytes > 2 * data.len() as u64, "{moved:?}");
+    ensure!(
+        moved.peer_bytes > 2 * data.len() as u64 || moved.net_bytes > data.len() as u64,
+        "{moved:?}"
+    );
 
     // Old data follows what compress writes, and decompress stops before it.
     cmd!(

@@ -11,7 +11,7 @@ use nvme_csd_harness::job::{self, Job};
 use nvme_csd_harness::{cmd, counters};
 
 use crate::registry::tests;
-use crate::support::csdctl::{PLAIN, UNPACKED, expect_refusal, expect_within_budget};
+use crate::support::csdctl::{PLAIN, UNPACKED, best_path, expect_refusal, expect_within_budget};
 use crate::support::data::{MIB, expect_file, random};
 use crate::support::machine;
 
@@ -102,16 +102,18 @@ fn a_file_on_six_ssds_outlives_two_of_them_and_stays_out_of_host_memory() -> Res
     Ok(())
 }
 
-const P2P: (&str, &str) = ("p2p", "/mnt/dst");
 const HOST_MEMORY: (&str, &str) = ("host-memory", "/tmp");
 const CPU: (&str, &str) = ("cpu", "/mnt/dst");
 
 fn all_three_paths_write_and_repair_the_same_shards() -> Result<()> {
-    same_shards(&[P2P, HOST_MEMORY, CPU], &[0, 1, 3, MIB + 1])
+    same_shards(
+        &[(best_path(), "/mnt/dst"), HOST_MEMORY, CPU],
+        &[0, 1, 3, MIB + 1],
+    )
 }
 
 fn an_awkward_device_writes_and_repairs_the_same_shards() -> Result<()> {
-    same_shards(&[P2P, CPU], &[MIB + 1])
+    same_shards(&[(best_path(), "/mnt/dst"), CPU], &[MIB + 1])
 }
 
 /// Each of `paths` comes with a folder for shards that leads to it. The first sets the standard.
@@ -162,7 +164,7 @@ fn the_widest_shape_stays_on_the_device() -> Result<()> {
     fs::write(PLAIN, &data)?;
     let encoded = encode(56, 8, PLAIN, &["/mnt/ext4-4k"])?;
     let decoded = decode(UNPACKED, &shards(64, &["/mnt/ext4-4k"])[8..])?;
-    assert_eq!([encoded.report.path, decoded.report.path], ["p2p"; 2]);
+    assert_eq!([encoded.report.path, decoded.report.path], [best_path(); 2]);
     expect_file(UNPACKED, &data)
 }
 
@@ -193,7 +195,7 @@ fn a_flipped_bit_never_reaches_a_shard_or_the_decoded_file() -> Result<()> {
         |run: u32| cmd!("rigctl", "fault", "corrupt", "--after", run.to_string()).succeed();
     let expect_one_retry = |job: &Job| {
         assert!(
-            job.report.path == "p2p" && job.notes.contains("needed 1 retry"),
+            job.report.path == best_path() && job.notes.contains("needed 1 retry"),
             "{job:?}"
         );
     };

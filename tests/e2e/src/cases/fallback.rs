@@ -17,6 +17,7 @@ tests! {
     tmpfs_on_either_side_goes_through_host_memory: [STANDARD, ODD_LIMITS, DEBUG],
     a_device_without_a_cmb_goes_through_host_memory: [NO_CMB],
     a_device_without_a_route_goes_through_host_memory: [NO_ROUTE],
+    a_device_on_a_fabric_goes_through_host_memory: [TCP],
     the_cpu_does_the_job_without_the_module: [STANDARD],
     the_cpu_and_the_device_read_each_other_s_output: [STANDARD],
 }
@@ -24,6 +25,10 @@ tests! {
 fn tmpfs_on_either_side_goes_through_host_memory() -> Result<()> {
     staged("/tmp", "/mnt/dst", "filesystem")?;
     staged("/mnt/src", "/tmp", "filesystem")
+}
+
+fn a_device_on_a_fabric_goes_through_host_memory() -> Result<()> {
+    staged("/mnt/src", "/mnt/dst", "fabric")
 }
 
 fn a_device_without_a_cmb_goes_through_host_memory() -> Result<()> {

@@ -13,6 +13,7 @@ use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
 
 use crate::registry::tests;
+use crate::support::csdctl::require_best;
 use crate::support::data::{MIB, names};
 use crate::support::faults::{arm, clear};
 use crate::support::workload::Kind::{Compress, Decode, Decompress, Encode, Hash};
@@ -86,9 +87,7 @@ fn a_signal_leaves_nothing() -> Result<()> {
             interrupt(&input, kind, OUT, signal, false)?;
         }
     }
-    input
-        .run(Compress, OUT, &["--require=p2p"])?
-        .expect_done()?;
+    input.run(Compress, OUT, &[require_best()])?.expect_done()?;
     input.expect_intact()
 }
 

@@ -9,7 +9,7 @@ use nvme_csd_harness::command::Run;
 use nvme_csd_harness::job::Report;
 
 use crate::registry::tests;
-use crate::support::csdctl::{PACKED, PLAIN, UNPACKED, compress, expect_gunzip, run_on};
+use crate::support::csdctl::{PACKED, PLAIN, UNPACKED, best_path, compress, expect_gunzip, run_on};
 use crate::support::data::{self, MIB, expect_file, expect_same, random, text};
 use crate::support::members;
 
@@ -72,7 +72,7 @@ fn each_level_decodes_and_higher_ones_are_smaller() -> Result<()> {
         let packed = format!("/mnt/dst/{level}.gz");
         sizes.push(
             run_on(
-                "p2p",
+                best_path(),
                 &["compress", "-l", &level.to_string()],
                 PLAIN,
                 &packed,
@@ -110,7 +110,7 @@ fn stock_gzip_s_output_decodes_on_the_device() -> Result<()> {
     let data = text(MIB)?;
     fs::write(PLAIN, &data)?;
     fs::write(PACKED, cmd!("gzip", "-c", PLAIN).bytes()?)?;
-    run_on("p2p", &["decompress"], PACKED, UNPACKED)?;
+    run_on(best_path(), &["decompress"], PACKED, UNPACKED)?;
     expect_file(UNPACKED, &data)
 }
 
@@ -122,7 +122,7 @@ fn the_public_gzip_samples_decode() -> Result<()> {
         ("bgziptest.txt.gz", "bgziptest.txt"),
     ] {
         fs::copy(folder.join(packed), PACKED)?;
-        run_on("p2p", &["decompress"], PACKED, UNPACKED)?;
+        run_on(best_path(), &["decompress"], PACKED, UNPACKED)?;
         expect_file(UNPACKED, &fs::read(folder.join(plain))?)?;
         fs::remove_file(UNPACKED)?;
     }

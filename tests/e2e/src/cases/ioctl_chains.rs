@@ -15,18 +15,19 @@ use nvme_csd_sys::bindings::{NVME_CSD_CANCELED as CANCELED, NVME_CSD_DONE as DON
 
 use crate::registry::tests;
 use crate::support::data::{MIB, expect_same, random, text};
+use crate::support::faults::Slot;
 use crate::support::machine::{Controller, csd_nodes, wait_until};
 use crate::support::raw::{Node, Op, part};
 
 tests! {
-    one_chain_compresses_a_file_with_the_length_from_the_result: [STANDARD, ODD_LIMITS, DEBUG],
+    one_chain_compresses_a_file_with_the_length_from_the_result: [STANDARD, ODD_LIMITS, DEBUG, TCP],
     a_failed_link_cancels_only_the_rest_of_its_chain: [STANDARD, DEBUG],
     fill_and_copy_change_only_their_operands: [STANDARD, ODD_LIMITS],
     a_full_batch_of_chains_completes_once_each: [STANDARD, ODD_LIMITS],
     poll_reports_completions_until_they_are_reaped: [STANDARD, DEBUG],
     a_bad_address_loses_no_completion: [STANDARD],
-    a_reset_kills_buffers_but_not_the_open_node: [STANDARD, NO_CMB, DEBUG],
-    removal_hangs_up_and_waits_for_no_open_node: [STANDARD, DEBUG],
+    a_reset_kills_buffers_but_not_the_open_node: [STANDARD, NO_CMB, DEBUG, TCP],
+    removal_hangs_up_and_waits_for_no_open_node: [STANDARD, DEBUG, TCP],
     closing_with_work_in_flight_returns_all_memory: [STANDARD, DEBUG],
 }
 
@@ -195,12 +196,12 @@ fn a_reset_kills_buffers_but_not_the_open_node() -> Result<()> {
 fn removal_hangs_up_and_waits_for_no_open_node() -> Result<()> {
     let node = Node::open()?;
     let buffer = node.alloc(MIB)?;
-    fs::write(Controller::csd()?.sysfs().join("device/remove"), "1")?;
+    let slot = Slot::of(&Controller::csd()?)?;
+    slot.remove()?;
     let hangup = events(&node, PollTimeout::NONE);
     let refusals = (node.alloc(4), node.submit(&[Op::fill(part(buffer, 0, 4))]));
     wait_until("the node is gone", || Ok(csd_nodes()?.is_empty()))?;
-    fs::write("/sys/bus/pci/rescan", "1")?;
-    wait_until("the node is back", || Ok(!csd_nodes()?.is_empty()))?;
+    slot.rescan()?;
 
     assert_eq!(hangup?, PollFlags::POLLHUP);
     assert_eq!(refusals, (Err(Errno::ENODEV), Err((Errno::ENODEV, 1))));

@@ -11,6 +11,7 @@ use nvme_csd_harness::{cmd, counters};
 use nvme_csd_sys::bindings as sys;
 
 use crate::registry::tests;
+use crate::support::csdctl::best_path;
 use crate::support::data::{MIB, expect_file, expect_same, random};
 use crate::support::raw::{Node, Op, part};
 
@@ -108,7 +109,8 @@ fn holes_load_as_zeros_and_the_file_position_stays() -> Result<()> {
         }
         let buffer = node.buffer_of(&vec![0xaa; MIB + 3])?;
         let load = Op::load_file(part(buffer, 0, MIB + 3), node.add_file(&file)?.file, 0);
-        assert_eq!(node.done(load)?.path, sys::NVME_CSD_PATH_P2P);
+        let is_p2p = node.done(load)?.path == sys::NVME_CSD_PATH_P2P;
+        assert_eq!(is_p2p, best_path() == "p2p");
         expect_file(path, &node.read(buffer, MIB + 3)?)?;
         assert_eq!(file.stream_position()?, 0);
     }

@@ -15,6 +15,7 @@ use nvme_csd_programs::{DEFLATE, Framing, IS_ZERO};
 use nvme_csd_sys::bindings as sys;
 
 use crate::registry::tests;
+use crate::support::csdctl::best_path;
 use crate::support::data::{MIB, expect_file, expect_same, random};
 use crate::support::raw::{Node, Op, part};
 
@@ -38,7 +39,8 @@ fn after_another_client() -> Result<Node> {
     fs::write("/mnt/src/secret", [SECRET; MIB])?;
     let file = other.add_file(File::open("/mnt/src/secret")?)?.file;
     let load = Op::load_file(part(other.alloc(MIB)?, 0, MIB), file, 0);
-    other.done(load.flag(sys::NVME_CSD_F_REQUIRE_P2P))?;
+    let is_p2p = other.done(load)?.path == sys::NVME_CSD_PATH_P2P;
+    assert_eq!(is_p2p, best_path() == "p2p");
     drop(other);
     node.wait_until_memory_is_free()?;
     Ok(node)

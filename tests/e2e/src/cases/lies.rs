@@ -8,6 +8,7 @@ use nvme_csd_programs::CRC32;
 use nvme_csd_sys::bindings as sys;
 
 use crate::registry::tests;
+use crate::support::csdctl::require_best;
 use crate::support::faults::{Bench, arm, clear, unload_when_idle};
 use crate::support::machine::{csd_nodes, load_module};
 use crate::support::raw::{Node, Op, part};
@@ -48,7 +49,7 @@ fn a_device_that_lies_about_itself_is_refused() -> Result<()> {
     clear()?;
     unload_when_idle()?;
     load_module()?;
-    let job = input.run(Compress, "/mnt/dst", &["--require=p2p"])?;
+    let job = input.run(Compress, "/mnt/dst", &[require_best()])?;
     job.expect_done().map(drop)
 }
 

@@ -9,8 +9,9 @@ use nvme_csd_harness::command::Run;
 use serde_json::Value;
 
 use crate::registry::tests;
-use crate::support::csdctl::round_trip;
+use crate::support::csdctl::{best_path, round_trip};
 use crate::support::data::{MIB, text};
+use crate::support::faults::Slot;
 use crate::support::machine::{self, Controller, csd_nodes, wait_until};
 
 tests! {
@@ -59,10 +60,9 @@ fn list_describes_each_device() -> Result<()> {
         assert_eq!(device["node"], controller.csd_node());
         assert_eq!(device["serial"], controller.serial);
         assert_eq!(device["program_types"][0], "eBPF");
-        assert_eq!(
-            device["address"],
-            fs::read_to_string(controller.sysfs().join("address"))?.trim()
-        );
+        let address = fs::read_to_string(controller.sysfs().join("address"))?;
+        let function = (!controller.is_remote()).then_some(address.trim());
+        assert_eq!(device["address"].as_str(), function);
         assert!(
             table.contains(&controller.csd_node()) && table.contains("deflate"),
             "{table}"
@@ -77,10 +77,12 @@ fn the_module_unloads_and_loads_again() -> Result<()> {
     for _ in 0..2 {
         machine::unload_module()?;
         assert_eq!(csd_nodes()?, [""; 0]);
-        assert_eq!(
-            fs::read_to_string(pool.join("available"))?,
-            fs::read_to_string(pool.join("size"))?
-        );
+        if best_path() == "p2p" {
+            assert_eq!(
+                fs::read_to_string(pool.join("available"))?,
+                fs::read_to_string(pool.join("size"))?
+            );
+        }
         machine::load_module()?;
         assert_eq!(csd_nodes()?, nodes);
         a_job_works()?;
@@ -98,10 +100,10 @@ fn an_open_node_keeps_the_module_loaded() -> Result<()> {
 
 fn a_device_that_is_removed_and_added_works_again() -> Result<()> {
     a_job_works()?;
-    fs::write(Controller::csd()?.sysfs().join("device/remove"), "1")?;
+    let slot = Slot::of(&Controller::csd()?)?;
+    slot.remove()?;
     wait_until("the node is gone", || Ok(csd_nodes()?.is_empty()))?;
-    fs::write("/sys/bus/pci/rescan", "1")?;
-    wait_until("the node is back", || Ok(!csd_nodes()?.is_empty()))?;
+    slot.rescan()?;
     assert_eq!(csd_nodes()?, [Controller::csd()?.csd_node()]);
     a_job_works()
 }

@@ -9,7 +9,7 @@ use nvme_csd_harness::command::Run;
 use serde_json::Value;
 
 use crate::registry::tests;
-use crate::support::csdctl::{PACKED, PLAIN, compress};
+use crate::support::csdctl::{PACKED, PLAIN, best_path, compress};
 use crate::support::data::text;
 use crate::support::machine::{self, Controller};
 
@@ -132,7 +132,10 @@ fn each_operation_is_traced_when_submitted_and_when_complete() -> Result<()> {
     );
     assert_eq!(events("nvme_csd_complete: "), submitted);
     assert!(
-        trace.contains(&format!("load_file outcome=done result={BYTES} path=p2p")),
+        trace.contains(&format!(
+            "load_file outcome=done result={BYTES} path={}",
+            best_path()
+        )),
         "{trace}"
     );
     Ok(())

@@ -20,7 +20,7 @@ tests! {
     list_shows_the_ssds: [STANDARD],
     id_ctrl_and_smart_log_work_on_every_controller: [STANDARD],
     local_memory_can_be_written_filled_and_read: [STANDARD],
-    a_program_runs_by_passthrough_and_the_module_works_on: [STANDARD],
+    a_program_runs_by_passthrough_and_the_module_works_on: [STANDARD, TCP],
     a_program_loads_by_passthrough_and_the_next_module_clears_it: [STANDARD],
 }
 

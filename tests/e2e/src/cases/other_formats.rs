@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::registry::tests;
 use crate::support::csdctl::{
-    PACKED, PLAIN, UNPACKED, expect_refusal, expect_within_budget, run_on,
+    PACKED, PLAIN, UNPACKED, best_path, expect_refusal, expect_within_budget, require_best, run_on,
 };
 use crate::support::data::{MIB, expect_file, expect_same, text};
 
@@ -35,7 +35,7 @@ fn zstd_and_lz4_bypass_host_memory_both_ways() -> Result<()> {
     fs::write(PLAIN, &data)?;
     for format in ["zstd", "lz4"] {
         let measure = |arguments: &[&str], src, dst| {
-            let measured = counters::during(|| run_on("p2p", arguments, src, dst));
+            let measured = counters::during(|| run_on(best_path(), arguments, src, dst));
             measured.map(|measured| expect_within_budget(measured, data.len(), 1.9))
         };
         measure(&["compress", "-f", "--format", format], PLAIN, PACKED)?;
@@ -51,7 +51,7 @@ fn bgzf_bypasses_host_memory() -> Result<()> {
     let data = text(24 * MIB + 1)?;
     fs::write(PLAIN, &data)?;
     pack("bgzip -l 1 -c $0")?;
-    let measured = counters::during(|| run_on("p2p", &["decompress"], PACKED, UNPACKED))?;
+    let measured = counters::during(|| run_on(best_path(), &["decompress"], PACKED, UNPACKED))?;
     expect_within_budget(measured, data.len(), 1.9);
     expect_file(UNPACKED, &data)
 }
@@ -69,17 +69,14 @@ fn foreign_members_that_fit_decode_on_the_device() -> Result<()> {
         pack(&format!(
             "{tool} </dev/null; split -b 2100001 --filter '{tool}' $0; head -c 999 /dev/zero"
         ))?;
-        run_on("p2p", &["decompress", "-f"], PACKED, UNPACKED)?;
+        run_on(best_path(), &["decompress", "-f"], PACKED, UNPACKED)?;
         expect_file(UNPACKED, &data)?;
     }
-    cmd!("csdctl", "test", "--require", "p2p", PACKED).bytes()?;
+    cmd!("csdctl", "test", require_best(), PACKED).bytes()?;
     let mut damaged = fs::read(PACKED)?;
     damaged[5000] ^= 1;
     fs::write(PACKED, damaged)?;
-    expect_refusal(
-        cmd!("csdctl", "test", "--require", "p2p", PACKED),
-        &["damaged"],
-    )
+    expect_refusal(cmd!("csdctl", "test", require_best(), PACKED), &["damaged"])
 }
 
 fn only_a_member_that_is_too_large_decodes_on_the_cpu() -> Result<()> {
@@ -90,7 +87,8 @@ fn only_a_member_that_is_too_large_decodes_on_the_cpu() -> Result<()> {
     assert!(job.notes.contains("more than the 4 MiB"), "{job:?}");
     // The device wrote the first frame's content and the last one's.
     assert!(
-        moved.peer_bytes > 4 * data.len() as u64 && moved.host_bytes < 9 * MIB as u64,
+        (moved.peer_bytes > 4 * data.len() as u64 && moved.host_bytes < 9 * MIB as u64)
+            || moved.net_bytes > 2 * data.len() as u64,
         "{moved:?}"
     );
     expect_file(UNPACKED, &data.repeat(4))?;
@@ -117,7 +115,7 @@ fn a_flipped_bit_is_caught_in_every_format_and_direction() -> Result<()> {
             .succeed()?;
         let report: Value = serde_json::from_slice(&output.stdout)?;
         assert!(
-            report["retries"] == 1 && report["path"] == "p2p",
+            report["retries"] == 1 && report["path"] == best_path(),
             "{report}"
         );
         Ok(())

@@ -10,13 +10,14 @@ use nvme_csd_harness::{cmd, counters};
 
 use crate::registry::tests;
 use crate::support::csdctl::{
-    PACKED, PLAIN, UNPACKED, compress, decompress, expect_gunzip, round_trip, round_trip_between,
+    PACKED, PLAIN, UNPACKED, best_path, compress, decompress, expect_gunzip, require_best,
+    round_trip, round_trip_between,
 };
 use crate::support::data::{self, MIB, expect_file, expect_same, random, text};
 use crate::support::members;
 
 tests! {
-    sizes_around_a_block_come_back: [STANDARD, QEMU_SSD, ODD_LIMITS, DEBUG],
+    sizes_around_a_block_come_back: [STANDARD, QEMU_SSD, ODD_LIMITS, DEBUG, TCP],
     sizes_around_a_chunk_come_back: [STANDARD, ODD_LIMITS],
     random_data_comes_back: [STANDARD, QEMU_SSD, ODD_LIMITS, DEBUG],
     holes_come_back_as_zeros: [STANDARD, ODD_LIMITS, DEBUG],
@@ -147,7 +148,12 @@ fn any_filesystem_and_block_size_works_on_either_side() -> Result<()> {
         assert_eq!(format!("{} {}", found.trim(), block.trim()), kind);
         // The way back covers the opposite direction.
         for (to, _) in &disks[index..] {
-            round_trip_between(&format!("/mnt/{from}"), &format!("/mnt/{to}"), "p2p", &data)?;
+            round_trip_between(
+                &format!("/mnt/{from}"),
+                &format!("/mnt/{to}"),
+                best_path(),
+                &data,
+            )?;
         }
     }
     Ok(())
@@ -158,7 +164,12 @@ fn jobs_at_the_same_time_keep_their_data_apart() -> Result<()> {
     for (index, data) in inputs.iter().enumerate() {
         fs::write(format!("/mnt/src/{index}"), data)?;
     }
-    let job = "csdctl compress --require p2p /mnt/src/{} /mnt/dst/{}.gz";
+    let job = &[
+        "csdctl compress",
+        require_best(),
+        "/mnt/src/{} /mnt/dst/{}.gz",
+    ]
+    .join(" ");
     cmd!("sh", "-c", format!("seq 0 2 | xargs -P3 -I{{}} {job}")).bytes()?;
     inputs
         .iter()

@@ -8,7 +8,7 @@ use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
 
 use crate::registry::tests;
-use crate::support::csdctl::{PACKED, PLAIN, run_on};
+use crate::support::csdctl::{PACKED, PLAIN, require_best, run_on};
 use crate::support::data::{expect_file, expect_same, random};
 use crate::support::faults::{arm, unload_when_idle};
 
@@ -44,7 +44,7 @@ fn stored_chunks_are_verified_and_the_same_on_all_paths() -> Result<()> {
         let flipped = arm("corrupt")?;
         let mut job = cmd!("csdctl");
         job.args(compress(format))
-            .args(["--require", "p2p", PLAIN, PACKED]);
+            .args([require_best(), PLAIN, PACKED]);
         job.succeed()?;
         assert!(flipped.has_struck()?);
         expect_file(PACKED, &stored)?;

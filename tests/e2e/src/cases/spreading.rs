@@ -9,7 +9,7 @@ use nvme_csd_harness::command::Run;
 use serde_json::Value;
 
 use crate::registry::tests;
-use crate::support::csdctl::{PACKED, PLAIN, expect_gunzip, run_on};
+use crate::support::csdctl::{PACKED, PLAIN, best_path, expect_gunzip, require_best, run_on};
 use crate::support::data::{MIB, text};
 use crate::support::faults::{arm, clear};
 use crate::support::machine::{Controller, wait_until};
@@ -17,12 +17,16 @@ use crate::support::raw::Node;
 
 tests! {
     one_job_uses_both_devices: [QEMU_SSD],
+    a_local_and_a_remote_device_serve_one_job: [NEAR_AND_FAR],
+    a_remote_device_stays_out_of_a_job_that_must_go_peer_to_peer: [NEAR_AND_FAR],
     a_pinned_job_uses_only_its_device: [QEMU_SSD],
     a_small_job_goes_to_the_device_with_less_load: [QEMU_SSD],
 }
 
 /// More units than the first device starts with.
 const LONG: usize = 21 * MIB;
+/// Enough to make a device worth having that does not go peer-to-peer.
+const LONGER: usize = 41 * MIB;
 
 /// The first is the one that [`Node::open`] opens.
 fn devices() -> Result<[Controller; 2]> {
@@ -44,7 +48,7 @@ fn used_by(options: &[&str]) -> Result<[bool; 2]> {
     let [first, second] = devices()?;
     let before = [memory_writes(&first)?, memory_writes(&second)?];
     run_on(
-        "p2p",
+        best_path(),
         &[&["compress", "--force"], options].concat(),
         PLAIN,
         PACKED,
@@ -56,12 +60,27 @@ fn used_by(options: &[&str]) -> Result<[bool; 2]> {
 }
 
 fn one_job_uses_both_devices() -> Result<()> {
-    let (data, devices) = (text(LONG)?, devices()?);
+    uses_both(LONG, require_best())
+}
+
+fn a_local_and_a_remote_device_serve_one_job() -> Result<()> {
+    assert_eq!(devices()?.map(|device| device.is_remote()), [false, true]);
+    uses_both(LONGER, "--require=device")
+}
+
+fn a_remote_device_stays_out_of_a_job_that_must_go_peer_to_peer() -> Result<()> {
+    fs::write(PLAIN, text(LONGER)?)?;
+    assert_eq!(used_by(&["-l1", "--require=p2p"])?, [true, false]);
+    Ok(())
+}
+
+fn uses_both(length: usize, requirement: &str) -> Result<()> {
+    let (data, devices) = (text(length)?, devices()?);
     fs::write(PLAIN, &data)?;
     let before = [memory_writes(&devices[0])?, memory_writes(&devices[1])?];
     // Neither device can finish the job before the other has joined in.
     arm("hold --every 1")?;
-    let mut job = cmd!("csdctl", "compress", "--require=p2p", PLAIN, PACKED).spawn()?;
+    let mut job = cmd!("csdctl", "compress", requirement, PLAIN, PACKED).spawn()?;
     for (device, before) in devices.iter().zip(before) {
         wait_until("a device has data", || Ok(memory_writes(device)? != before))?;
     }

@@ -9,11 +9,11 @@ use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
 
 use crate::registry::tests;
-use crate::support::csdctl::{PACKED, PLAIN, expect_gunzip, run_on};
+use crate::support::csdctl::{PACKED, PLAIN, best_path, expect_gunzip, run_on};
 use crate::support::data::{MIB, text};
 
 tests! {
-    a_flipped_bit_never_reaches_the_destination: [STANDARD, DEBUG],
+    a_flipped_bit_never_reaches_the_destination: [STANDARD, DEBUG, TCP],
     no_verify_lets_a_flipped_bit_through: [STANDARD],
 }
 
@@ -39,7 +39,7 @@ fn a_flipped_bit_never_reaches_the_destination() -> Result<()> {
 
 fn no_verify_lets_a_flipped_bit_through() -> Result<()> {
     let data = corrupt_the_next_job()?;
-    run_on("p2p", &["compress", "--no-verify"], PLAIN, PACKED)?;
+    run_on(best_path(), &["compress", "--no-verify"], PLAIN, PACKED)?;
     assert!(
         expect_gunzip(PACKED, &data).is_err(),
         "the output is whole, so something checked it"

@@ -11,11 +11,30 @@ use nvme_csd_harness::counters::Counters;
 use nvme_csd_harness::job::{self, Job};
 
 use super::data::{MIB, expect_file, expect_same};
+use super::fabric;
 
 /// The usual three files: an input on ext4, its compressed form on XFS, and what comes back from that.
 pub const PLAIN: &str = "/mnt/src/plain";
 pub const PACKED: &str = "/mnt/dst/packed.gz";
 pub const UNPACKED: &str = "/mnt/src/unpacked";
+
+/// The path that a job between the rig's SSDs takes when nothing is wrong.
+pub fn best_path() -> &'static str {
+    if fabric::has_only_remote_devices() {
+        "host-memory"
+    } else {
+        "p2p"
+    }
+}
+
+/// The option that rules out any lesser path.
+pub fn require_best() -> &'static str {
+    if fabric::has_only_remote_devices() {
+        "--require=device"
+    } else {
+        "--require=p2p"
+    }
+}
 
 /// Runs a job that must take `path`, and checks its report and its notes.
 pub fn run_on(path: &str, arguments: &[&str], src: &str, dst: &str) -> Result<Job> {
@@ -53,11 +72,11 @@ pub fn run_on(path: &str, arguments: &[&str], src: &str, dst: &str) -> Result<Jo
 }
 
 pub fn compress(src: &str, dst: &str) -> Result<Job> {
-    run_on("p2p", &["compress"], src, dst)
+    run_on(best_path(), &["compress"], src, dst)
 }
 
 pub fn decompress(src: &str, dst: &str) -> Result<Job> {
-    run_on("p2p", &["decompress"], src, dst)
+    run_on(best_path(), &["decompress"], src, dst)
 }
 
 /// Checks that a job on a file of `length` bytes kept it out of host memory, and that the emulator counted each byte
@@ -101,9 +120,9 @@ pub fn round_trip_between(from: &str, to: &str, path: &str, data: &[u8]) -> Resu
     trip().with_context(|| format!("taking {} bytes from {from} to {to} and back", data.len()))
 }
 
-/// [`round_trip_between`] the two usual SSDs, peer-to-peer.
+/// [`round_trip_between`] the two usual SSDs, on the best path.
 pub fn round_trip(data: &[u8]) -> Result<Job> {
-    round_trip_between("/mnt/src", "/mnt/dst", "p2p", data)
+    round_trip_between("/mnt/src", "/mnt/dst", best_path(), data)
 }
 
 /// Runs a command that must fail with status 1, and a message that has each of `words`, and change no folder.

@@ -9,6 +9,7 @@ use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
 use serde_json::Value;
 
+use super::fabric;
 use super::machine::{self, Controller, csd_nodes, wait_until};
 
 /// A fault that has been armed.
@@ -47,26 +48,45 @@ impl Armed {
     }
 }
 
-/// A computational device, by its place on the bus, which outlasts its names.
-pub struct Slot(PathBuf);
+/// A computational device, by what outlasts its names.
+pub enum Slot {
+    /// Its place on the bus.
+    Local(PathBuf),
+    /// Its serial number.
+    Remote(String),
+}
 
 impl Slot {
     pub fn of(controller: &Controller) -> Result<Self> {
-        Ok(Self(fs::canonicalize(controller.sysfs().join("device"))?))
+        Ok(if controller.is_remote() {
+            Self::Remote(controller.serial.clone())
+        } else {
+            Self::Local(fs::canonicalize(controller.sysfs().join("device"))?)
+        })
     }
 
     /// The inbox driver's name for it, if it has one now.
     fn name(&self) -> Option<String> {
-        let entry = fs::read_dir(self.0.join("nvme")).ok()?.next()?.ok()?;
-        entry.file_name().into_string().ok()
+        match self {
+            Self::Local(place) => {
+                let entry = fs::read_dir(place.join("nvme")).ok()?.next()?.ok()?;
+                entry.file_name().into_string().ok()
+            }
+            Self::Remote(serial) => fabric::controller_of(serial),
+        }
     }
 
-    /// A controller that Linux has given up keeps its node, which is of no use.
+    /// A controller that Linux has given up, or has no connection to, keeps its node, which is of
+    /// no use.
     pub fn has_node(&self) -> bool {
+        let useless = match self {
+            Self::Local(_) => "dead",
+            Self::Remote(_) => "connecting",
+        };
         self.name().is_some_and(|name| {
             let state = fs::read_to_string(format!("/sys/class/nvme/{name}/state"));
             let node = format!("/dev/{}", name.replace("nvme", "nvme-csd"));
-            state.is_ok_and(|state| state.trim() != "dead") && Path::new(&node).exists()
+            state.is_ok_and(|state| state.trim() != useless) && Path::new(&node).exists()
         })
     }
 
@@ -87,18 +107,24 @@ impl Slot {
 
     /// Returns once the device's commands have ended and its CMB is given back.
     pub fn remove(&self) -> Result<()> {
-        Ok(fs::write(self.0.join("remove"), "1")?)
+        match self {
+            Self::Local(place) => Ok(fs::write(place.join("remove"), "1")?),
+            Self::Remote(serial) => fabric::disconnect(serial),
+        }
     }
 
     pub fn rescan(&self) -> Result<()> {
-        fs::write("/sys/bus/pci/rescan", "1")?;
+        match self {
+            Self::Local(_) => fs::write("/sys/bus/pci/rescan", "1")?,
+            Self::Remote(serial) => fabric::connect(serial, &[])?,
+        }
         self.wait_for_node(true)
     }
 
     /// Ends all faults, and has Linux meet the device anew.
     pub fn replug(&self) -> Result<()> {
         clear()?;
-        if self.0.exists() {
+        if !matches!(self, Self::Local(place) if !place.exists()) {
             self.remove()?;
         }
         self.rescan()

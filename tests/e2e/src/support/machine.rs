@@ -51,6 +51,10 @@ impl Controller {
         self.nvme_node().replace("nvme", "nvme-csd")
     }
 
+    pub fn is_remote(&self) -> bool {
+        fs::read_to_string(self.sysfs().join("transport")).is_ok_and(|name| name.trim() == "tcp")
+    }
+
     pub fn sysfs(&self) -> PathBuf {
         Path::new("/sys/class/nvme").join(&self.name)
     }

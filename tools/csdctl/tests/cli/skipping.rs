@@ -12,9 +12,7 @@ fn only_chunks_that_look_random_are_stored_and_the_stock_tools_read_them() {
     folder.write("a", &plain);
     for format in ["gzip", "zstd", "lz4"] {
         let compress = |flag| {
-            folder.succeeds(&format!(
-                "compress -f -l 1 --format {format} {flag} a z"
-            ));
+            folder.succeeds(&format!("compress -f -l 1 --format {format} {flag} a z"));
             let ends = member_ends(&folder.read("z"));
             [ends[0], ends[1] - ends[0]]
         };
