@@ -22,6 +22,9 @@ pub fn system() -> Result<()> {
     ] {
         mount(Path::new(kind), target, kind, MsFlags::empty(), options)?;
     }
+    // Tests ask for their own scans. One in the background holds a lock that removing a CMB needs,
+    // and in a busy guest it takes minutes.
+    let _ = fs::write("/sys/kernel/debug/kmemleak", "scan=off");
     symlink("/proc/self/fd", "/dev/fd")?;
     for (number, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
         symlink(format!("/proc/self/fd/{number}"), format!("/dev/{name}"))?;
