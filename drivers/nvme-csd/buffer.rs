@@ -4,7 +4,7 @@
 
 use crate::{
     align::Align,
-    controller::Controller,
+    controller::{epoch::Epoch, Controller},
     failure::{Failure, Outcome},
     quota::{Charge, Quota},
     sys::without_io,
@@ -56,14 +56,11 @@ impl Buffer {
     ) -> Outcome<Arc<Self>> {
         let mut buffer = Self::uncleared(controller, size, quota)?;
         let Range { start, end } = buffer.extent;
-        let clear = || {
-            controller.guarded(|epoch| {
-                controller
-                    .link
-                    .fill(start, end - start)
-                    .map(|()| epoch.number)
-            })
+        let fill = |epoch: &Epoch| {
+            controller.link.fill(start, end - start)?;
+            Ok(epoch.number)
         };
+        let clear = || controller.guarded_cheaply_if(fill, |_| true);
         // The first try is how a reset of an idle device comes to light.
         buffer.epoch = match clear() {
             Err(Failure::Reset) => clear(),

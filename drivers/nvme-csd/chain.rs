@@ -65,7 +65,7 @@ fn run_guarded<T: Context>(
     abandoned: impl Fn() -> bool,
 ) {
     // The verdict is on the chain as a whole: a step's own failure stays with the step.
-    let verdict = controller.guarded(|epoch| {
+    let work = |epoch: &Epoch| {
         let mut operands = steps.iter().flat_map(|step| step.op.operands());
         if operands.any(|operand| operand.epoch() != epoch.number) {
             // That reset is old news, so it must not end this epoch too.
@@ -82,8 +82,12 @@ fn run_guarded<T: Context>(
                 Err(_) => break,
             }
         }
-        Ok(Ok(()))
-    });
+        // A drive reads a store's data from the CMB after the device's last word on it.
+        let is_vouched_for =
+            |step: &Step<T>| step.outcome.is_ok() && !matches!(step.op, Op::StoreFile(..));
+        Ok(Ok(steps.iter().all(is_vouched_for)))
+    };
+    let verdict = controller.guarded_cheaply_if(work, |vouched| matches!(vouched, Ok(true)));
     if let Err(failure) | Ok(Err(failure)) = verdict {
         steps
             .iter_mut()

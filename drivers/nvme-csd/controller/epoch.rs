@@ -7,6 +7,9 @@
 //! if both still hold the value of the epoch in which the work began, and the inbox driver's count
 //! of resets is unchanged. The canaries catch a device that fails before the host knows. The count
 //! catches a reset that spares the memory but drops what a drive was writing to the CMB.
+//!
+//! Reading a canary costs a command, which some work can do without: a device that has been reset
+//! completes nothing until the host has set it up again, and that is counted.
 
 use super::{link::Link, Controller};
 use crate::{
@@ -23,13 +26,18 @@ use crate::{
 use kernel::{
     prelude::*,
     sync::{
-        atomic::{Acquire, AtomicFlag, Full},
+        atomic::{Acquire, Atomic, AtomicFlag, Full, Relaxed},
         Arc,
     },
+    time::{BootTime, Instant},
 };
 
 /// Where local memory holds its canary. Buffers come after it.
 const CANARY_ADDRESS: u64 = 0;
+
+/// All work reads the canaries if none has for this long. It is shorter than any system sleep, in
+/// which a device might lose its memory and keep its queues.
+const CANARY_INTERVAL_MS: i64 = 100;
 
 /// The time between two resets, and what is true of the device during it.
 pub(crate) struct Epoch {
@@ -41,6 +49,9 @@ pub(crate) struct Epoch {
     pub(crate) has_memory_copy: bool,
     reset_count: u64,
     ended: AtomicFlag,
+    start: Instant<BootTime>,
+    /// When the canaries were last found alive, in milliseconds from `start`.
+    last_seen: Atomic<i64>,
 }
 
 impl Epoch {
@@ -68,6 +79,8 @@ impl Epoch {
                 && link.memory_limits.max_copy_bytes != 0
                 && enable_copy(link)?,
             ended: AtomicFlag::new(false),
+            start: Instant::now(),
+            last_seen: Atomic::new(0),
         };
         Ok(Arc::new(epoch, GFP_KERNEL)?)
     }
@@ -113,10 +126,23 @@ impl Controller {
     ///
     /// Failures of `work` that a reset may have caused are replaced as well.
     pub(crate) fn guarded<T>(&self, work: impl FnOnce(&Epoch) -> Outcome<T>) -> Outcome<T> {
+        self.guarded_cheaply_if(work, |_| false)
+    }
+
+    /// The same, where `is_vouched_for` says whether the device completed a command after all else
+    /// that the result rests on.
+    pub(crate) fn guarded_cheaply_if<T>(
+        &self,
+        work: impl FnOnce(&Epoch) -> Outcome<T>,
+        is_vouched_for: impl FnOnce(&T) -> bool,
+    ) -> Outcome<T> {
         let outcome = self.live_epoch().and_then(|epoch| {
             let outcome = match work(&epoch) {
                 Err(lost @ (Failure::Reset | Failure::Gone)) => Err(lost),
-                outcome => self.check_for_reset(&epoch).and(outcome),
+                outcome => {
+                    let is_vouched_for = outcome.as_ref().is_ok_and(is_vouched_for);
+                    self.check_for_reset(&epoch, is_vouched_for).and(outcome)
+                }
             };
             if matches!(outcome, Err(Failure::Reset))
                 && !epoch.ended.xchg(true, Full)
@@ -161,7 +187,19 @@ impl Controller {
         Ok(next)
     }
 
-    fn check_for_reset(&self, epoch: &Epoch) -> Outcome {
+    fn check_for_reset(&self, epoch: &Epoch, is_vouched_for: bool) -> Outcome {
+        let now = epoch.start.elapsed().as_millis();
+        if !is_vouched_for || now - epoch.last_seen.load(Relaxed) >= CANARY_INTERVAL_MS {
+            self.check_canaries(epoch)?;
+            epoch.last_seen.store(now, Relaxed);
+        }
+        if self.link.reset_count()? != epoch.reset_count || epoch.has_ended() {
+            return Err(Failure::Reset);
+        }
+        Ok(())
+    }
+
+    fn check_canaries(&self, epoch: &Epoch) -> Outcome {
         let expected = canary(epoch.number);
         let mut found = KVec::zeroed(expected.len(), GFP_KERNEL)?;
         // This comes first because it waits for the end of a reset that is under way.
@@ -175,8 +213,7 @@ impl Controller {
             .staging
             .as_deref()
             .map_or(Ok(expected), Staging::read_canary)?;
-        let counted = self.link.reset_count()? != epoch.reset_count;
-        if found != expected || in_cmb != expected || counted || epoch.has_ended() {
+        if found != expected || in_cmb != expected {
             return Err(Failure::Reset);
         }
         Ok(())
