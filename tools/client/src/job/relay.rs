@@ -11,9 +11,14 @@ use std::time::{Duration, Instant};
 use super::Error;
 use super::engine::Fault;
 
+/// Waking a thread for nothing costs as much as a command, so few units share a bell.
+const BELLS: usize = 32;
+
 pub(super) struct Relay<T> {
     state: Mutex<State<T>>,
-    changed: Condvar,
+    /// Rung when the baton reaches a unit, and at the end.
+    bells: [Condvar; BELLS],
+    ended: Condvar,
 }
 
 struct State<T> {
@@ -46,7 +51,8 @@ impl<T> Relay<T> {
                 end: u64::MAX,
                 outcome: None,
             }),
-            changed: Condvar::new(),
+            bells: Default::default(),
+            ended: Condvar::new(),
         }
     }
 
@@ -71,10 +77,7 @@ impl<T> Relay<T> {
     /// Sleeps for `time`, or until the job ends.
     pub(super) fn rest(&self, time: Duration) {
         let is_running = |state: &mut State<T>| state.end == u64::MAX;
-        drop(
-            self.changed
-                .wait_timeout_while(self.lock(), time, is_running),
-        );
+        drop(self.ended.wait_timeout_while(self.lock(), time, is_running));
     }
 
     /// How the job ended, once no turn is left.
@@ -87,8 +90,13 @@ impl<T> Relay<T> {
         let mut state = self.lock();
         if unit < state.end {
             (state.end, state.outcome) = (unit, outcome);
-            self.changed.notify_all();
+            self.bells.iter().for_each(Condvar::notify_all);
+            self.ended.notify_all();
         }
+    }
+
+    fn bell(&self, unit: u64) -> &Condvar {
+        &self.bells[unit as usize % BELLS]
     }
 
     fn lock(&self) -> MutexGuard<'_, State<T>> {
@@ -108,7 +116,10 @@ impl<T: Copy> Turn<'_, T> {
         }
         let waiting = |state: &mut State<T>| state.holder < self.unit && self.unit < state.end;
         let start = Instant::now();
-        let state = self.relay.changed.wait_while(self.relay.lock(), waiting);
+        let state = self
+            .relay
+            .bell(self.unit)
+            .wait_while(self.relay.lock(), waiting);
         self.waited += start.elapsed();
         let state = state.unwrap_or_else(PoisonError::into_inner);
         if self.unit >= state.end {
@@ -133,7 +144,7 @@ impl<T: Copy> Turn<'_, T> {
         let mut state = self.relay.lock();
         if state.holder == self.unit {
             (state.holder, state.baton) = (self.unit + 1, baton);
-            self.relay.changed.notify_all();
+            self.relay.bell(self.unit + 1).notify_all();
         }
     }
 

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Decoding the members that record their sizes: one unit of work for each.
 //!
-//! A unit loads its member together with the next one's header, and fetches only that header. So
-//! the next unit can start while this one decodes, and no block is read into host memory.
+//! A unit loads its member together with the next one's header, and fetches only the bytes where
+//! they meet. So the next unit can start while this one decodes, and no block is read into host memory.
 
 use std::ops::ControlFlow;
 
@@ -22,6 +22,9 @@ struct Baton {
     /// What the member there claims, if it is one for a unit.
     header: Option<Sizes>,
 }
+
+/// The last bytes of a member: for gzip, its CRC-32 and its length.
+type Trailer = [u8; TRAILER_BYTES];
 
 /// Decodes from `at`, where `first` is claimed, for as long as members are what they claim.
 pub(super) fn decode(
@@ -62,57 +65,62 @@ impl Stretch<'_> {
         let Some(header) = header.filter(|_| turn.unit() < self.max_units) else {
             return Ok(ControlFlow::Break(baton));
         };
+        let (trailer, next) = self.load(engine, at.packed, header.member_bytes as usize)?;
         turn.pass(Baton {
-            header: self.load(engine, at.packed, header.member_bytes as usize)?,
+            header: next,
             at: Boundary {
                 packed: at.packed + u64::from(header.member_bytes),
                 plain: at.plain + u64::from(header.input_bytes),
                 member_due: header.padded,
             },
         });
-        Ok(if self.unpack(engine, header, at)? {
+        Ok(if self.unpack(engine, header, trailer, at)? {
             ControlFlow::Continue(())
         } else {
             ControlFlow::Break(baton)
         })
     }
 
-    /// Loads `length` bytes from `position`, and gives the header after them if it suits a unit.
+    /// Loads `length` bytes from `position`. Gives the last of them, and the header after them if it
+    /// suits a unit.
     fn load(
         &self,
         engine: &mut dyn Engine,
         position: u64,
         length: usize,
-    ) -> Result<Option<Sizes>, Fault> {
-        let load = |length| Step::Load {
-            file: &self.source.file,
-            position,
-            to: Region::start_of(PACKED, length),
-        };
+    ) -> Result<(Trailer, Option<Sizes>), Fault> {
         let left = self.end - position - length as u64;
-        if left < HEADER_BYTES as u64 {
-            if length > 0 {
-                engine.run(&[load(length)])?;
-            }
-            return Ok(None);
-        }
-        let skip = length % 4;
-        let from = Region {
-            buffer: PACKED,
-            offset: length - skip,
-            length: skip + HEADER_BYTES,
-        };
-        let done = engine.run(&[load(length + HEADER_BYTES), Step::Fetch { from }])?;
-        let header = done[1]
-            .data
-            .get(skip..)
-            .and_then(|bytes| self.format.sizes(bytes));
-        Ok(header.filter(|&header| suits(header, left)))
+        let end = length + left.min(HEADER_BYTES as u64) as usize;
+        let start = length.saturating_sub(TRAILER_BYTES) & !3;
+        let done = engine.run(&[
+            Step::Load {
+                file: &self.source.file,
+                position,
+                to: Region::start_of(PACKED, end),
+            },
+            Step::Fetch {
+                from: Region {
+                    buffer: PACKED,
+                    offset: start,
+                    length: end - start,
+                },
+            },
+        ])?;
+        let (member, after) = done[1].data.split_at(length - start);
+        let header = self.format.sizes(after);
+        let trailer = member.last_chunk().copied().unwrap_or_default();
+        Ok((trailer, header.filter(|&header| suits(header, left))))
     }
 
     /// Decodes and stores the loaded member, and says whether it was what its header claims.
-    fn unpack(&self, engine: &mut dyn Engine, header: Sizes, at: Boundary) -> Result<bool, Fault> {
-        let Some(plain) = self.expand(engine, header)? else {
+    fn unpack(
+        &self,
+        engine: &mut dyn Engine,
+        header: Sizes,
+        trailer: Trailer,
+        at: Boundary,
+    ) -> Result<bool, Fault> {
+        let Some(plain) = self.expand(engine, header, trailer)? else {
             if engine.node().is_some() && self.is_sound(header, at)? {
                 let name = match self.format {
                     Format::Gzip => INFLATE.name,
@@ -130,9 +138,14 @@ impl Stretch<'_> {
     }
 
     /// Decodes the loaded member, unless the engine finds that it is not what its header claims.
-    fn expand(&self, engine: &mut dyn Engine, header: Sizes) -> Result<Option<Region>, Fault> {
+    fn expand(
+        &self,
+        engine: &mut dyn Engine,
+        header: Sizes,
+        trailer: Trailer,
+    ) -> Result<Option<Region>, Fault> {
         if self.format == Format::Gzip {
-            return inflate(engine, header);
+            return inflate(engine, header, trailer);
         }
         let claimed = Lengths {
             packed: header.member_bytes as usize,
@@ -144,23 +157,22 @@ impl Stretch<'_> {
 
     /// The CPU's opinion of a member, which it reads for itself.
     fn is_sound(&self, header: Sizes, at: Boundary) -> Result<bool, Fault> {
-        let sizes = [header.member_bytes as usize, header.input_bytes as usize];
-        let mut cpu = CpuEngine::with_buffers(&sizes);
-        cpu.run(&[Step::Load {
-            file: &self.source.file,
-            position: at.packed,
-            to: Region::start_of(PACKED, sizes[PACKED]),
-        }])?;
-        Ok(self.expand(&mut cpu, header)?.is_some())
+        let length = header.member_bytes as usize;
+        let mut cpu =
+            CpuEngine::with_buffers(&[length + HEADER_BYTES, header.input_bytes as usize]);
+        let (trailer, _) = self.load(&mut cpu, at.packed, length)?;
+        Ok(self.expand(&mut cpu, header, trailer)?.is_some())
     }
 }
 
 /// Inflate checks the member's CRC, but only a separate run shows what its output holds afterwards.
-fn inflate(engine: &mut dyn Engine, header: Sizes) -> Result<Option<Region>, Fault> {
+fn inflate(
+    engine: &mut dyn Engine,
+    header: Sizes,
+    trailer: Trailer,
+) -> Result<Option<Region>, Fault> {
     let packed = Region::start_of(PACKED, header.member_bytes as usize);
     let plain = Region::start_of(PLAIN, header.input_bytes as usize);
-    let trailer = packed.length - TRAILER_BYTES;
-    let skip = trailer % 4;
     let chain = [
         Step::Execute {
             program: &INFLATE,
@@ -172,13 +184,6 @@ fn inflate(engine: &mut dyn Engine, header: Sizes) -> Result<Option<Region>, Fau
             operands: &[plain],
             cparams: [0, 0],
         },
-        Step::Fetch {
-            from: Region {
-                buffer: PACKED,
-                offset: trailer - skip,
-                length: skip + size_of::<u32>(),
-            },
-        },
     ];
     let claimed = u64::from(header.member_bytes) << 32 | u64::from(header.input_bytes);
     let done = match engine.run(&chain) {
@@ -186,7 +191,7 @@ fn inflate(engine: &mut dyn Engine, header: Sizes) -> Result<Option<Region>, Fau
         Ok(_) | Err(Fault::Program(_, Failure::InvalidInput | Failure::NoRoom)) => return Ok(None),
         Err(fault) => return Err(fault),
     };
-    let recorded = done[2].data.last_chunk().copied().map(u32::from_le_bytes);
+    let recorded = trailer.first_chunk().copied().map(u32::from_le_bytes);
     if recorded.map(u64::from) != Some(done[1].result) {
         return Err(Fault::Program(&INFLATE, Failure::Difference));
     }
