@@ -43,6 +43,8 @@ pub(crate) struct Peer {
     /// that may merge with ours. Whole pages, so that a buffered tail shares none with them.
     pub(crate) write_unit: Align,
     pub(crate) distance: u32,
+    /// As in [`Facts`]. It allows larger commands.
+    pub(crate) untranslated: bool,
 }
 
 /// What the kernel says of a file on ext4 or XFS, or of a block device.
@@ -54,6 +56,8 @@ pub(crate) struct Facts {
     pub(crate) transformed: bool,
     pub(crate) checksummed: bool,
     pub(crate) p2p_queue: bool,
+    /// The drive reaches host memory and the CMB alike, at their physical addresses.
+    pub(crate) untranslated: bool,
     /// `EHOSTUNREACH` if PCIe has no route, and another error if no PCI function holds the file.
     pub(crate) distance: Result<u32>,
 }
@@ -105,6 +109,7 @@ impl Peer {
             read_unit,
             write_unit: unit(facts.block_size)?.max(read_unit).max(Align::PAGE),
             distance,
+            untranslated: facts.untranslated,
         })
     }
 }

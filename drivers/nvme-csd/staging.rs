@@ -4,6 +4,8 @@
 //!
 //! An idle caller holds none, so removing the device waits only for I/O that is under way.
 
+mod free;
+
 use crate::{
     failure::{Failure, Outcome},
     route::{Reason, MAX_BLOCK_BYTES},
@@ -13,6 +15,8 @@ use crate::{
         pci::Function,
     },
 };
+use core::ops::Range;
+use free::FreeWindows;
 use kernel::{
     new_condvar, new_mutex,
     page::PAGE_SIZE,
@@ -43,8 +47,7 @@ pub(crate) struct Staging {
 struct State {
     /// The windows, and then a page for canaries. `None` once their function is going away.
     arena: Option<Arc<Arena>>,
-    /// A bit for each window.
-    free: u32,
+    free: FreeWindows,
     /// Waiters take a number, so that a busy client cannot overtake them.
     next_ticket: u64,
     serving: u64,
@@ -56,6 +59,8 @@ pub(crate) struct Window<'a> {
     staging: &'a Staging,
     arena: Arc<Arena>,
     index: usize,
+    /// It reaches up to this window, since a large piece may get several.
+    end: usize,
     /// For a borrowed CMB.
     seal: Option<Seal>,
 }
@@ -99,7 +104,7 @@ impl Staging {
         let is_borrowed = arena.is_borrowed();
         let state = State {
             arena: Some(Arc::new(arena, GFP_KERNEL)?),
-            free: (1 << windows) - 1,
+            free: FreeWindows::new(windows),
             next_ticket: 0,
             serving: 0,
             last_loan: Instant::now(),
@@ -135,13 +140,17 @@ impl Staging {
         self.arena().is_ok_and(|it| it.lender_resets().is_some())
     }
 
-    /// Has `work` move a piece through a window. A lender's troubles end in a detour, whatever
+    /// Has `work` move a piece of at most `bytes` through a window. A lender's troubles end in a detour, whatever
     /// `work` made of them: they are not the device's, whose buffers are intact.
     ///
     /// It is for workers, which get no signals. The caller must not have a window.
-    pub(crate) fn lend(&self, work: impl FnOnce(&Window<'_>) -> Outcome<u64>) -> Outcome<Piece> {
+    pub(crate) fn lend(
+        &self,
+        bytes: u64,
+        work: impl FnOnce(&Window<'_>) -> Outcome<u64>,
+    ) -> Outcome<Piece> {
         let lost = Ok(Piece::Detour(Reason::CmbLost));
-        let window = match self.wait_for_window() {
+        let window = match self.wait_for_window(bytes) {
             Err(Failure::NotP2p) => return Ok(Piece::Detour(Reason::CmbBusy)),
             Err(Failure::Gone) if self.is_borrowed => return lost,
             window => window?,
@@ -155,12 +164,12 @@ impl Staging {
     }
 
     /// In order of arrival. Fails with `NotP2p` if all are stuck, and `Gone` if the CMB is no use.
-    fn wait_for_window(&self) -> Outcome<Window<'_>> {
+    fn wait_for_window(&self, bytes: u64) -> Outcome<Window<'_>> {
         let mut state = self.state.lock();
         let ticket = state.next_ticket;
         state.next_ticket += 1;
-        while state.arena.is_some() && (state.serving != ticket || state.free == 0) {
-            if state.free == 0 && state.last_loan.elapsed().as_millis() >= STUCK_MS.into() {
+        while state.arena.is_some() && (state.serving != ticket || state.free.is_empty()) {
+            if state.free.is_empty() && state.last_loan.elapsed().as_millis() >= STUCK_MS.into() {
                 state.serving = state.next_ticket;
                 self.changed.notify_all();
             }
@@ -172,8 +181,8 @@ impl Staging {
                 .wait_interruptible_timeout(&mut state, msecs_to_jiffies(STUCK_MS / 4));
         }
         let arena = state.arena.clone().ok_or(Failure::Gone)?;
-        let index = state.free.trailing_zeros() as usize;
-        state.free &= state.free - 1;
+        let wanted = (bytes.min(MAX_WINDOW_BYTES as u64) as usize).div_ceil(self.window_bytes);
+        let Range { start: index, end } = state.free.take(wanted);
         state.serving += 1;
         state.last_loan = Instant::now();
         self.changed.notify_all();
@@ -182,6 +191,7 @@ impl Staging {
             staging: self,
             arena,
             index,
+            end,
             seal: None,
         };
         if self.is_borrowed {
@@ -200,9 +210,7 @@ impl Staging {
 impl Window<'_> {
     pub(crate) fn span(&self) -> Result<Span<'_>> {
         let bytes = self.staging.window_bytes;
-        self.arena
-            .whole()
-            .get(self.index * bytes..(self.index + 1) * bytes)
+        self.arena.whole().get(self.index * bytes..self.end * bytes)
     }
 
     /// Fails with `NotP2p` if the window may have lost data, or never got it, because of its lender.
@@ -222,7 +230,9 @@ impl Window<'_> {
         // Neither cleared memory nor the all-ones of a lost function.
         let [low, middle, high, ..] = ticket.to_le_bytes();
         let canary = [0xb0, low, middle, high];
-        self.arena.whole().write_dword(self.canary_offset(), canary)?;
+        self.arena
+            .whole()
+            .write_dword(self.canary_offset(), canary)?;
         self.seal = Some(Seal { canary, resets });
         Ok(())
     }
@@ -234,7 +244,7 @@ impl Window<'_> {
 
 impl Drop for Window<'_> {
     fn drop(&mut self) {
-        self.staging.state.lock().free |= 1 << self.index;
+        self.staging.state.lock().free.put(self.index..self.end);
         self.staging.changed.notify_all();
     }
 }

@@ -56,7 +56,11 @@ impl Transfer<'_> {
                 (Route::Peer(peer), Some(staging), Access::Write)
                     if peer.write_unit.down(rest.length) > 0 =>
                 {
-                    without_io(|| staging.lend(|window| rest.store_through_cmb(link, window, peer)))
+                    without_io(|| {
+                        staging.lend(rest.length, |window| {
+                            rest.store_through_cmb(link, window, peer)
+                        })
+                    })
                 }
                 (.., Access::Read) => rest.load_through_host(link).map(Piece::Moved),
                 (.., Access::Write) => rest.store_through_host(link).map(Piece::Moved),
@@ -100,7 +104,9 @@ impl Transfer<'_> {
             Run::Data { end } => {
                 let length = up_to(peer.read_unit.up(end));
                 let run = Self { length, ..self };
-                without_io(|| staging.lend(|window| run.load_through_cmb(link, window, peer)))
+                without_io(|| {
+                    staging.lend(length, |window| run.load_through_cmb(link, window, peer))
+                })
             }
         }
     }
@@ -115,7 +121,7 @@ impl Transfer<'_> {
         let read = self
             .target
             .file
-            .direct(Access::Read, start, blocks)
+            .direct(peer, Access::Read, start, blocks)
             .map_err(Failure::File)?;
         let bytes = read.min(wanted as usize).saturating_sub(lead);
 
@@ -149,7 +155,7 @@ impl Transfer<'_> {
         self.write_all(bytes, |position, done| {
             self.target
                 .file
-                .direct(Access::Write, position, span.get(done..bytes)?)
+                .direct(peer, Access::Write, position, span.get(done..bytes)?)
         })
     }
 

@@ -12,6 +12,8 @@ mod driver {
     pub(crate) mod align;
     pub(crate) mod extents;
     pub(crate) mod failure;
+    #[path = "staging/free.rs"]
+    pub(crate) mod free;
     #[path = "pacing/line.rs"]
     pub(crate) mod line;
     pub(crate) mod nvme;
@@ -19,7 +21,7 @@ mod driver {
     pub(crate) mod route;
     pub(crate) mod slots;
 }
-use driver::{align, extents, failure, line, nvme, quota, route, slots};
+use driver::{align, extents, failure, free, line, nvme, quota, route, slots};
 
 #[path = "logic"]
 mod suites {

@@ -42,7 +42,9 @@ impl Line {
 
     /// Says whether it may go to the device. If so, [`Self::end_large`] has to follow.
     pub(crate) fn try_start(&mut self, ticket: u64, now: i64) -> bool {
-        let may = self.limit(now).is_none_or(|depth| ticket < self.ended + depth)
+        let may = self
+            .limit(now)
+            .is_none_or(|depth| ticket < self.ended + depth)
             || now - self.last_progress >= PATIENCE_MS.into();
         self.started += u64::from(may);
         may

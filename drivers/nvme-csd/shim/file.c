@@ -3,10 +3,13 @@
 
 #include <linux/blk-integrity.h>
 #include <linux/blkdev.h>
+#include <linux/cc_platform.h>
 #include <linux/cgroup.h>
 #include <linux/cred.h>
+#include <linux/dma-mapping.h>
 #include <linux/fileattr.h>
 #include <linux/fs.h>
+#include <linux/ioprio.h>
 #include <linux/kthread.h>
 #include <linux/magic.h>
 #include <linux/memcontrol.h>
@@ -107,28 +110,49 @@ struct csd_file_facts csd_file_facts(struct file *file)
 	return facts;
 }
 
-/* Gives -ENODEV if no PCI function holds the file, and -EHOSTUNREACH if there is no route to it. */
-int csd_file_distance(struct file *file, struct pci_dev *provider)
+/* A reference to the PCI function that holds the file, or NULL. */
+static struct pci_dev *function_of(struct file *file)
 {
 	struct block_device *drive = drive_of(file);
-	struct device *device;
-	int distance = -ENODEV;
 
 	if (!drive)
-		return distance;
+		return NULL;
 
 	/* A deleted disk's parent pointer dangles. */
 	guard(mutex)(&drive->bd_disk->open_mutex);
 	if (!disk_live(drive->bd_disk))
-		return distance;
+		return NULL;
 
-	for (device = disk_to_dev(drive->bd_disk); device; device = device->parent) {
-		if (dev_is_pci(device)) {
-			distance = pci_p2pdma_distance(provider, device, false);
-			return distance < 0 ? -EHOSTUNREACH : distance;
-		}
-	}
-	return distance;
+	for (struct device *device = disk_to_dev(drive->bd_disk); device; device = device->parent)
+		if (dev_is_pci(device))
+			return pci_dev_get(to_pci_dev(device));
+	return NULL;
+}
+
+/* Gives -ENODEV if no PCI function holds the file, and -EHOSTUNREACH if there is no route to it. */
+int csd_file_distance(struct file *file, struct pci_dev *provider)
+{
+	struct pci_dev *function __free(pci_dev_put) = function_of(file);
+	int distance;
+
+	if (!function)
+		return -ENODEV;
+	distance = pci_p2pdma_distance(provider, &function->dev, false);
+	return distance < 0 ? -EHOSTUNREACH : distance;
+}
+
+/* Whether the file's drive reaches both RAM and @provider at their physical addresses, as they are. */
+bool csd_file_is_untranslated(struct file *file, struct pci_dev *provider)
+{
+	struct pci_dev *function __free(pci_dev_put) = function_of(file);
+
+	if (!function || dma_need_unmap(&function->dev) || function->dev.dma_range_map ||
+	    cc_platform_has(CC_ATTR_MEM_ENCRYPT))
+		return false;
+	for (int bar = 0; bar < PCI_STD_NUM_BARS; bar++)
+		if (pci_bus_address(provider, bar) != pci_resource_start(provider, bar))
+			return false;
+	return true;
 }
 
 /*
@@ -178,12 +202,13 @@ static void associate_io_group(struct cgroup_subsys_state *group)
  * Synchronous I/O, as @owner: a worker would pass every quota and keep set-user-ID bits. The file's
  * own O_DIRECT and O_APPEND are ignored, because they can change at any moment.
  */
-__s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write, bool direct,
-		  __u64 position, void *data, __u32 length)
+__s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write,
+		  __u32 kind, __u64 position, void *data, __u32 length)
 {
 	struct kvec kvec = { .iov_base = data, .iov_len = length };
 	struct mem_cgroup *memory_group;
 	const struct cred *cred;
+	struct bio_vec bvec;
 	struct iov_iter iter;
 	struct kiocb kiocb;
 	ssize_t ret;
@@ -191,15 +216,22 @@ __s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write, 
 	init_sync_kiocb(&kiocb, file);
 	kiocb.ki_pos = position;
 	kiocb.ki_flags &= IOCB_DSYNC | IOCB_SYNC;
-	if (direct)
+	if (kind != CSD_IO_CACHED)
 		kiocb.ki_flags |= IOCB_DIRECT;
 
 	/*
-	 * Not a bvec, though that is cheaper. The block layer adopts a bvec without marking the bio
-	 * REQ_NOMERGE, so CMB pages could merge with a neighbour's I/O from host memory, and the
-	 * whole request would be mapped as its first page is.
+	 * The block layer maps a whole request as it does its first page, so the CMB must not merge
+	 * with a neighbour's I/O from host memory. It sees to that for a kvec, but then sends a
+	 * command for every 256 pages. A bvec is kept apart only by its priority, which a cgroup can
+	 * override. So it is for where both kinds of page are mapped alike.
 	 */
-	iov_iter_kvec(&iter, write ? ITER_SOURCE : ITER_DEST, &kvec, 1, length);
+	if (kind == CSD_IO_DIRECT_WHOLE) {
+		bvec_set_virt(&bvec, data, length);
+		iov_iter_bvec(&iter, write ? ITER_SOURCE : ITER_DEST, &bvec, 1, length);
+		kiocb.ki_ioprio = IOPRIO_PRIO_VALUE_HINT(IOPRIO_CLASS_BE, IOPRIO_NORM, IOPRIO_HINT_MASK);
+	} else {
+		iov_iter_kvec(&iter, write ? ITER_SOURCE : ITER_DEST, &kvec, 1, length);
+	}
 
 	cred = override_creds(owner->cred);
 	memory_group = set_active_memcg(owner->memory_group);

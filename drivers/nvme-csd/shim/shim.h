@@ -64,6 +64,11 @@ struct csd_file_facts {
 	bool p2p_queue;
 };
 
+/* Kinds of csd_file_io(). The last takes physically contiguous memory, for an untranslated file. */
+#define CSD_IO_CACHED		0
+#define CSD_IO_DIRECT_PAGES	1
+#define CSD_IO_DIRECT_WHOLE	2
+
 /* References to what a task's file I/O is checked against and charged to. */
 struct csd_owner {
 	const struct cred *cred;
@@ -79,10 +84,11 @@ int csd_file_may(struct file *file, bool write);
 __u64 csd_file_size_limit(void);
 struct csd_file_facts csd_file_facts(struct file *file);
 int csd_file_distance(struct file *file, struct pci_dev *provider);
+bool csd_file_is_untranslated(struct file *file, struct pci_dev *provider);
 struct file *csd_file_reopen(struct file *file);
 __u64 csd_file_size(struct file *file);
-__s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write, bool direct,
-		  __u64 position, void *data, __u32 length);
+__s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write,
+		  __u32 kind, __u64 position, void *data, __u32 length);
 
 void csd_trace_submit(__u32 controller, const void *op, __u32 opcode, __u64 length, __u64 program);
 void csd_trace_complete(__u32 controller, const void *op, __u32 opcode, __u32 outcome, __u64 result,

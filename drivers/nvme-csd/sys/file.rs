@@ -3,7 +3,7 @@
 //! I/O on a caller's file, from any task.
 
 use super::{cmb::Span, pci::Function, shim};
-use crate::route::Facts;
+use crate::route::{Facts, Peer};
 use core::ptr::NonNull;
 use kernel::{
     bindings,
@@ -96,6 +96,10 @@ impl DataFile {
                 transformed: raw.transformed,
                 checksummed: raw.checksummed,
                 p2p_queue: raw.p2p_queue,
+                // SAFETY: The file and the function are held.
+                untranslated: unsafe {
+                    shim::csd_file_is_untranslated(self.file.as_ptr(), cmb.as_ptr())
+                },
                 distance: u32::try_from(distance).map_err(|_| Error::from_errno(distance)),
             }
         })
@@ -118,40 +122,68 @@ impl DataFile {
     /// Reads through the page cache.
     pub(crate) fn read(&self, position: u64, to: &mut [u8]) -> Result<usize> {
         // SAFETY: `to` is borrowed exclusively.
-        unsafe { self.io(Access::Read, position, to.as_mut_ptr(), to.len(), false) }
+        unsafe {
+            self.io(
+                Access::Read,
+                position,
+                to.as_mut_ptr(),
+                to.len(),
+                shim::CSD_IO_CACHED,
+            )
+        }
     }
 
     /// Writes through the page cache.
     pub(crate) fn write(&self, position: u64, from: &[u8]) -> Result<usize> {
         let data = from.as_ptr().cast_mut();
         // SAFETY: `from` is borrowed, and a write only reads it.
-        unsafe { self.io(Access::Write, position, data, from.len(), false) }
+        unsafe {
+            self.io(
+                Access::Write,
+                position,
+                data,
+                from.len(),
+                shim::CSD_IO_CACHED,
+            )
+        }
     }
 
-    /// Direct I/O, for a file whose [`Self::facts`] allow it. Any other filesystem might take
-    /// references to the pages.
-    pub(crate) fn direct(&self, access: Access, position: u64, span: Span<'_>) -> Result<usize> {
-        // SAFETY: `span` borrows its arena.
-        unsafe { self.io(access, position, span.as_ptr(), span.len(), true) }
+    /// Direct I/O, on the terms that [`Self::facts`] gave for the span's function. Any other
+    /// filesystem might take references to the pages.
+    pub(crate) fn direct(
+        &self,
+        terms: Peer,
+        access: Access,
+        position: u64,
+        span: Span<'_>,
+    ) -> Result<usize> {
+        let kind = if terms.untranslated {
+            shim::CSD_IO_DIRECT_WHOLE
+        } else {
+            shim::CSD_IO_DIRECT_PAGES
+        };
+        // SAFETY: `span` borrows its arena, which is one stretch of a BAR.
+        unsafe { self.io(access, position, span.as_ptr(), span.len(), kind) }
     }
 
     /// # Safety
     ///
-    /// `data` has `length` bytes that stay valid for the call, and are writable for a read.
+    /// `data` has `length` bytes that stay valid for the call, and are writable for a read. They
+    /// are physically contiguous if `kind` says so.
     unsafe fn io(
         &self,
         access: Access,
         position: u64,
         data: *mut u8,
         length: usize,
-        direct: bool,
+        kind: u32,
     ) -> Result<usize> {
         let (file, owner) = (self.file.as_ptr(), &self.owner);
         let (write, bytes) = (access == Access::Write, length.try_into()?);
         // SAFETY: The file and its owner are held, the caller vouches for the data, and the I/O
         // is over when the call returns.
         let ret =
-            unsafe { shim::csd_file_io(file, owner, write, direct, position, data.cast(), bytes) };
+            unsafe { shim::csd_file_io(file, owner, write, kind, position, data.cast(), bytes) };
         Ok(length.min(to_count(ret)? as usize))
     }
 }

@@ -2,12 +2,26 @@
 
 //! Local memory addresses, quotas and rounding.
 
-use crate::{align::Align, extents::Extents, quota::Quota};
+use crate::{align::Align, extents::Extents, free::FreeWindows, quota::Quota};
 use kernel::prelude::*;
 
 #[kunit_tests(nvme_csd_resources)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_large_piece_gets_neighbouring_windows_while_many_are_free() {
+        let mut free = FreeWindows::new(16);
+        let taken = [1, 8, 2, 2, 2, 2].map(|wanted| free.take(wanted));
+        assert_eq!(taken, [0..1, 1..4, 4..6, 6..8, 8..10, 10..11]);
+        free.put(0..1);
+        free.put(4..6);
+        assert_eq!(free.take(2), 4..6);
+
+        let mut only = FreeWindows::new(1);
+        assert_eq!(only.take(8), 0..1);
+        assert!(only.is_empty());
+    }
 
     #[test]
     fn neighbours_that_were_freed_make_one_gap() -> Result {

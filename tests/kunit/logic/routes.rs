@@ -11,6 +11,7 @@ const GOOD: Facts = Facts {
     transformed: false,
     checksummed: false,
     p2p_queue: true,
+    untranslated: true,
     distance: Ok(4),
 };
 
