@@ -38,6 +38,15 @@ pub fn schedule(filters: &[String]) -> Result<Schedule> {
     Ok(schedule)
 }
 
+pub fn move_to_the_debug_kernel(schedule: &mut Schedule) {
+    for (rig, _) in schedule.iter_mut().filter(|(rig, _)| **rig != HOST) {
+        *rig = Box::leak(Box::new(Rig {
+            kernel: "debug",
+            ..**rig
+        }));
+    }
+}
+
 /// Runs up to `jobs` rigs at once. One test keeps about one processor busy.
 pub fn run(schedule: &Schedule, build: bool, jobs: usize) -> Result<Tally> {
     if build {

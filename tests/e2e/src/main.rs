@@ -32,6 +32,9 @@ struct Options {
     /// Run the tests with the computational devices across the network
     #[arg(long)]
     over_tcp: bool,
+    /// Give every rig the debug kernel
+    #[arg(long)]
+    on_debug: bool,
     /// How many rigs run at once
     #[arg(short, long, default_value = "2")]
     jobs: NonZero<usize>,
@@ -72,6 +75,9 @@ fn main() -> Result<ExitCode> {
     let mut schedule = driver::schedule(&options.filters)?;
     if options.over_tcp {
         schedule = registry::over_tcp::convert(schedule)?;
+    }
+    if options.on_debug {
+        driver::move_to_the_debug_kernel(&mut schedule);
     }
     if options.list {
         for (rig, tests) in &schedule {
