@@ -7,6 +7,7 @@
 
 mod line;
 
+use crate::failure::Outcome;
 use kernel::{
     new_condvar, new_mutex,
     prelude::*,
@@ -37,12 +38,12 @@ impl Pacing {
     }
 
     /// Calls `run`, for a program with operands of `bytes`, when it is its turn. It is for workers.
-    pub(crate) fn pace<T>(&self, bytes: u64, run: impl FnOnce() -> T) -> T {
+    pub(crate) fn pace<T>(&self, bytes: u64, run: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
         if bytes <= SMALL_BYTES {
             let mark = self.line.lock().mark();
-            let outcome = run();
+            let result = run()?;
             self.line.lock().end_small(mark, self.now());
-            return outcome;
+            return Ok(result);
         }
         let mut line = self.line.lock();
         let ticket = line.join(self.now());

@@ -71,7 +71,7 @@ impl Line {
                 Some(MIN_DEPTH.max(mark.ahead - waited_for + 1))
             }
             // It was slow by itself, which says nothing of the device.
-            _ => limit,
+            _ => return,
         };
         self.last_small = now;
     }

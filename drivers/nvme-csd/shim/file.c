@@ -146,7 +146,10 @@ bool csd_file_is_untranslated(struct file *file, struct pci_dev *provider)
 {
 	struct pci_dev *function __free(pci_dev_put) = function_of(file);
 
-	if (!function || dma_need_unmap(&function->dev) || function->dev.dma_range_map ||
+	/* A drive may refuse a command that has data both inside and outside its own CMB. */
+	if (!function || function == provider)
+		return false;
+	if (dma_need_unmap(&function->dev) || function->dev.dma_range_map ||
 	    cc_platform_has(CC_ATTR_MEM_ENCRYPT))
 		return false;
 	for (int bar = 0; bar < PCI_STD_NUM_BARS; bar++)

@@ -43,6 +43,13 @@ mod tests {
     }
 
     #[test]
+    fn a_small_run_that_is_slow_by_itself_keeps_no_limit_in_force() {
+        let mut line = measured(8, 6);
+        line.end_small(Line::default().mark(), 900);
+        assert_eq!(offer(&mut line, 20, 1000), 20);
+    }
+
+    #[test]
     fn a_free_engine_raises_the_limit() {
         let mut line = measured(8, 6);
         assert_eq!(offer(&mut line, 3, 0), 3);
@@ -56,10 +63,10 @@ mod tests {
         let mut line = measured(8, 7);
         assert_eq!(offer(&mut line, 2, 0), 2);
         let (first, second) = (line.join(0), line.join(0));
+        let mark = line.mark();
         line.end_large(100);
         assert!(!line.try_start(second, 100) && line.try_start(first, 100));
-        // A small run that is slow by itself keeps the limit in force, and as it is.
-        line.end_small(Line::default().mark(), 900);
+        line.end_small(mark, 900);
         assert!(!line.try_start(second, 1099) && line.try_start(second, 1100));
     }
 }

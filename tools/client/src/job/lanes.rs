@@ -86,7 +86,7 @@ impl<'a> Lanes<'a> {
         let places = &self.places;
         places.expect_a_place()?;
         if let Err(reason) = self.first.allocate(buffers) {
-            places.replace(&mut self.first, buffers, reason)?;
+            places.replace(&mut self.first, buffers, reason, || {})?;
         }
         Crew::run(places, &mut self.first, buffers, max_lanes, baton, &work)
     }

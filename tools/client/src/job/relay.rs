@@ -18,7 +18,8 @@ pub(super) struct Relay<T> {
     state: Mutex<State<T>>,
     /// Rung when the baton reaches a unit, and at the end.
     bells: [Condvar; BELLS],
-    ended: Condvar,
+    /// Rung for those that rest.
+    alarm: Condvar,
 }
 
 struct State<T> {
@@ -31,6 +32,9 @@ struct State<T> {
     /// job ends does not depend on timing.
     end: u64,
     outcome: Option<Result<T, Error>>,
+    /// How often a unit has asked those after it to make way, and the last that did.
+    calls: u64,
+    caller: u64,
 }
 
 /// One unit's place in the order. It remembers its baton, so the unit can be redone from its start.
@@ -39,6 +43,7 @@ pub(super) struct Turn<'a, T> {
     unit: u64,
     received: Option<T>,
     waited: Duration,
+    must_make_way: bool,
 }
 
 impl<T> Relay<T> {
@@ -50,9 +55,11 @@ impl<T> Relay<T> {
                 baton,
                 end: u64::MAX,
                 outcome: None,
+                calls: 0,
+                caller: 0,
             }),
             bells: Default::default(),
-            ended: Condvar::new(),
+            alarm: Condvar::new(),
         }
     }
 
@@ -66,6 +73,7 @@ impl<T> Relay<T> {
             unit,
             received: None,
             waited: Duration::ZERO,
+            must_make_way: false,
         })
     }
 
@@ -74,10 +82,12 @@ impl<T> Relay<T> {
         self.lock().end != u64::MAX
     }
 
-    /// Sleeps for `time`, or until the job ends.
+    /// Sleeps for `time`, until the job ends, or until a unit calls for room.
     pub(super) fn rest(&self, time: Duration) {
-        let is_running = |state: &mut State<T>| state.end == u64::MAX;
-        drop(self.ended.wait_timeout_while(self.lock(), time, is_running));
+        let state = self.lock();
+        let calls = state.calls;
+        let is_calm = |state: &mut State<T>| state.end == u64::MAX && state.calls == calls;
+        drop(self.alarm.wait_timeout_while(state, time, is_calm));
     }
 
     /// How the job ended, once no turn is left.
@@ -90,9 +100,13 @@ impl<T> Relay<T> {
         let mut state = self.lock();
         if unit < state.end {
             (state.end, state.outcome) = (unit, outcome);
-            self.bells.iter().for_each(Condvar::notify_all);
-            self.ended.notify_all();
+            self.wake_all();
         }
+    }
+
+    fn wake_all(&self) {
+        self.bells.iter().for_each(Condvar::notify_all);
+        self.alarm.notify_all();
     }
 
     fn bell(&self, unit: u64) -> &Condvar {
@@ -109,23 +123,38 @@ impl<T: Copy> Turn<'_, T> {
         self.unit
     }
 
-    /// Waits for the baton from the unit before.
+    /// Waits for the baton from the unit before. It also fails if that unit, or an earlier one, needs
+    /// the memory that this one holds: see [`Self::has_to_make_way`].
     pub(super) fn receive(&mut self) -> Result<T, Fault> {
         if let Some(baton) = self.received {
             return Ok(baton);
         }
-        let waiting = |state: &mut State<T>| state.holder < self.unit && self.unit < state.end;
-        let start = Instant::now();
-        let state = self
-            .relay
-            .bell(self.unit)
-            .wait_while(self.relay.lock(), waiting);
-        self.waited += start.elapsed();
+        let (start, state) = (Instant::now(), self.relay.lock());
+        let calls = state.calls;
+        let is_called = |state: &State<T>| state.calls != calls && state.caller < self.unit;
+        let waiting = |state: &mut State<T>| {
+            state.holder < self.unit && self.unit < state.end && !is_called(state)
+        };
+        let state = self.relay.bell(self.unit).wait_while(state, waiting);
         let state = state.unwrap_or_else(PoisonError::into_inner);
-        if self.unit >= state.end {
+        self.waited += start.elapsed();
+        if self.unit >= state.end || state.holder < self.unit {
+            self.must_make_way = self.unit < state.end;
             return Err(Fault::Superseded);
         }
         Ok(*self.received.insert(state.baton))
+    }
+
+    /// Has the later units that now wait for the baton let go of their memory, for this one's sake.
+    pub(super) fn call_for_room(&self) {
+        let mut state = self.relay.lock();
+        (state.calls, state.caller) = (state.calls + 1, self.unit);
+        self.relay.wake_all();
+    }
+
+    /// Whether that is why [`Self::receive`] has just failed. The unit then has to begin again.
+    pub(super) fn has_to_make_way(&mut self) -> bool {
+        std::mem::take(&mut self.must_make_way)
     }
 
     /// The time that it has spent in [`Self::receive`].

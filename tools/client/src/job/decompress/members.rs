@@ -41,7 +41,11 @@ pub(super) fn decode(
     let (plain, max_lanes) = if u64::from(first.member_bytes) == left {
         (first.input_bytes as usize, 1)
     } else {
-        (MAX_PLAIN_BYTES, u64::MAX)
+        // About as many members as there are, if the others are like the first.
+        (
+            MAX_PLAIN_BYTES,
+            left.div_ceil(first.member_bytes.max(1).into()),
+        )
     };
     let header = Some(first);
     let end = lanes.run(

@@ -111,16 +111,17 @@ impl<'a> Places<'a> {
     }
 
     /// Replaces an engine that cannot go on, for the reason `why`, by one with these buffers: on the
-    /// same device, else on another, else on the CPU.
+    /// same device, else on another, else on the CPU. `when_full` is called while it waits for memory.
     pub(super) fn replace(
         &self,
         engine: &mut Box<dyn Engine>,
         buffers: &[usize],
         why: Reason,
+        when_full: impl Fn(),
     ) -> Result<(), Error> {
         let home = engine.node().map(Path::to_owned);
         self.release(engine);
-        match self.search(home.as_deref(), buffers, why) {
+        match self.search(home.as_deref(), buffers, why, when_full) {
             Ok(found) => *engine = Box::new(found),
             Err(reason) => {
                 let reason = self.state().stranded.get_or_insert(reason).clone();
@@ -191,6 +192,7 @@ impl<'a> Places<'a> {
         home: Option<&Path>,
         buffers: &[usize],
         mut why: Reason,
+        when_full: impl Fn(),
     ) -> Result<DeviceEngine, Reason> {
         let start = Instant::now();
         let patience = match self.options.require {
@@ -225,6 +227,9 @@ impl<'a> Places<'a> {
             let expected = may_return && home.is_some_and(|home| self.why_given_up(home).is_none());
             if last_round || (engines.is_empty() && !expected) {
                 return Err(why);
+            }
+            if !engines.is_empty() {
+                when_full();
             }
             thread::sleep(POLL);
         }

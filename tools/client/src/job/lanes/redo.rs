@@ -29,9 +29,13 @@ pub(super) fn until_done<T: Copy>(
     let mut failures = Failures::default();
     loop {
         if let Some(why) = engine.node().and_then(|node| places.why_given_up(node)) {
-            places.replace(engine, buffers, why)?;
+            places.replace(engine, buffers, why, || turn.call_for_room())?;
         }
         let (why, has_buffers) = match work(engine.as_mut(), turn) {
+            Err(Fault::Superseded) if turn.has_to_make_way() => {
+                make_way(places, engine, buffers, turn)?;
+                continue;
+            }
             Ok(ControlFlow::Continue(())) | Err(Fault::Superseded) => return Ok(None),
             Ok(ControlFlow::Break(baton)) => return Ok(Some(baton)),
             Err(Fault::File(error)) => return Err(error),
@@ -54,9 +58,25 @@ pub(super) fn until_done<T: Copy>(
         if failures.add(&node, Instant::now()) {
             places.give_up(&node, reason);
         } else if !has_buffers {
-            places.replace(engine, buffers, reason)?;
+            places.replace(engine, buffers, reason, || turn.call_for_room())?;
         }
     }
+}
+
+/// Frees the engine's memory for an earlier unit, and finds another engine once that one is done.
+fn make_way<T: Copy>(
+    places: &Places<'_>,
+    engine: &mut Box<dyn Engine>,
+    buffers: &[usize],
+    turn: &mut Turn<'_, T>,
+) -> Result<(), Error> {
+    let Some(node) = engine.node().map(Path::to_owned) else {
+        return Ok(());
+    };
+    places.release(engine);
+    while turn.receive().is_err() && turn.has_to_make_way() {}
+    let why = Reason::MemoryFull { node };
+    places.replace(engine, buffers, why, || turn.call_for_room())
 }
 
 /// Where and when one unit has failed.

@@ -28,6 +28,7 @@ struct Team {
     depth: usize,
     /// A running mean of the time for a unit.
     pace: Option<Duration>,
+    last_unit: Option<Instant>,
     rests_until: Option<Instant>,
 }
 
@@ -61,6 +62,7 @@ impl Roster {
             lanes: lanes as usize,
             depth,
             pace: None,
+            last_unit: None,
             rests_until: None,
         });
         lanes as usize
@@ -68,15 +70,18 @@ impl Roster {
 
     /// Notes a unit that ended `now`, and that took `busy` apart from waiting for other units.
     pub(super) fn after_unit(&mut self, node: &Path, busy: Duration, now: Instant) -> Next {
-        // The pace of a device that rests is old news, and so some lane always works.
-        let is_rival = |team: &&Team| team.node != node && team.rests_until < Some(now);
+        // The pace of a device that rests or has left is old news, and so some lane always works.
+        let is_rival = |team: &&Team| {
+            let is_at_work = team.last_unit.is_some_and(|end| now <= end + 2 * busy);
+            team.node != node && is_at_work && team.rests_until < Some(now)
+        };
         let rivals = self.teams.iter().filter(is_rival);
         let quickest = rivals.filter_map(|team| team.pace).min();
         let Some(team) = self.teams.iter_mut().find(|team| team.node == node) else {
             return Next::GoOn;
         };
         let pace = team.pace.map_or(busy, |pace| (3 * pace + busy) / 4);
-        team.pace = Some(pace);
+        (team.pace, team.last_unit) = (Some(pace), Some(now));
         if let Some(excess) = quickest.and_then(|other| pace.min(busy).checked_sub(SLOW * other)) {
             let rest = LONGEST_REST.min(REST * excess);
             team.rests_until = team.rests_until.max(Some(now + rest));
@@ -136,5 +141,10 @@ mod tests {
         unit(&mut roster, "a", 10, now);
         assert!(matches!(unit(&mut roster, "b", 100, now), Next::Rest(_)));
         assert_eq!(unit(&mut roster, "a", 9000, now), Next::GoOn);
+
+        let mut roster = two_devices(4);
+        unit(&mut roster, "a", 10, now);
+        let much_later = now + Duration::from_secs(10);
+        assert_eq!(unit(&mut roster, "b", 100, much_later), Next::GoOn);
     }
 }

@@ -51,3 +51,21 @@ fn a_unit_that_panics_releases_later_units_and_not_earlier_ones() {
     });
     assert_eq!(earlier.receive().unwrap(), 5);
 }
+
+#[test]
+fn a_call_for_room_reaches_only_later_units() {
+    let relay = Relay::new(7);
+    let [mut first, mut second, third, mut fourth] = [(); 4].map(|()| relay.take_turn().unwrap());
+    thread::scope(|scope| {
+        let earlier = scope.spawn(|| second.receive().ok());
+        let later = scope.spawn(|| fourth.receive().is_err() && fourth.has_to_make_way());
+        while !later.is_finished() {
+            third.call_for_room();
+            thread::yield_now();
+        }
+        assert!(later.join().unwrap());
+        first.pass(8);
+        assert_eq!(earlier.join().unwrap(), Some(8));
+    });
+    assert!(!fourth.has_to_make_way());
+}
