@@ -117,7 +117,9 @@ impl UnbindWatch {
 impl Drop for UnbindWatch {
     fn drop(&mut self) {
         // SAFETY: By the invariant it is registered. No call runs once this returns.
-        unsafe { bindings::bus_unregister_notifier(&raw const bindings::pci_bus_type, self.0.get()) };
+        unsafe {
+            bindings::bus_unregister_notifier(&raw const bindings::pci_bus_type, self.0.get())
+        };
     }
 }
 

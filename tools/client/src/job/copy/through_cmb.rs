@@ -193,6 +193,13 @@ impl Job<'_> {
                 Name(file.name()),
                 lender.name()
             )),
+            // The CMB may be to blame as well as the medium. The next attempt tells which.
+            Errno::EIO => Setback::NotPeerToPeer(format!(
+                "cannot {action} {} through the CMB of {}: {}",
+                Name(file.name()),
+                lender.name(),
+                io::Error::from(cause)
+            )),
             _ => file.io_error(action, cause).into(),
         };
 
