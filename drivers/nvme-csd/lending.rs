@@ -63,14 +63,16 @@ pub(crate) fn arrange(device: &Function, file: &DataFile) -> Result<(Route, Opti
             Route::Host(why) => reason = why,
         }
     }
+    // If no lender is live, one that is being reset will be. Until then its windows are refused.
+    let mut resting = None;
     while let Some((lender, peer)) = take_nearest(&mut offers) {
         match without_io(|| Loan::new(lender))? {
             Ok(loan) if loan.0.lender_is_live() => return Ok((Route::Peer(peer), Some(loan))),
-            Ok(_) => reason = Reason::CmbLost,
+            Ok(loan) => resting = resting.or(Some((Route::Peer(peer), Some(loan)))),
             Err(why) => reason = why,
         }
     }
-    Ok((Route::Host(reason), None))
+    Ok(resting.unwrap_or((Route::Host(reason), None)))
 }
 
 fn take_nearest(offers: &mut KVec<(Function, Peer)>) -> Option<(Function, Peer)> {

@@ -179,7 +179,7 @@ struct nvme_csd_alloc {
  * @reason: out: NVME_CSD_REASON_*
  * @load_alignment: out: a peer-to-peer load starts at a file offset that is a multiple of this
  * @store_alignment: out: the same for a store, whose last partial unit goes through host memory
- * @distance: out: PCIe hops between the drive and the device on the peer-to-peer path, else 0
+ * @distance: out: PCIe hops from the drive by way of the CMB to the device; 0 unless peer-to-peer
  * @reserved: zero
  */
 struct nvme_csd_file {

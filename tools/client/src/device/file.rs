@@ -69,7 +69,7 @@ impl File {
         self.raw.store_alignment
     }
 
-    /// PCIe hops between its drive and the device on the peer-to-peer path, else 0.
+    /// PCIe hops from its drive by way of the CMB to the device; 0 unless it goes peer-to-peer.
     pub fn distance(&self) -> u32 {
         self.raw.distance
     }
