@@ -12,6 +12,7 @@ mod guest;
 mod kernel_api;
 mod latency;
 mod native;
+mod network;
 mod scaling;
 mod table;
 mod trial;
@@ -45,6 +46,7 @@ const BENCHMARKS: &[Benchmark] = &[
     compress::BENCHMARK,
     scaling::BENCHMARK,
     scaling::SMALL_DEVICE,
+    network::BENCHMARK,
     latency::BENCHMARK,
     growth::BENCHMARK,
     database::BENCHMARK,
