@@ -66,12 +66,17 @@ impl Run for Command {
     fn bytes(&mut self) -> Result<Vec<u8>> {
         let output = self.succeed()?;
         ensure!(
-            output.stderr.is_empty(),
+            stderr(&output).lines().all(is_note_of_a_fabric),
             "{self:?} warned: {}",
             stderr(&output)
         );
         Ok(output.stdout)
     }
+}
+
+/// Every job on a remote device has this note, so it is no warning.
+fn is_note_of_a_fabric(line: &str) -> bool {
+    line.contains(" took the host-memory path: ") && line.ends_with("on a fabric, not on PCIe")
 }
 
 /// What a command printed on standard error.
