@@ -96,6 +96,10 @@ impl Device {
             ensure!(unwanted.is_none(), "transport=tcp takes no socket");
             None
         };
+        let media = match (&kind, &socket) {
+            (Kind::Ssd, None) => media.always_syncing(),
+            _ => media,
+        };
         let device = Self {
             socket,
             serial: settings.take("serial").map(str::to_owned),

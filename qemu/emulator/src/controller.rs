@@ -15,7 +15,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use crate::fault::{Fault, Point};
-use crate::namespace::{Namespace, Namespaces};
+use crate::namespace::{LocalMemory, Namespace, Namespaces};
 use crate::nvme::opcode::{FLUSH, admin};
 use crate::nvme::{ALL_NAMESPACES, CommandSet, Outcome, Status};
 use crate::request::{Outage, Request};
@@ -94,6 +94,10 @@ impl Controller {
 
     pub(crate) fn report(&self, event: ErrorEvent) {
         self.events.report(event);
+    }
+
+    pub(crate) fn local_memory(&self) -> &Arc<LocalMemory> {
+        &self.namespaces.local_memory
     }
 
     /// Hands the local memory on to the next controller.

@@ -26,3 +26,10 @@ pub mod sys;
 pub mod tcp;
 pub mod timing;
 mod workers;
+
+use std::io::{self, Write};
+
+/// Tells whoever runs the emulator. A log that has gone is no reason to stop serving.
+pub fn log(message: &str) {
+    let _ = writeln!(io::stderr(), "nvme-csd-emulator: {message}");
+}

@@ -4,7 +4,6 @@
 
 mod options;
 
-use std::io::Write;
 use std::net::TcpListener;
 use std::os::unix::fs::FileTypeExt;
 use std::os::unix::net::{UnixListener, UnixStream};
@@ -16,9 +15,9 @@ use std::{fs, io, panic, thread};
 use anyhow::{Context, Result};
 use nvme_csd_emulator::config::{self, Built};
 use nvme_csd_emulator::control::Control;
-use nvme_csd_emulator::pcie;
 use nvme_csd_emulator::sys::StopSignals;
 use nvme_csd_emulator::tcp::Target;
+use nvme_csd_emulator::{log, pcie};
 
 use crate::options::Options;
 
@@ -65,11 +64,6 @@ fn spawn(
         .spawn(move || end.send(task()))
         .context("cannot start a thread")?;
     Ok(())
-}
-
-/// A log that has gone is no reason to stop serving.
-fn log(message: &str) {
-    let _ = writeln!(io::stderr(), "nvme-csd-emulator: {message}");
 }
 
 fn run(options: Options) -> Result<()> {

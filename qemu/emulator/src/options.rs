@@ -67,7 +67,7 @@ pub struct Options {
     #[arg(
         long,
         value_name = "N",
-        default_value_t = 256,
+        default_value_t = 512,
         help_heading = "NVMe/TCP"
     )]
     #[arg(value_parser = value_parser!(u16).range(2..))]

@@ -102,11 +102,15 @@ impl Subsystem {
         format!("nqn.2026-01.invalid.nvme-csd:{}", self.serial)
     }
 
-    /// A version 8 UUID that is the same on every run: FNV-1a of the NSID and the NQN.
+    /// A version 8 UUID that is the same on every run: FNV-1a of the NSID, the NQN and which
+    /// image it is. A host that reconnects must not take another image for the one that it had.
     pub(crate) fn namespace_uuid(&self, nsid: u32) -> [u8; 16] {
         const BASIS: u128 = 0x6c62_272e_07bb_0142_62b8_2175_6295_c58d;
         const PRIME: u128 = (1 << 88) + 0x13b;
-        let name = format!("{nsid}:{}", self.nqn());
+        let mut name = format!("{nsid}:{}", self.nqn());
+        if let Some(Definition::Block(disk)) = self.namespaces.get(&nsid) {
+            name += &format!(":{:08x}", disk.fingerprint());
+        }
         let step = |hash: u128, byte| (hash ^ u128::from(byte)).wrapping_mul(PRIME);
         let mut uuid = name.bytes().fold(BASIS, step).to_be_bytes();
         uuid[6] = (uuid[6] & 0x0f) | 0x80;

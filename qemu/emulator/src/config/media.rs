@@ -47,6 +47,14 @@ impl Media {
         })
     }
 
+    /// For a device whose hosts may outlive a crash of this machine.
+    pub(super) fn always_syncing(self) -> Self {
+        Self {
+            syncs: true,
+            ..self
+        }
+    }
+
     fn new(images: Vec<PathBuf>, settings: &mut Settings<'_>) -> Result<Self> {
         let nsids = [1].into_iter().chain(MEMORY_NSID + 1..);
         Ok(Self {
@@ -63,6 +71,7 @@ impl Media {
             let traits = Traits {
                 syncs: self.syncs,
                 unreachable: self.unreachable.contains(&nsid),
+                fingerprint: crc32c::crc32c(image.as_os_str().as_encoded_bytes()),
             };
             let disk = file.and_then(|file| Disk::with_traits(file, self.block_size, traits));
             let disk = disk.with_context(|| format!("cannot use {}", image.display()))?;

@@ -36,6 +36,8 @@ pub struct Traits {
     pub syncs: bool,
     /// Nothing can be copied between it and local memory.
     pub unreachable: bool,
+    /// Tells its image from others, and goes into its UUID.
+    pub fingerprint: u32,
 }
 
 /// Bytes of the image.
@@ -67,6 +69,10 @@ impl Disk {
 
     pub(super) fn block_size(&self) -> u64 {
         self.block_size
+    }
+
+    pub(crate) fn fingerprint(&self) -> u32 {
+        self.traits.fingerprint
     }
 
     pub(super) fn is_reachable(&self) -> bool {
@@ -272,6 +278,6 @@ impl Disk {
 /// The guest sees only a status, so the cause goes to whoever runs the emulator.
 fn media_error(request: &Request, error: &io::Error, status: Status) -> Status {
     let serial = &request.subsystem.serial;
-    eprintln!("nvme-csd-emulator: the image of {serial}: {error}");
+    crate::log(&format!("the image of {serial}: {error}"));
     status
 }

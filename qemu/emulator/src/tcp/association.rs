@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::connect::Refusal;
 use super::connection::Connection;
 use super::exchange::{Exchange, Gate, TcpTransport};
-use super::export::Export;
+use super::export::{Export, Memories};
 use super::properties::Properties;
 use super::{IO_CAPSULE_DATA, IO_QUEUES, MAX_QUEUE_ENTRIES, discovery};
 use crate::controller::{Controller, ErrorEvent, Fabric, Port};
@@ -26,10 +26,14 @@ const KEEP_ALIVE_TIMER: u8 = 0x0f;
 /// How long a discovery controller waits for a host that has not asked for a keep-alive timer.
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(120);
 
+/// A host that has died gives up its place after this long, whatever it asked for.
+const LONGEST_SILENCE: Duration = Duration::from_secs(3600);
+
 /// A device, and one host's view of it.
 pub(super) struct Loan {
     pub(super) export: Arc<Export>,
     pub(super) subsystem: Arc<Subsystem>,
+    pub(super) memories: Arc<Memories>,
 }
 
 /// The time from enable to reset.
@@ -79,9 +83,12 @@ impl Association {
         Arc::new(Self { id, loan, state })
     }
 
-    pub(super) fn for_discovery(admin: &Arc<Connection>, keep_alive: Duration) -> Arc<Self> {
+    pub(super) fn for_discovery(
+        id: u16,
+        admin: &Arc<Connection>,
+        keep_alive: Duration,
+    ) -> Arc<Self> {
         let asked = Some(keep_alive).filter(|time| !time.is_zero());
-        let id = admin.target.next_discovery_controller();
         Self::new(id, None, admin, asked.unwrap_or(DISCOVERY_PATIENCE))
     }
 
@@ -117,7 +124,7 @@ impl Association {
 
     pub(super) fn has_expired(&self, now: Instant) -> bool {
         let state = lock(&self.state);
-        now.saturating_duration_since(state.heard) > state.keep_alive
+        now.saturating_duration_since(state.heard) > state.keep_alive.min(LONGEST_SILENCE)
     }
 
     pub(super) fn has_ended(&self) -> bool {
@@ -242,8 +249,10 @@ impl Association {
                 capsule_data: IO_CAPSULE_DATA as u32,
             }),
         };
-        let controller = Controller::enable(&loan.subsystem, port, sets)
-            .inspect_err(|error| eprintln!("nvme-csd-emulator: cannot map local memory: {error}"));
+        let enable = || Controller::enable(&loan.subsystem, port, sets);
+        let controller = loan.memories.admit(enable);
+        let controller = controller
+            .inspect_err(|error| crate::log(&format!("cannot enable a controller: {error}")));
         state.session = Some(Session {
             controller: Arc::new(controller.ok()?),
             gate: Arc::default(),

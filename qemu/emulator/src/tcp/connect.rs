@@ -5,7 +5,6 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::association::Association;
 use super::connection::Queue;
 use super::exchange::Exchange;
 use super::{MAX_QUEUE_ENTRIES, discovery};
@@ -123,7 +122,7 @@ impl Parameters {
         let keep_alive = Duration::from_millis(command.dword(12).into());
         let association = match (target.export(&self.subsystem), id) {
             (None, 0) if self.subsystem == discovery::NQN => {
-                Association::for_discovery(connection, keep_alive)
+                target.discover(&self.host.nqn, connection, keep_alive)?
             }
             (None, _) => return Err(Refusal::Data(256, "there is no such subsystem")),
             // Nothing else would tell that the host has gone, and free its place.

@@ -3,21 +3,52 @@
 //! One device, and the hosts that use it.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use super::association::{Association, Loan};
 use super::connect::{Host, Refusal};
 use super::connection::Connection;
+use crate::controller::Controller;
+use crate::namespace::LocalMemory;
 use crate::subsystem::Subsystem;
 use crate::sync::lock;
 
 /// Higher controller identifiers are reserved.
 const LAST_CONTROLLER: u16 = 0xffef;
 
+/// The most local memories that one host may keep alive.
+const MAX_MEMORIES: usize = 4;
+
+/// The local memories of one host's controllers. A run that waits for an engine holds on to its
+/// own, even after a reset.
+#[derive(Default)]
+pub(super) struct Memories(Mutex<Vec<Weak<LocalMemory>>>);
+
+impl Memories {
+    /// Calls `enable`, unless the host has too many.
+    pub(super) fn admit(
+        &self,
+        enable: impl FnOnce() -> io::Result<Controller>,
+    ) -> io::Result<Controller> {
+        let mut alive = lock(&self.0);
+        alive.retain(|memory| memory.strong_count() > 0);
+        if alive.len() >= MAX_MEMORIES {
+            return Err(io::Error::other("its host's former ones still have work"));
+        }
+        let controller = enable()?;
+        let memory = Arc::downgrade(controller.local_memory());
+        alive.retain(|spared| !spared.ptr_eq(&memory));
+        alive.push(memory);
+        Ok(controller)
+    }
+}
+
 /// What one host has of the device. It has one controller at a time.
 struct Seat {
     subsystem: Arc<Subsystem>,
+    memories: Arc<Memories>,
     host: Host,
     association: Weak<Association>,
 }
@@ -83,13 +114,18 @@ impl Export {
             || self.subsystem.for_host(),
             |seat| Arc::clone(&seat.subsystem),
         );
+        let memories = seat
+            .map(|seat| Arc::clone(&seat.memories))
+            .unwrap_or_default();
         let loan = Loan {
+            memories: Arc::clone(&memories),
             export: Arc::clone(self),
             subsystem: Arc::clone(&subsystem),
         };
         let association = Association::new(state.next_controller(), Some(loan), admin, keep_alive);
         let seat = Seat {
             subsystem,
+            memories,
             host: host.clone(),
             association: Arc::downgrade(&association),
         };

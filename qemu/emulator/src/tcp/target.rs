@@ -2,13 +2,15 @@
 
 //! The target as a whole: its devices, whom it admits, and its connections.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicU16, Ordering};
 use std::sync::{Arc, Mutex, Weak};
 use std::thread;
 use std::time::Duration;
 
+use super::association::Association;
+use super::connect::Refusal;
 use super::connection::Connection;
 use super::export::Export;
 use super::receive;
@@ -18,6 +20,9 @@ use crate::sync::lock;
 
 /// The pause after a failure to accept, such as for lack of descriptors, which may pass.
 const RESPITE: Duration = Duration::from_millis(500);
+
+/// The most discovery controllers of one host.
+const MAX_DISCOVERIES: usize = 4;
 
 /// Whom a target admits, and what it puts up with.
 pub struct Policy {
@@ -43,6 +48,8 @@ pub struct Target {
     /// Oldest first. Each counts until its last command has let go of its buffer.
     connections: Mutex<Vec<Weak<Connection>>>,
     discoveries: AtomicU16,
+    /// The discovery controllers, by the NQN of a listed host.
+    discoverers: Mutex<BTreeMap<String, Vec<Weak<Association>>>>,
 }
 
 impl Target {
@@ -58,6 +65,7 @@ impl Target {
             exports: subsystems.into_iter().map(Export::new).collect(),
             connections: Mutex::default(),
             discoveries: AtomicU16::default(),
+            discoverers: Mutex::default(),
         })
     }
 
@@ -115,9 +123,26 @@ impl Target {
         exports.find(|export| export.subsystem.nqn() == nqn)
     }
 
-    /// Linux refuses two discovery controllers with one identifier.
-    pub(super) fn next_discovery_controller(&self) -> u16 {
-        self.discoveries.fetch_add(1, Ordering::Relaxed) % 0x8000 + 1
+    /// Makes a discovery controller for the listed host `name`.
+    pub(super) fn discover(
+        &self,
+        name: &str,
+        admin: &Arc<Connection>,
+        keep_alive: Duration,
+    ) -> Result<Arc<Association>, Refusal> {
+        let mut discoverers = lock(&self.discoverers);
+        let own = discoverers.entry(name.into()).or_default();
+        own.retain(|one| one.upgrade().is_some_and(|one| !one.has_ended()));
+        if own.len() >= MAX_DISCOVERIES {
+            return Err(Refusal::Busy(
+                "it has as many discovery controllers as it may",
+            ));
+        }
+        // Linux refuses two discovery controllers with one identifier.
+        let id = self.discoveries.fetch_add(1, Ordering::Relaxed) % 0x8000 + 1;
+        let association = Association::for_discovery(id, admin, keep_alive);
+        own.push(Arc::downgrade(&association));
+        Ok(association)
     }
 
     /// Attaches every namespace, and puts back the devices that were pulled.

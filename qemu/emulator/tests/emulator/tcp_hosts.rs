@@ -2,8 +2,13 @@
 
 //! Whom an NVMe/TCP target admits, and what its hosts have in common.
 
+use std::num::NonZeroU64;
+
+use nvme_csd_emulator::fault::{Fault, Schedule};
+
 use crate::tcp_host::{
-    DEVICE, HOSTS, Line, PLAIN, Server, TcpHost, connect, connect_data, ic_request,
+    DEVICE, ENABLE, HOSTS, Line, PLAIN, Server, TcpHost, configure, connect, connect_data, fabrics,
+    ic_request,
 };
 use crate::wire::{self, Reply, Sqe, block_io, get_log, noise};
 
@@ -111,4 +116,40 @@ fn idle_strangers_give_way_and_then_the_connections_are_limited() {
     surplus.send(&ic_request(PLAIN, 0));
     assert!(surplus.receive().is_none());
     hosts.iter().for_each(TcpHost::expect_working);
+}
+
+#[test]
+fn a_host_gets_four_discovery_controllers() {
+    let server = Server::new();
+    let data = |host| connect_data(host, "nqn.2014-08.org.nvmexpress.discovery", 0xffff);
+    let lines = [(); 5].map(|()| Line::greeted(server.address, PLAIN));
+    let replies = lines
+        .each_ref()
+        .map(|line| line.call(connect(0), &data(HOSTS[0])));
+    assert!(replies[..4].iter().all(Result::is_ok) && replies[4] == BUSY);
+    assert!(try_to_connect(&server, connect(0), &data(HOSTS[1])).is_ok());
+}
+
+#[test]
+fn a_host_keeps_no_more_than_four_local_memories_alive() {
+    let server = Server::new();
+    let (faults, counters) = (&server.device.faults, &server.device.counters);
+    faults.arm(Fault::Hold, Schedule::Every(NonZeroU64::MIN));
+    for held in 1..=4 {
+        let host = TcpHost::new(server.address, HOSTS[0], PLAIN);
+        let (execute, data) = host.prepare_crc();
+        host.io.send(&host.io.capsule(execute, &data));
+        while counters.faults_fired.get() < held {
+            std::thread::yield_now();
+        }
+        host.admin.hang_up();
+    }
+    let admin = Line::greeted(server.address, PLAIN);
+    let data = connect_data(HOSTS[0], DEVICE, 0xffff);
+    admin.call(connect(0), &data).unwrap();
+    assert_eq!(admin.call(configure(ENABLE), &[]), Ok(0));
+    let fatal = Ok(0b10);
+    assert_eq!(admin.call(fabrics(0x04).dword(11, 0x1c), &[]), fatal);
+    faults.clear();
+    TcpHost::new(server.address, HOSTS[1], PLAIN).expect_working();
 }

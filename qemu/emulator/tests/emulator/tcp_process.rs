@@ -5,14 +5,24 @@
 use std::fs;
 use std::io::{BufRead, BufReader};
 use std::net::SocketAddr;
-use std::process::Stdio;
+use std::process::{Child, Stdio};
 
 use tempfile::TempDir;
 
 use crate::process::emulator;
 use crate::tcp_host::{HOSTS, PLAIN, TcpHost};
+use crate::wire::{BLOCK, identify};
 
 const EXAMPLE: &str = include_str!("../../../../tools/packaging/emulator.conf");
+
+fn start(folder: &TempDir, arguments: &str) -> (Child, SocketAddr) {
+    let mut command = emulator(folder, arguments);
+    let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
+    let mut child = piped.spawn().unwrap();
+    let output = BufReader::new(child.stdout.take().unwrap());
+    let line = output.lines().next().unwrap().unwrap();
+    (child, line.strip_prefix("ready ").unwrap().parse().unwrap())
+}
 
 #[test]
 fn the_example_file_serves_a_host_once_it_is_filled_in_and_again_after_a_kill() {
@@ -23,15 +33,27 @@ fn the_example_file_serves_a_host_once_it_is_filled_in_and_again_after_a_kill() 
     );
     fs::write(folder.path().join("file"), [EXAMPLE, &own].concat()).unwrap();
     for _ in 0..2 {
-        let mut command = emulator(&folder, "--config file --listen 127.0.0.1:0");
-        let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
-        let mut child = piped.spawn().unwrap();
-        let output = BufReader::new(child.stdout.take().unwrap());
-        let line = output.lines().next().unwrap().unwrap();
-        let address: SocketAddr = line.strip_prefix("ready ").unwrap().parse().unwrap();
+        let (mut child, address) = start(&folder, "--config file --listen 127.0.0.1:0");
         TcpHost::new(address, HOSTS[0], PLAIN).expect_working();
         child.kill().and_then(|()| child.wait()).unwrap();
     }
+}
+
+#[test]
+fn an_ssd_on_the_network_has_a_cache_to_flush_and_the_uuid_of_its_image() {
+    let folder = TempDir::new().unwrap();
+    let uuids = ["a", "b", "a"].map(|image| {
+        fs::write(folder.path().join(image), [0; 512]).unwrap();
+        let device = format!("--ssd transport=tcp,serial=TEST,image={image}");
+        let arguments = format!("{device} --listen 127.0.0.1:0 --allow {}", HOSTS[0]);
+        let (mut child, address) = start(&folder, &arguments);
+        let admin = TcpHost::new(address, HOSTS[0], PLAIN).admin;
+        assert_eq!(admin.fetch(identify(1, 0, 0), 4096)[525] & 1, 1);
+        let descriptors = admin.fetch(identify(3, 0, BLOCK), 4096);
+        child.wait().unwrap();
+        descriptors
+    });
+    assert!(uuids[0] != uuids[1] && uuids[0] == uuids[2]);
 }
 
 #[test]
