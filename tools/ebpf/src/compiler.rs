@@ -13,6 +13,7 @@ mod flow;
 mod translator;
 
 use std::fmt::Display;
+use std::panic;
 
 use context::Context;
 use cranelift_codegen::control::ControlPlane;
@@ -34,7 +35,12 @@ type Entry = unsafe extern "C" fn(*mut Context<'_, '_>) -> u64;
 pub(crate) struct Native(Mmap);
 
 impl Native {
+    /// No program may end the process, even one that trips an assertion in Cranelift.
     pub(crate) fn compile(code: &Code) -> Result<Self, Refusal> {
+        panic::catch_unwind(|| Self::new(code)).unwrap_or_else(|_| Err(refusal("internal error")))
+    }
+
+    fn new(code: &Code) -> Result<Self, Refusal> {
         let target = host()?;
         let function = translator::translate(code, target.default_call_conv());
         let mut compiler = cranelift_codegen::Context::for_function(function);
