@@ -6,6 +6,7 @@
 
 mod choices;
 mod disk;
+mod ebpf;
 mod emulator;
 mod frame;
 mod gzip;
@@ -26,6 +27,7 @@ mod pcie_host;
 mod wire;
 
 pub use disk::disk;
+pub use ebpf::{machine, objects};
 pub use emulator::commands::{commands, registers};
 pub use emulator::pointers::pointers;
 pub use emulator::text::{control, settings};

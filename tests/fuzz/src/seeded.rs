@@ -70,3 +70,13 @@ fn damaged_shards_give_the_right_bytes_or_none() {
 fn damaged_frames_never_give_wrong_bytes() {
     holds(crate::frames, 500);
 }
+
+#[test]
+fn compiled_and_interpreted_ebpf_agree() {
+    holds(crate::machine, 1500);
+}
+
+#[test]
+fn a_damaged_ebpf_object_is_refused_or_runs_alike_in_both_modes() {
+    holds(crate::objects, 500);
+}
