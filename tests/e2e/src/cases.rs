@@ -38,6 +38,8 @@ mod other_formats;
 mod peer_to_peer;
 mod power_cut;
 mod round_trip;
+mod run;
+mod run_bad_programs;
 mod runner;
 mod runner_faults;
 mod shared_target;
@@ -66,6 +68,8 @@ pub const MODULES: &[&[Test]] = &[
     borrowed_cmb::TESTS,
     deviceless_copy::TESTS,
     erasure::TESTS,
+    run::TESTS,
+    run_bad_programs::TESTS,
     doctor::TESTS,
     nvme_cli::TESTS,
     monitoring::TESTS,

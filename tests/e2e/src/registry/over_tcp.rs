@@ -17,6 +17,8 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
         &[
             "peer_to_peer::",
             "merging::",
+            "run::only_the_entropy_of_a_large_file_reaches_the_host",
+            "run::matching_lines_are_stored_peer_to_peer",
             "copy_and_hash::copy_and_hash_bypass_host_memory",
             "erasure::a_file_on_six_ssds_outlives_two_of_them_and_stays_out_of_host_memory",
             "other_formats::zstd_and_lz4_bypass_host_memory",
@@ -28,6 +30,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
         "a choice between peer-to-peer and host memory",
         &[
             "fallback::tmpfs_on_either_side_goes_through_host_memory",
+            "run::every_path_gives_the_same_lines_and_sums",
             "ioctl_files::each_completion_reports_its_own_path",
             "ioctl_files::a_file_whose_data_the_cpu_must_see_is_staged",
             "monitoring::stats_count_each_job_by_its_path_and_reason",
