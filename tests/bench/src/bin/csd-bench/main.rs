@@ -5,6 +5,7 @@ mod background;
 mod chart;
 mod compress;
 mod database;
+mod ebpf;
 mod erasure;
 mod figure;
 mod growth;
@@ -51,6 +52,7 @@ const BENCHMARKS: &[Benchmark] = &[
     growth::BENCHMARK,
     database::BENCHMARK,
     erasure::BENCHMARK,
+    ebpf::BENCHMARK,
     kernel_api::BENCHMARK,
 ];
 
