@@ -45,8 +45,8 @@ pub const MAX_DATA_BYTES: usize = 512 << 10;
 pub const MAX_IMAGE_BYTES: usize = 1 << 20;
 /// The most ranges in a run.
 pub const MAX_RANGES: usize = 8;
-/// The most instructions in a run. Were each to miss every cache, it would still end before the
-/// host's time-out resets the controller.
+/// The most instructions in a run. That is a minute or more if each misses every cache, so a
+/// device also needs [`Program::run_within`].
 pub const MAX_BUDGET: u64 = 1 << 28;
 /// The most functions that are active at once, the first included.
 pub const MAX_FRAMES: usize = 32;

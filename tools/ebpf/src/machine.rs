@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The state of one run, which every mode and the helpers share.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use crate::memory::{DATA, FIRST_RANGE, HEAP, Memory, PARAMETERS, STACK, address_of};
 use crate::op::REGISTERS;
 use crate::{Call, FRAME_BYTES, Fault, FaultKind, Image, MAX_FRAMES, MAX_RANGES};
@@ -15,6 +17,8 @@ pub(crate) struct Machine<'a> {
     pub(crate) registers: [u64; REGISTERS],
     /// What is left of the budget.
     pub(crate) fuel: u64,
+    /// The least fuel with which a run goes on: 0, until another thread ends the run by raising it.
+    pub(crate) reserve: &'a AtomicU64,
     pub(crate) ranges: usize,
     pub(crate) heap_used: u64,
     pub(crate) output_bytes: u64,
@@ -26,6 +30,7 @@ impl<'a> Machine<'a> {
         call: Call<'a, '_>,
         stack: &'a mut [u8; STACK_BYTES],
         heap: &'a mut [u8],
+        reserve: &'a AtomicU64,
     ) -> Result<Self, Fault> {
         let ranges = call.ranges.len();
         let (lengths, parameters) = match call.data {
@@ -66,6 +71,7 @@ impl<'a> Machine<'a> {
                 STACK_TOP,
             ],
             fuel: image.budget,
+            reserve,
             ranges,
             heap_used: 0,
             output_bytes: 0,
@@ -85,7 +91,9 @@ impl<'a> Machine<'a> {
 
     #[inline]
     pub(crate) fn charge(&mut self, cost: u64) -> Result<(), Fault> {
-        self.fuel = self.fuel.checked_sub(cost).ok_or(FaultKind::Budget)?;
+        let reserve = self.reserve.load(Ordering::Relaxed);
+        let left = self.fuel.checked_sub(cost).filter(|&left| left >= reserve);
+        self.fuel = left.ok_or(FaultKind::Budget)?;
         Ok(())
     }
 }

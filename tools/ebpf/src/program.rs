@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! An image that is ready to run.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread;
+use std::time::Duration;
+
 use crate::code::Code;
 use crate::compiler::Native;
 use crate::machine::{Machine, STACK_BYTES};
-use crate::{Call, Fault, HEAP_BYTES, Helper, Image, Refusal, interpreter};
+use crate::{Call, Fault, HEAP_BYTES, Helper, Image, MAX_BUDGET, Refusal, interpreter};
 
 /// How a program is run. No program can tell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -52,8 +57,28 @@ impl Program {
     /// and r4. The program data, if there is any, holds 4 bytes with each range's exact length, and
     /// then the program's parameters.
     pub fn run(&self, call: Call<'_, '_>) -> Result<u64, Fault> {
+        self.run_above(call, &AtomicU64::new(0))
+    }
+
+    /// The same, but what is left of the budget is forfeit after `time`. Only such a fault can
+    /// differ from one run to the next.
+    pub fn run_within(&self, call: Call<'_, '_>, time: Duration) -> Result<u64, Fault> {
+        let reserve = &AtomicU64::new(0);
+        thread::scope(|scope| {
+            let (_running, ended) = mpsc::channel::<()>();
+            // If no thread can start, the budget still ends the run.
+            let _ = thread::Builder::new().spawn_scoped(scope, move || {
+                if ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout) {
+                    reserve.store(MAX_BUDGET + 1, Ordering::Relaxed);
+                }
+            });
+            self.run_above(call, reserve)
+        })
+    }
+
+    fn run_above(&self, call: Call<'_, '_>, reserve: &AtomicU64) -> Result<u64, Fault> {
         let (mut stack, mut heap) = ([0; STACK_BYTES], vec![0; self.heap_bytes]);
-        let mut machine = Machine::new(&self.image, call, &mut stack, &mut heap)?;
+        let mut machine = Machine::new(&self.image, call, &mut stack, &mut heap, reserve)?;
         match &self.native {
             Some(native) => native.run(&mut machine),
             None => interpreter::run(&self.code, &mut machine),

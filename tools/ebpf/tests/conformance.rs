@@ -24,7 +24,7 @@ fn main() -> ExitCode {
     };
     let table = fs::read_to_string(Path::new(&folder).join("ebpf/conformance.tsv")).unwrap();
     let cases: Vec<_> = table.lines().skip(1).collect();
-    assert!(!cases.is_empty());
+    assert!(cases.len() >= 230);
     let conforms = |&&mode: &&Mode| {
         let passed = cases.iter().filter(|case| passes(case, mode)).count();
         println!("{mode:?}: {passed} of {} cases conform", cases.len());

@@ -2,6 +2,7 @@
 //! What native code shares with the host during one run.
 
 use std::array;
+use std::sync::atomic::AtomicU64;
 
 use crate::machine::Machine;
 use crate::memory::{REGION_SHIFT, REGIONS, address_of};
@@ -27,6 +28,8 @@ pub(super) struct Context<'run, 'memory> {
     pub(super) result: u64,
     /// What is left of the budget, at the start and around a helper.
     pub(super) fuel: u64,
+    /// As in [`Machine`].
+    pub(super) reserve: &'memory AtomicU64,
     /// Calls a helper, and says whether the run may go on.
     pub(super) call_helper: extern "C" fn(&mut Self, u32) -> bool,
     /// For each active call, by its depth.
@@ -101,6 +104,7 @@ impl<'run, 'memory> Context<'run, 'memory> {
             arguments: [1, 2, 3, 4].map(|register| machine.registers[register]),
             result: 0,
             fuel: machine.fuel,
+            reserve: machine.reserve,
             call_helper: Self::call_helper,
             callers: Default::default(),
             machine,

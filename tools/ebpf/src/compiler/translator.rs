@@ -24,6 +24,8 @@ pub(super) struct Translator<'a> {
     pub(super) code: &'a Code,
     pub(super) context: Value,
     pub(super) region_shift: Value,
+    /// The address of the least fuel with which the run goes on.
+    reserve: Value,
     /// r0 to r9.
     registers: [Variable; FRAME_POINTER as usize],
     /// r10 as an address of the host, so that an access to the frame costs nothing extra.
@@ -69,8 +71,10 @@ impl<'a> Translator<'a> {
         let blocks = code.costs.iter();
         let context = builder.block_params(entry)[0];
         let region_shift = offset_of!(Context, region_shift) as i32;
+        let reserve = offset_of!(Context, reserve) as i32;
         Self {
             context,
+            reserve: (builder.ins()).load(I64, MemFlags::trusted(), context, reserve),
             region_shift: (builder.ins()).load(I64, MemFlags::trusted(), context, region_shift),
             registers: std::array::from_fn(|_| builder.declare_var(I64)),
             frame: builder.declare_var(I64),
@@ -109,7 +113,8 @@ impl<'a> Translator<'a> {
         let fuel = self.builder.ins().iadd_imm(fuel, -i64::from(cost));
         self.builder.def_var(self.fuel, fuel);
         let affordable = IntCC::SignedGreaterThanOrEqual;
-        let affordable = self.builder.ins().icmp_imm(affordable, fuel, 0);
+        let reserve = (self.builder.ins()).atomic_load(I64, MemFlags::trusted(), self.reserve);
+        let affordable = self.builder.ins().icmp(affordable, fuel, reserve);
         self.require(affordable, Stop::Budget);
     }
 

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Runs that must be stopped, and their neighbours that must not.
 
+use std::time::Duration;
+
 use nvme_csd_ebpf::{Call, FaultKind, Image, MAX_FRAMES, Mode, Program};
 
 use crate::support::{EXIT, Fields, assemble, image, run, run_with};
@@ -118,6 +120,28 @@ fn an_endless_loop_ends_whatever_it_is_made_of() {
     for code in [&[(0x06, 0, 0, 0, -1)][..], &call, &memset, &branch] {
         let image = image(code).with_budget(1 << 20).unwrap();
         assert_eq!(kind(&image, &vec![0; 1 << 20]), Some(FaultKind::Budget));
+    }
+}
+
+#[test]
+fn a_run_that_is_out_of_time_forfeits_its_budget() {
+    // With its whole budget, it counts to 2^27 and exits.
+    let slow = image(&[(0x07, 0, 0, 0, 1), (0x55, 0, 0, -2, (1 << 27) - 1), EXIT]);
+    let quick = image(&[(0xb7, 0, 0, 0, 7), EXIT]);
+    for mode in [Mode::Interpreted, Mode::Fastest] {
+        let run = |image, time| {
+            let call = Call {
+                ranges: &mut [],
+                cparam1: 0,
+                cparam2: 0,
+                data: &[],
+            };
+            let program = Program::load(image, mode).unwrap();
+            program.run_within(call, time).map_err(|fault| fault.kind)
+        };
+        assert_eq!(run(&quick, Duration::from_secs(3600)), Ok(7));
+        // One late timer does not fail the test.
+        assert!((0..100).any(|_| run(&slow, Duration::ZERO) == Err(FaultKind::Budget)));
     }
 }
 

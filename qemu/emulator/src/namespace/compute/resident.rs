@@ -20,10 +20,15 @@ impl Resident {
         }
     }
 
+    /// A job's runs, queued behind each other, still end before the host's time-out.
+    const LONGEST_RUN: std::time::Duration = std::time::Duration::from_secs(5);
+
     pub(super) fn run(&self, call: Call<'_, '_>) -> Outcome {
         let outcome = match self {
             Self::BuiltIn(program) => program.run(call).map_err(|failure| failure.status()),
-            Self::Ebpf(program) => program.run(call).map_err(|fault| fault.status()),
+            Self::Ebpf(program) => program
+                .run_within(call, Self::LONGEST_RUN)
+                .map_err(|fault| fault.status()),
         };
         outcome.map_err(Status)
     }
