@@ -31,6 +31,9 @@ typedef short s16;
 typedef int s32;
 typedef long long s64;
 
+/* The version of this contract. Other global names that start with csd_ are reserved, too. */
+const u64 csd_abi = 1;
+
 /* Gives the program a state, of at most 1 MiB. Without one, STATE is void. */
 #define CSD_STATE(type)							\
 	void csd_start(type *state);					\
@@ -49,7 +52,7 @@ typedef long long s64;
 #define CSD_HELPER(number, result, name, ...) \
 	static result (*const name)(__VA_ARGS__) __attribute__((unused)) = (void *)number
 
-/* The ranges of the run, from 1. Under `csdctl run` the arguments above say all that they do. */
+/* The ranges of the run, from 1. Under `csdctl run` their sizes and contents are unspecified. */
 CSD_HELPER(1, void *, csd_range, u64 number);
 CSD_HELPER(2, u64, csd_range_size, u64 number);
 /* The read-only parameters. Under `csdctl run`, see csd_argument(). */

@@ -23,6 +23,7 @@ pub struct Object {
 struct Symbol {
     name: String,
     span: Range<usize>,
+    is_global: bool,
 }
 
 impl Object {
@@ -55,6 +56,14 @@ impl Object {
         let mut functions = self.functions.iter();
         let function = functions.find(|symbol| symbol.span.contains(&instruction))?;
         Some(&function.name)
+    }
+
+    /// The names of its functions and constants that are not `static`.
+    pub fn globals(&self) -> impl Iterator<Item = &str> {
+        let symbols = self.functions.iter().chain(&self.constants);
+        symbols
+            .filter(|symbol| symbol.is_global)
+            .map(|symbol| &*symbol.name)
     }
 
     /// The value of a constant.

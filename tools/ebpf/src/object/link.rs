@@ -149,7 +149,12 @@ impl Linker<'_> {
             if name_bytes > MAX_NAME_BYTES {
                 return Err(damaged("its names are too long"));
             }
-            list.push(Symbol { name, span });
+            let is_global = symbol.is_global();
+            list.push(Symbol {
+                name,
+                span,
+                is_global,
+            });
         }
         Ok(())
     }

@@ -24,6 +24,9 @@ pub enum ProgramProblem {
     /// It does not define what the header asks for, in these words.
     #[error("{0}; see nvme_csd_bpf.h")]
     Declaration(&'static str),
+    /// It defines this name, which is reserved.
+    #[error("defines {0}, which this version does not know; see nvme_csd_bpf.h")]
+    UnknownName(String),
     /// A run of it was stopped.
     #[error("{}", stopped(.fault, .function, *.offset))]
     #[non_exhaustive]
@@ -80,7 +83,7 @@ fn stopped(fault: &Fault, function: &Option<String>, offset: Option<u64>) -> Str
         (FaultKind::Budget, None) => format!(": a run may take {MAX_BUDGET}"),
         (FaultKind::Budget, Some(_)) => {
             format!(
-                ": a run may take {MAX_BUDGET}; unless it loops for ever, try a smaller --chunk-size"
+                ": a run may take {MAX_BUDGET}; unless it loops for ever or has a huge record, try a smaller --chunk-size"
             )
         }
         (FaultKind::NoRoom, _) => format!(": a run may give {} MiB", MAX_OUTPUT_BYTES >> 20),

@@ -12,6 +12,17 @@ use super::{ProgramProblem, stub};
 use crate::job::{Error, ErrorKind};
 
 const MAX_STATE_BYTES: u64 = 1 << 20;
+/// Any other name like these is a slip, or from a later header, and must not be ignored.
+const NAMES: [&str; 8] = [
+    "csd_abi",
+    "csd_state_size",
+    "csd_record_delimiter",
+    "csd_record_size",
+    "csd_start",
+    "csd_chunk",
+    "csd_merge",
+    "csd_finish",
+];
 
 /// A program for [`run`](super::run()), which the machine is known to take.
 #[derive(Clone, Debug)]
@@ -56,6 +67,15 @@ impl UserProgram {
 
     fn new(name: &Path, object: Object) -> Result<Self, ProgramProblem> {
         let declaration = ProgramProblem::Declaration;
+        if number(&object, "csd_abi")?.is_some_and(|version| version != 1) {
+            return Err(declaration(
+                "was built against another version of the header",
+            ));
+        }
+        let is_unknown = |name: &&str| name.starts_with("csd_") && !NAMES.contains(name);
+        if let Some(name) = object.globals().find(is_unknown) {
+            return Err(ProgramProblem::UnknownName(name.into()));
+        }
         let state_bytes = match number(&object, "csd_state_size")?.unwrap_or(0) {
             bytes @ 0..=MAX_STATE_BYTES => bytes as usize,
             _ => return Err(declaration("has a state of more than 1 MiB")),

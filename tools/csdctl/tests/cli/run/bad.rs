@@ -68,6 +68,7 @@ fn a_program_that_cannot_run_is_refused_before_it_starts() {
             "const u64 csd_state_size = 1 << 21; CHUNK {}",
             "more than 1 MiB",
         ),
+        ("CHUNK {} void csd_finsh(void) {}", "defines csd_finsh"),
         ("CSD_RECORD_SIZE(0); CHUNK {}", "records of 0 bytes"),
         (
             "CSD_RECORD_SIZE(1); CSD_RECORD_DELIMITER(0); CHUNK {}",
