@@ -5,5 +5,5 @@
 void entry(const u8 *data, u64 size)
 {
 	// Not inlined, as under `csdctl run`.
-	__attribute__((noinline)) csd_chunk(csd_range(2), data, size, 0);
+	[[clang::noinline]] csd_chunk(csd_range(2), data, size, 0);
 }
