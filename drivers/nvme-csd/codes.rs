@@ -52,6 +52,7 @@ pub(crate) fn path_and_reason(route: Option<Route>) -> (u32, u32) {
         Some(Route::Host(Reason::NoRoute)) => uapi::NVME_CSD_REASON_NO_ROUTE,
         Some(Route::Host(Reason::CmbBusy)) => uapi::NVME_CSD_REASON_CMB_BUSY,
         Some(Route::Host(Reason::CmbLost)) => uapi::NVME_CSD_REASON_CMB_LOST,
+        Some(Route::Host(Reason::Unreachable)) => uapi::NVME_CSD_REASON_UNREACHABLE,
         Some(Route::Host(Reason::Unaligned)) => uapi::NVME_CSD_REASON_UNALIGNED,
     };
     (uapi::NVME_CSD_PATH_HOST_MEMORY, reason)

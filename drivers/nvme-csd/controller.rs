@@ -3,6 +3,7 @@
 //! A bound controller: one compute namespace, the memory that it works on, and a CMB.
 
 mod attach;
+pub(crate) mod blocks;
 pub(crate) mod downloads;
 pub(crate) mod epoch;
 pub(crate) mod link;
@@ -20,6 +21,7 @@ use crate::{
     sys::namespace::DiskId,
     users::Users,
 };
+use blocks::Neighbour;
 use downloads::Downloads;
 use epoch::Epoch;
 use kernel::{
@@ -58,6 +60,9 @@ pub(crate) struct Controller {
     activation: Mutex<()>,
     /// Set while the holder of `activation` looks for room, so that no further run starts.
     crowded: AtomicFlag,
+    /// Held while the device is asked about another.
+    #[pin]
+    neighbours: Mutex<KVec<Neighbour>>,
     #[pin]
     downloads: Downloads,
     /// Unloads the programs that their owners have dropped.

@@ -184,7 +184,8 @@ impl Session {
             return Err(EINVAL);
         }
         let file = DataFile::from_fd(request.fd.try_into().map_err(|_| EBADF)?)?;
-        let target = Target::new(&self.controller, file)?;
+        let queue = self.queue.clone();
+        let target = Target::new(&self.controller, file, queue, Event::wait_killable)?;
         let (path, reason) = codes::path_and_reason(Some(target.route));
         let (load_alignment, store_alignment, distance) = match target.route {
             Route::Peer(peer) => (Align::DWORD.bytes(), peer.write_unit.bytes(), peer.distance),

@@ -26,6 +26,7 @@ mod ioctl;
 mod kapi;
 mod lending;
 mod nvme;
+mod offload;
 mod op;
 mod pacing;
 mod program;

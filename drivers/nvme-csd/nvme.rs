@@ -6,6 +6,7 @@ pub(crate) mod command;
 pub(crate) mod identify;
 pub(crate) mod program_list;
 pub(crate) mod program_types;
+pub(crate) mod reachability;
 pub(crate) mod status;
 
 /// `N` bytes of a structure that the device sent; zeros past its end.

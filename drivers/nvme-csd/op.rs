@@ -244,6 +244,8 @@ impl Op {
                 Ok(to.length())
             }
             Self::StoreFile(from, place, length) => {
+                // What a reset has left in the buffer need not reach the file.
+                controller.check_reset_count(epoch)?;
                 place.transfer(controller, Access::Write, from, length.of(from, previous)?)
             }
             Self::StoreMemory(from, data, length) => {

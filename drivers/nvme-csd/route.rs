@@ -26,6 +26,8 @@ pub(crate) enum Reason {
     CmbBusy,
     /// The function that lends its CMB was reset or unbound.
     CmbLost,
+    /// It is a namespace of the device, which cannot copy it to and from local memory.
+    Unreachable,
 }
 
 /// The way that data takes between a file and the device.

@@ -6,10 +6,12 @@ use crate::{
     controller::Controller,
     failure::Outcome,
     lending::{self, Loan},
-    route::Route,
+    offload::Offload,
+    route::{Reason, Route},
     staging::Staging,
     sys::{
-        file::{DataFile, Seeker},
+        event::Event,
+        file::{blocks::Blocks, DataFile, Seeker},
         pci::Function,
     },
 };
@@ -24,6 +26,8 @@ use kernel::{
 pub(crate) struct Target {
     pub(crate) file: DataFile,
     pub(crate) route: Route,
+    /// If the route never leaves the device.
+    pub(crate) offload: Option<Offload>,
     /// If the route goes through the CMB of another function.
     loan: Option<Loan>,
     /// Only on the peer-to-peer route, where a filesystem would zero a hole with the CPU.
@@ -41,17 +45,33 @@ pub(crate) enum Run {
 }
 
 impl Target {
-    pub(crate) fn new(controller: &Controller, file: DataFile) -> Outcome<Arc<Self>> {
-        let (route, loan) = match controller.staging() {
-            Ok(staging) => {
+    /// If `file` is a namespace of the device, a worker asks the device about it during `wait`,
+    /// and keeps `pledge` until it has the answer.
+    pub(crate) fn new(
+        controller: &Arc<Controller>,
+        file: DataFile,
+        pledge: impl Send + 'static,
+        wait: impl FnOnce(&Event) -> Result,
+    ) -> Outcome<Arc<Self>> {
+        let blocks = Blocks::of(&file, controller.number());
+        let offload = match blocks {
+            Some(blocks) => Offload::arrange(controller, blocks, pledge, wait)?,
+            None => None,
+        };
+        let (mut route, loan) = match (offload, controller.staging()) {
+            (Some(offload), _) => (Route::Peer(offload.terms()), None),
+            (None, Ok(staging)) => {
                 let cmb = staging.arena()?.function().clone();
                 (Route::choose(file.facts(&cmb)), None)
             }
-            Err(reason) => match Function::of(&controller.link.memory) {
+            (None, Err(reason)) => match Function::of(&controller.link.memory) {
                 Some(device) => lending::arrange(&device, &file)?,
                 None => (Route::Host(reason), None),
             },
         };
+        if blocks.is_some() && matches!(route, Route::Host(Reason::Fabrics | Reason::NoCmb)) {
+            route = Route::Host(Reason::Unreachable);
+        }
         let seeker = match route {
             Route::Peer(_) => file.seeker()?,
             Route::Host(_) => None,
@@ -59,6 +79,7 @@ impl Target {
         let target = pin_init!(Self {
             file,
             route,
+            offload,
             loan,
             seeker,
             known_data <- new_spinlock!(0..0),

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Moves bytes between a file and local memory, through the CMB or through host memory.
+//! Moves bytes between a file and local memory, by whichever route the file has.
 
 use crate::{
     align::Align,
@@ -48,12 +48,18 @@ impl Transfer<'_> {
         let link = &controller.link;
         let mut rest = self;
         while rest.length > 0 {
-            let piece = match (*route, self.target.staging(controller), access) {
+            let offload = self.target.offload.as_ref();
+            let piece = match (*route, self.target.staging(controller), access, offload) {
                 (Route::Host(_), ..) if require_p2p => return Err(Failure::NotP2p),
-                (Route::Peer(peer), Some(staging), Access::Read) => {
+                (Route::Peer(peer), _, _, Some(offload))
+                    if access == Access::Read || peer.write_unit.down(rest.length) > 0 =>
+                {
+                    offload.piece(controller, access, rest)
+                }
+                (Route::Peer(peer), Some(staging), Access::Read, _) => {
                     rest.load_run(link, staging, peer)
                 }
-                (Route::Peer(peer), Some(staging), Access::Write)
+                (Route::Peer(peer), Some(staging), Access::Write, _)
                     if peer.write_unit.down(rest.length) > 0 =>
                 {
                     without_io(|| {
@@ -62,8 +68,8 @@ impl Transfer<'_> {
                         })
                     })
                 }
-                (.., Access::Read) => rest.load_through_host(link).map(Piece::Moved),
-                (.., Access::Write) => rest.store_through_host(link).map(Piece::Moved),
+                (.., Access::Read, _) => rest.load_through_host(link).map(Piece::Moved),
+                (.., Access::Write, _) => rest.store_through_host(link).map(Piece::Moved),
             };
             let moved = match piece? {
                 Piece::Detour(reason) => {

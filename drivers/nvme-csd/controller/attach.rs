@@ -43,6 +43,7 @@ impl Controller {
             renewal <- new_mutex!(()),
             activation <- new_mutex!(()),
             crowded: AtomicFlag::new(false),
+            neighbours <- new_mutex!(KVec::new()),
             downloads <- Downloads::new(),
             sweep <- new_work!("Controller::sweep"),
         });

@@ -77,7 +77,7 @@ impl Epoch {
             program_types: link.program_types()?,
             has_memory_copy: identity.has_memory_copy
                 && link.memory_limits.max_copy_bytes != 0
-                && enable_copy(link)?,
+                && enable_copy(link, identity)?,
             ended: AtomicFlag::new(false),
             start: Instant::now(),
             last_seen: Atomic::new(0),
@@ -97,12 +97,12 @@ fn canary(epoch: u64) -> [u8; 4] {
 }
 
 /// The inbox driver keeps settings of its own in this feature, and clears ours at each reset.
-fn enable_copy(link: &Link) -> Outcome<bool> {
+fn enable_copy(link: &Link, identity: &Identity) -> Outcome<bool> {
     let mut behavior = KVec::zeroed(HOST_BEHAVIOR_BYTES, GFP_KERNEL)?;
     let enabled = link
         .admin(&Command::get_host_behavior(), Data::In(&mut behavior))
         .and_then(|_| {
-            enable_memory_copy(&mut behavior);
+            enable_memory_copy(&mut behavior, identity.has_block_copy);
             link.admin(&Command::set_host_behavior(), Data::Out(&behavior))
         });
     match enabled {
@@ -163,6 +163,14 @@ impl Controller {
             _ => {}
         }
         outcome
+    }
+
+    /// Fails if the host has reset the controller since `epoch` began. It sends no command.
+    pub(crate) fn check_reset_count(&self, epoch: &Epoch) -> Outcome {
+        if self.link.reset_count()? != epoch.reset_count {
+            return Err(Failure::Reset);
+        }
+        Ok(())
     }
 
     /// An epoch that is not known to have ended.

@@ -15,10 +15,10 @@ use core::ops::Range;
 use kernel::prelude::*;
 
 /// Bounds the work of one command that moves no data, because a slow one resets the controller.
-const MAX_INTERNAL_BYTES: u32 = 64 << 20;
+pub(super) const MAX_INTERNAL_BYTES: u32 = 64 << 20;
 
 /// Cuts `length` bytes into offsets and lengths. `limit` is not 0.
-fn pieces(length: u64, limit: u32) -> impl Iterator<Item = (u64, u32)> {
+pub(super) fn pieces(length: u64, limit: u32) -> impl Iterator<Item = (u64, u32)> {
     let limit = u64::from(limit.max(1));
     (0..length.div_ceil(limit)).map(move |n| (n * limit, limit.min(length - n * limit) as u32))
 }

@@ -19,17 +19,24 @@ impl Csi {
 /// The structure that Identify returns.
 #[derive(Clone, Copy)]
 pub(crate) enum Cns {
+    Namespace = 0,
     Controller = 1,
     NamespaceDescriptors = 3,
     CommandSetNamespace = 5,
+    /// What does not depend on the command set.
+    AnyNamespace = 8,
 }
 
-/// The size of a memory range descriptor, and of a copy descriptor of format 4h.
+/// The size of a memory range descriptor, and of a copy descriptor of format 2h or 4h.
 pub(crate) const DESCRIPTOR_BYTES: usize = 32;
 /// The size of the Host Behavior Support feature's data.
 pub(crate) const HOST_BEHAVIOR_BYTES: usize = 512;
 
+/// The most that a [`block_descriptor`] can count.
+pub(crate) const MAX_DESCRIPTOR_BLOCKS: u64 = 1 << 16;
+
 const HOST_BEHAVIOR: u32 = 0x16;
+const COPY_FORMAT_BLOCKS: u32 = 2;
 const COPY_FORMAT_MEMORY: u32 = 4;
 
 /// The arguments of Execute Program, with inline ranges.
@@ -91,6 +98,11 @@ impl Command {
 
     pub(crate) fn program_types(nsid: u32, bytes: u32) -> Self {
         Self::log(0x83, Csi::COMPUTE, nsid, 0, bytes)
+    }
+
+    /// The Reachability Associations log.
+    pub(crate) fn associations(bytes: u32) -> Self {
+        Self::log(0x1b, Csi::NVM, 0, 0, bytes)
     }
 
     pub(crate) fn get_host_behavior() -> Self {
@@ -155,6 +167,19 @@ impl Command {
         command.0[2] = bytes;
         command
     }
+
+    /// Goes with one [`block_descriptor`].
+    pub(crate) fn memory_copy_blocks(nsid: u32, to: u64, bytes: u32) -> Self {
+        let mut command = Self::memory_copy(nsid, to, bytes);
+        command.0[12] = COPY_FORMAT_BLOCKS << 8;
+        command
+    }
+
+    /// NVM Copy. It goes with one [`copy_descriptor`].
+    pub(crate) fn block_copy(nsid: u32, first_block: u64) -> Self {
+        let [low, high] = halves(first_block);
+        Self::new(0x19, nsid, [low, high, COPY_FORMAT_MEMORY << 8])
+    }
 }
 
 pub(crate) fn range_descriptor(nsid: u32, address: u64, bytes: u32) -> [u8; DESCRIPTOR_BYTES] {
@@ -173,9 +198,15 @@ pub(crate) fn copy_descriptor(nsid: u32, from: u64, bytes: u32) -> [u8; DESCRIPT
     descriptor
 }
 
-/// Sets the bit of the Host Behavior Support feature that [`Command::memory_copy`] needs.
-pub(crate) fn enable_memory_copy(host_behavior: &mut [u8]) {
+/// `blocks` is from 1 to [`MAX_DESCRIPTOR_BLOCKS`].
+pub(crate) fn block_descriptor(nsid: u32, first: u64, blocks: u32) -> [u8; DESCRIPTOR_BYTES] {
+    // Its fields are at the same places, but the count is zero-based and has 16 bits.
+    copy_descriptor(nsid, first, blocks.saturating_sub(1) & 0xffff)
+}
+
+/// Sets the bits of the Host Behavior Support feature that the copy commands need.
+pub(crate) fn enable_memory_copy(host_behavior: &mut [u8], from_blocks: bool) {
     if let Some(formats) = host_behavior.get_mut(4) {
-        *formats |= 1 << COPY_FORMAT_MEMORY;
+        *formats |= (1 << COPY_FORMAT_MEMORY) | (u8::from(from_blocks) << COPY_FORMAT_BLOCKS);
     }
 }

@@ -24,16 +24,22 @@ pub(crate) struct Identity {
     pub(crate) firmware: [u8; 8],
     pub(crate) subsystem: [u8; 256],
     pub(crate) has_memory_copy: bool,
+    /// Whether it offers NVM Copy, and the descriptor format for Memory Copy from blocks.
+    pub(crate) has_block_copy: bool,
+    pub(crate) reports_reachability: bool,
 }
 
 impl Identity {
     pub(crate) fn parse(data: &[u8]) -> Self {
+        let has = |offset, bit: u32| u16::from_le_bytes(field(data, offset)) & (1 << bit) != 0;
         Self {
             serial: field(data, 4),
             model: field(data, 24),
             firmware: field(data, 64),
             subsystem: field(data, 768),
-            has_memory_copy: u16::from_le_bytes(field(data, 534)) & (1 << 4) != 0,
+            has_memory_copy: has(534, 4),
+            has_block_copy: has(534, 2) && has(520, 8),
+            reports_reachability: has(134, 0),
         }
     }
 }
@@ -117,6 +123,32 @@ impl MemoryLimits {
         Ok(Self {
             bytes,
             max_copy_bytes: Align::DWORD.down(limit.unwrap_or(u64::MAX)),
+        })
+    }
+}
+
+/// From a block namespace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct BlockLimits {
+    pub(crate) block: Align,
+    /// The most that one NVM Copy moves from one source; not 0.
+    pub(crate) max_copy_blocks: u32,
+}
+
+impl BlockLimits {
+    /// `None` if it is inactive, or its blocks have metadata, which local memory has no place for.
+    pub(crate) fn parse(data: &[u8]) -> Option<Self> {
+        let [format] = field(data, 26);
+        let index = usize::from((format & 0xf) | ((format >> 1) & 0x30));
+        let [0, 0, shift @ 9..=16, _] = field(data, 128 + 4 * index) else {
+            return None;
+        };
+        let per_source = u16::from_le_bytes(field(data, 74)).into();
+        let per_command = u32::from_le_bytes(field(data, 76));
+        let limits = [per_source, per_command, u16::MAX.into()].into_iter();
+        Some(Self {
+            block: Align::new(1 << shift)?,
+            max_copy_blocks: limits.filter(|&limit| limit != 0).min()?,
         })
     }
 }

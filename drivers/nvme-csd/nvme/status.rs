@@ -22,8 +22,26 @@ impl Status {
 
     /// What a controller on a fabric answers between Connect and being enabled.
     const COMMAND_SEQUENCE_ERROR: u16 = 0x00c;
+    /// The path statuses by which a device says that one namespace is not served here (ANA).
+    const INACCESSIBLE: [u16; 3] = [0x301, 0x302, 0x303];
     const MASK: u16 = 0x7ff;
+    const TYPE_MEDIA: u16 = 2;
     const TYPE_PATH: u16 = 3;
+
+    /// For a copy to or from blocks: whether Read and Write may work where it did not.
+    pub(crate) fn refuses_copy(self) -> bool {
+        // Invalid opcode, field or namespace; too long; incompatible; and both codes that are in
+        // use for Namespace Not Reachable.
+        matches!(
+            self.0,
+            0x001 | 0x002 | 0x00b | 0x183 | 0x185 | 0x188 | 0x18a
+        ) || Self::INACCESSIBLE.contains(&self.0)
+    }
+
+    /// Or whether they would fail as well: write protection, a bad range, or a media error.
+    pub(crate) fn blames_medium(self) -> bool {
+        matches!(self.0, 0x020 | 0x080 | 0x081 | 0x182) || self.0 >> 8 == Self::TYPE_MEDIA
+    }
 }
 
 impl core::fmt::Debug for Status {
@@ -47,7 +65,7 @@ impl Reply {
         let status = self.status & Status::MASK;
         // The host makes up a path status for a command that meets a controller that is not live.
         if self.cancelled
-            || status >> 8 == Status::TYPE_PATH
+            || (status >> 8 == Status::TYPE_PATH && !Status::INACCESSIBLE.contains(&status))
             || status == Status::COMMAND_SEQUENCE_ERROR
         {
             return Err(Failure::Reset);

@@ -90,6 +90,19 @@ __u64 csd_file_size(struct file *file);
 __s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write,
 		  __u32 kind, __u64 position, void *data, __u32 length);
 
+/* Where a block device, or a partition, lies in an NVMe namespace. */
+struct csd_blocks {
+	__u64 start;
+	__u32 nsid;
+	__u32 block_size;
+	__u32 cache_block_size;
+};
+
+bool csd_blocks_find(struct file *file, __u32 controller, struct csd_blocks *blocks);
+__s64 csd_blocks_begin(struct file *file, const struct csd_owner *owner,
+		       const struct csd_blocks *blocks, bool write, __u64 position, __u32 length);
+int csd_blocks_written(struct file *file, __u64 position, __u32 length, bool succeeded);
+
 void csd_trace_submit(__u32 controller, const void *op, __u32 opcode, __u64 length, __u64 program);
 void csd_trace_complete(__u32 controller, const void *op, __u32 opcode, __u32 outcome, __u64 result,
 			__u32 path);

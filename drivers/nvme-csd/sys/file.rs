@@ -2,6 +2,8 @@
 
 //! I/O on a caller's file, from any task.
 
+pub(crate) mod blocks;
+
 use super::{cmb::Span, pci::Function, shim};
 use crate::route::{Facts, Peer};
 use core::ptr::NonNull;

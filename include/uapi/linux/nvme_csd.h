@@ -151,7 +151,7 @@ struct nvme_csd_alloc {
 
 /* The way that a file's data takes. */
 #define NVME_CSD_PATH_NONE		0 /* the operation has no file, or did not start */
-#define NVME_CSD_PATH_P2P		1
+#define NVME_CSD_PATH_P2P		1 /* through a CMB, or inside the device */
 #define NVME_CSD_PATH_HOST_MEMORY	2
 #define NVME_CSD_PATH_CPU		3 /* only for a job: the host computed */
 
@@ -169,6 +169,7 @@ struct nvme_csd_alloc {
 #define NVME_CSD_REASON_INPUT		10 /* only for a job: no program takes its input */
 #define NVME_CSD_REASON_DEVICE		11 /* only for a job: the device failed, or was full */
 #define NVME_CSD_REASON_CMB_LOST	12 /* the function that lends its CMB was reset or unbound */
+#define NVME_CSD_REASON_UNREACHABLE	13 /* its own namespace, but it cannot copy it now */
 
 /**
  * struct nvme_csd_file - argument of NVME_CSD_IOC_ADD_FILE

@@ -26,7 +26,7 @@ use compute::ComputeNamespace;
 pub(crate) use copy::COPY_FORMATS;
 pub(crate) use local_memory::LocalMemory;
 use memory::MemoryNamespace;
-pub(crate) use reachability::association_log;
+pub(crate) use reachability::{MEMORY as MEMORY_GROUP, association_log};
 
 /// A namespace as a subsystem holds it.
 #[derive(Clone)]
@@ -89,7 +89,9 @@ impl Namespaces {
                     memory_len += *len as usize;
                     Namespace::Memory(MemoryNamespace::new(start..memory_len))
                 }
-                Definition::Compute(limits) => Namespace::Compute(ComputeNamespace::new(*limits)),
+                Definition::Compute(limits) => {
+                    Namespace::Compute(ComputeNamespace::new(*limits, subsystem.compiler()?))
+                }
             };
             enabled.insert(nsid, namespace);
         }

@@ -11,6 +11,7 @@ use crate::counters::Counters;
 use crate::fault::Faults;
 use crate::health::Health;
 use crate::namespace::{Definition, LocalMemory};
+use crate::sync::lock;
 use crate::timing::{Pace, Timing};
 use crate::workers::Workers;
 
@@ -47,6 +48,7 @@ pub struct Subsystem {
     pub(crate) engines: Workers,
     /// Move data for commands that are too slow for a front end's thread, or had to wait.
     pub(crate) movers: Workers,
+    compiler: Mutex<Option<Workers>>,
 }
 
 impl Subsystem {
@@ -62,6 +64,7 @@ impl Subsystem {
             namespaces: blueprint.namespaces,
             attachments: Arc::default(),
             spared: Mutex::default(),
+            compiler: Mutex::default(),
             health: Health::default(),
             counters,
             faults,
@@ -79,6 +82,7 @@ impl Subsystem {
             namespaces: self.namespaces.clone(),
             attachments: Arc::default(),
             spared: Mutex::default(),
+            compiler: Mutex::default(),
             health: Health::default(),
             counters: Arc::clone(&self.counters),
             faults: Arc::clone(&self.faults),
@@ -86,6 +90,15 @@ impl Subsystem {
             engines: self.engines.clone(),
             movers: self.movers.clone(),
         })
+    }
+
+    /// The one thread that compiles a host's programs, however often it resets its controller.
+    pub(crate) fn compiler(&self) -> io::Result<Workers> {
+        let mut compiler = lock(&self.compiler);
+        match &*compiler {
+            Some(thread) => Ok(thread.clone()),
+            None => Ok(compiler.insert(Workers::spawn("compiler", 1)?).clone()),
+        }
     }
 
     pub(crate) fn is_computational(&self) -> bool {

@@ -37,7 +37,8 @@ fault KIND   Arm a fault at the Nth program run from now (by default the next),
                read, write  an SSD's (hold and fail), of at least --min-bytes
 --on         Only on the device with this serial number.
 fault lie    Give a false answer from now on: huge-unit, no-memory, more-memory,
-             huge-memory, no-programs, more-programs or huge-programs.
+             huge-memory, no-programs, more-programs, huge-programs or
+             all-reachable.
 fault keep-memory
              Let local memory and the CMB survive resets.
 fault clear  End all of that, and put back pulled devices and detached namespaces.

@@ -34,6 +34,8 @@ mod lifecycle;
 mod merging;
 mod monitoring;
 mod nvme_cli;
+mod offload_ioctls;
+mod offload_jobs;
 mod other_formats;
 mod peer_to_peer;
 mod power_cut;
@@ -77,6 +79,8 @@ pub const MODULES: &[&[Test]] = &[
     ioctl_chains::TESTS,
     ioctl_programs::TESTS,
     ioctl_refusals::TESTS,
+    offload_ioctls::TESTS,
+    offload_jobs::TESTS,
     isolation_node::TESTS,
     isolation_files::TESTS,
     isolation_data::TESTS,

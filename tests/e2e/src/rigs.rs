@@ -45,7 +45,12 @@ pub const QEMU_SSD: Rig = stock(
 /// A device that is as awkward as the standard allows.
 pub const ODD_LIMITS: Rig = stock(
     "odd-limits",
-    &["--csd=mdts=128K,sgl=off,mrsg=12,maxact=1,maxmemr=16,cmb=2M,maxpb=1,lpg=12"],
+    &[
+        "--csd=mdts=128K,sgl=off,mrsg=12,maxact=1,maxmemr=16,cmb=2M,maxpb=1,lpg=12",
+        "--csd-disks=3",
+        "--csd-disk-size=32M",
+        "--csd=block=4096,unreachable=5",
+    ],
 );
 
 pub const NO_CMB: Rig = stock("no-cmb", &["--csd=cmb=0"]);
@@ -81,8 +86,16 @@ pub const SIX_SSDS: Rig = stock(
     ],
 );
 
-/// The device is across the network, and has two block namespaces.
-pub const TCP: Rig = stock("tcp", &["--transport=tcp", "--csd-disks=2"]);
+/// The device is across the network, and has three block namespaces.
+pub const TCP: Rig = stock(
+    "tcp",
+    &[
+        "--transport=tcp",
+        "--csd-disks=3",
+        "--csd-disk-size=32M",
+        "--csd=unreachable=5",
+    ],
+);
 
 /// CSD0 is on PCIe, and CSD1 is across the network.
 pub const NEAR_AND_FAR: Rig = stock("near-and-far", &["--tcp-devices=1"]);

@@ -11,6 +11,8 @@ pub mod lender;
 pub mod loaded;
 pub mod machine;
 pub mod members;
+pub mod namespace;
+pub mod partition;
 pub mod raw;
 pub mod scratch;
 pub mod undo;

@@ -3,7 +3,8 @@
 //! Commands, against dwords written out from the command sets' figures.
 
 use crate::nvme::command::{
-    copy_descriptor, enable_memory_copy, range_descriptor, Cns, Command, Csi, Execute, Piece,
+    block_descriptor, copy_descriptor, enable_memory_copy, range_descriptor, Cns, Command, Csi,
+    Execute, Piece,
 };
 use kernel::prelude::*;
 
@@ -136,8 +137,21 @@ mod tests {
 
     #[test]
     fn enabling_copy_keeps_the_other_host_behavior() {
-        let mut behavior = [1, 0, 1, 0, 0x04, 0];
-        enable_memory_copy(&mut behavior);
-        assert_eq!(behavior, [1, 0, 1, 0, 0x14, 0]);
+        let mut behavior = [1, 0, 1, 0, 0x08, 0];
+        enable_memory_copy(&mut behavior, false);
+        assert_eq!(behavior, [1, 0, 1, 0, 0x18, 0]);
+        enable_memory_copy(&mut behavior, true);
+        assert_eq!(behavior, [1, 0, 1, 0, 0x1c, 0]);
+    }
+
+    #[test]
+    fn blocks_are_copied_in_with_format_2_and_out_with_format_4() {
+        let inward = [(0, 0x01), (1, 3), (2, 0x200), (10, 0x40), (12, 0x200)];
+        assert!(has(Command::memory_copy_blocks(3, 0x40, 0x200), &inward));
+        let mut source = [0; 32];
+        (source[0], source[8], source[12], source[16], source[17]) = (4, 9, 1, 0xff, 0xff);
+        assert_eq!(block_descriptor(4, 0x1_0000_0009, 1 << 16), source);
+        let outward = [(0, 0x19), (1, 4), (10, 9), (11, 1), (12, 0x400)];
+        assert!(has(Command::block_copy(4, 0x1_0000_0009), &outward));
     }
 }

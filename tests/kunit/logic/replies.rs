@@ -6,9 +6,10 @@ use crate::{
     failure::{Failure, Outcome},
     nvme::{
         command::Csi,
-        identify::{command_set, ComputeLimits, Identity, MemoryLimits},
+        identify::{command_set, BlockLimits, ComputeLimits, Identity, MemoryLimits},
         program_list::{downloaded_indexes, empty_indexes, log_bytes, programs, Program},
         program_types::program_types,
+        reachability::keeps_apart,
         status::{Reply, Status},
     },
 };
@@ -59,6 +60,16 @@ mod tests {
     fn cancellation_and_path_errors_mean_a_reset() {
         assert_eq!(outcome(true, 0, Ok(())), Err(Failure::Reset));
         assert_eq!(outcome(false, 0x370, Err(EIO)), Err(Failure::Reset));
+    }
+
+    #[test]
+    fn a_namespace_that_this_path_does_not_serve_is_no_reset() {
+        let status = Status(0x302);
+        assert_eq!(
+            outcome(false, 0x302, Err(EIO)),
+            Err(Failure::Device(status))
+        );
+        assert!(status.refuses_copy());
     }
 
     #[test]
@@ -149,6 +160,31 @@ mod tests {
         assert_eq!(limits(3, 9), Ok((3 << 20, Some(512))));
         assert_eq!(limits(0, 0), Ok((u64::MAX, Some(4))));
         assert_eq!(limits(u64::MAX, 32), Ok((u64::MAX, None)));
+    }
+
+    #[test]
+    fn only_blocks_without_metadata_are_copied_and_within_the_lesser_limit() {
+        let mut data = [0; 256];
+        let limits =
+            |data: &[u8]| BlockLimits::parse(data).map(|it| (it.block.bytes(), it.max_copy_blocks));
+        assert_eq!(limits(&data), None);
+        // Format 17 is in use.
+        (data[26], data[130], data[198]) = (0x21, 9, 12);
+        assert_eq!(limits(&data), Some((4096, 0xffff)));
+        (data[74], data[76]) = (9, 7);
+        assert_eq!(limits(&data), Some((4096, 7)));
+        data[196] = 8;
+        assert_eq!(limits(&data), None);
+    }
+
+    #[test]
+    fn groups_reach_each_other_only_by_an_association() {
+        // One association of groups 1 and 2, and one of group 3 alone.
+        let mut log = [0; 92];
+        (log[8], log[20], log[48], log[52], log[60], log[88]) = (2, 2, 1, 2, 1, 3);
+        let apart = [[2, 1], [3, 3], [1, 1], [1, 3]].map(|groups| keeps_apart(&log, groups));
+        assert_eq!(apart, [false, false, true, true]);
+        assert!(!keeps_apart(&log[..90], [1, 3]));
     }
 
     #[test]

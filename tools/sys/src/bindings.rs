@@ -21,6 +21,7 @@ pub const NVME_CSD_REASON_CMB_BUSY: u32 = 9;
 pub const NVME_CSD_REASON_INPUT: u32 = 10;
 pub const NVME_CSD_REASON_DEVICE: u32 = 11;
 pub const NVME_CSD_REASON_CMB_LOST: u32 = 12;
+pub const NVME_CSD_REASON_UNREACHABLE: u32 = 13;
 pub const NVME_CSD_OP_LOAD_FILE: u32 = 1;
 pub const NVME_CSD_OP_LOAD_MEMORY: u32 = 2;
 pub const NVME_CSD_OP_STORE_FILE: u32 = 3;

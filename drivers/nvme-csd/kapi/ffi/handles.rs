@@ -118,7 +118,9 @@ export! {
         // that a call of `fdget_pos` in progress could conflict with.
         let (device, file) = unsafe { (share(device), File::from_raw_file(file)) };
         give(device.and_then(|device| {
-            let target = Target::new(&device.controller, DataFile::new(file.into())?)?;
+            let patience = crate::module_parameters::call_timeout_ms.value();
+            let file = DataFile::new(file.into())?;
+            let target = Target::new(&device.controller, file, (), |done| done.wait_ms(patience))?;
             Ok(Arc::new(BoundTarget { device, target }, GFP_KERNEL)?)
         }))
     }

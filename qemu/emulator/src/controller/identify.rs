@@ -69,6 +69,7 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
             if controller.subsystem.is_computational() {
                 let group = namespaces.find(nsid)?.map_or(0, Namespace::group);
                 put(&mut page, 20, group.to_le_bytes()); // RGRPID
+                request.falsify(Topic::AnyNamespace, &mut page);
             }
         }
         0x1c => {

@@ -2,6 +2,7 @@
 
 //! What a device can say about itself that is not so.
 
+use crate::namespace::MEMORY_GROUP;
 use crate::nvme::fields::{put, u32_at, u64_at};
 
 /// A false answer to Identify or Get Log Page. The device behaves as before.
@@ -21,6 +22,8 @@ pub enum Lie {
     MorePrograms,
     /// It counts 2^32 - 1.
     HugePrograms,
+    /// Every namespace is in the reachability group of local memory.
+    AllReachable,
 }
 
 /// An answer that can be false.
@@ -29,6 +32,7 @@ pub(crate) enum Topic {
     ComputeNamespace,
     MemoryNamespace,
     ProgramList,
+    AnyNamespace,
 }
 
 impl Lie {
@@ -46,6 +50,7 @@ impl Lie {
                 put(data, 0, (u32_at(data, 0) + 1000).to_le_bytes());
             }
             (Self::HugePrograms, Topic::ProgramList) => put(data, 0, [0xff; 4]),
+            (Self::AllReachable, Topic::AnyNamespace) => put(data, 20, MEMORY_GROUP.to_le_bytes()),
             _ => return false,
         }
         true

@@ -33,6 +33,7 @@ const LIES: &[(&str, Lie)] = &[
     ("no-programs", Lie::NoPrograms),
     ("more-programs", Lie::MorePrograms),
     ("huge-programs", Lie::HugePrograms),
+    ("all-reachable", Lie::AllReachable),
 ];
 
 impl Faults {

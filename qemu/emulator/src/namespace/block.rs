@@ -259,9 +259,14 @@ impl Disk {
 
     fn manage_dataset(&self, request: &Request) -> Result<(), Status> {
         let count = request.command.bits(10, 7, 0) + 1;
-        let extents = request
-            .receive(16 * u64::from(count))?
+        let list = match request.receive(16 * u64::from(count)) {
+            // Linux always sends room for the longest list.
+            Err(Status::INVALID_SGL_LENGTH) => request.receive(16 * 256),
+            list => list,
+        }?;
+        let extents = list
             .chunks_exact(16)
+            .take(count as usize)
             .map(|range| self.extent(u64_at(range, 8), u32_at(range, 4)))
             .collect::<Result<Vec<_>, _>>()?;
         let deallocate = request.command.bit(11, 2);

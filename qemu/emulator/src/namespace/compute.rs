@@ -2,6 +2,7 @@
 
 //! A compute namespace: the Computational Programs command set.
 
+mod compiler;
 mod execute;
 mod load;
 mod programs;
@@ -18,7 +19,9 @@ use crate::nvme::opcode::compute::EXECUTE;
 use crate::nvme::{Command, Outcome, Status, require};
 use crate::request::Request;
 use crate::sync::lock;
+use crate::workers::Workers;
 
+use compiler::Compiler;
 use programs::ProgramTable;
 use range_sets::{DESCRIPTOR_LEN, RangeSet, RangeSets};
 
@@ -61,16 +64,18 @@ impl Default for ComputeLimits {
 pub(crate) struct ComputeNamespace {
     limits: ComputeLimits,
     programs: Mutex<ProgramTable>,
+    compiler: Compiler,
     range_sets: Mutex<RangeSets>,
     /// The program data that unfinished Execute commands hold, in bytes.
     held_data: Mutex<usize>,
 }
 
 impl ComputeNamespace {
-    pub(super) fn new(limits: ComputeLimits) -> Arc<Self> {
+    pub(super) fn new(limits: ComputeLimits, compiler: Workers) -> Arc<Self> {
         Arc::new(Self {
             limits,
             programs: Mutex::new(ProgramTable::built_in()),
+            compiler: Compiler::new(compiler),
             range_sets: Mutex::default(),
             held_data: Mutex::default(),
         })

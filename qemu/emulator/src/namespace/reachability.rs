@@ -6,7 +6,7 @@ use super::{Namespace, Namespaces};
 use crate::nvme::fields::put;
 
 const COMPUTE: u32 = 1;
-const MEMORY: u32 = 2;
+pub(crate) const MEMORY: u32 = 2;
 const BLOCKS: u32 = 3;
 /// Block namespaces that no other namespace reaches.
 const APART: u32 = 4;

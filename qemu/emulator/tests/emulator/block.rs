@@ -36,6 +36,10 @@ fn write_zeroes_and_deallocate_clear_only_their_blocks() {
     let blocks = |first| [0, 0, 0, 0, 3, 0, 0, 0, first, 0, 0, 0, 0, 0, 0, 0];
     assert_eq!(host.io(sqe(0x09, BLOCK).dword(11, 4), &blocks(9)), Ok(0));
     expected[9 * 512..12 * 512].fill(0);
+    let mut padded = [blocks(13), blocks(3)].concat();
+    padded.resize(4096, 0);
+    assert_eq!(host.io(sqe(0x09, BLOCK).dword(11, 4), &padded), Ok(0));
+    expected[13 * 512..].fill(0);
     assert_eq!(host.io(sqe(0x09, BLOCK), &blocks(5)), Ok(0), "a mere hint");
     assert_eq!(host.fetch(1, block_io(0x02, 0, 16), 16 * 512), expected);
 }

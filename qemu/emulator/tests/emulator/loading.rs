@@ -164,16 +164,16 @@ fn unloading_gives_the_room_back_but_spares_what_is_active_or_built_in() {
 }
 
 #[test]
-fn compiling_waits_for_an_engine_and_holds_up_no_other_command() {
+fn loading_waits_for_no_engine_and_equal_programs_come_and_go_apart() {
     let host = DirectHost::new();
     let busy = host.occupy_engine();
-    let loading = host.start(0, piece(0, 64, 0, 64), &adder(64));
-    assert_eq!(listed(&host, 0)[..2], [0b00_0001, 0xc0]);
-    assert_eq!(
-        [0, 0xffff].map(|index| unload(&host, index)),
-        [Err(0x199); 2]
-    );
-    assert!(loading.is_outstanding());
+    for index in [0, 2] {
+        assert_eq!(load(&host, index, &adder(64)), Ok(0));
+    }
+    assert_eq!(host.admin(activate(0), &[]), Ok(0));
+    let waiting = host.start_program(0, 9, &[(0, 4)]);
+    assert_eq!(unload(&host, 0xffff), Err(0x199));
+    assert_eq!(unload(&host, 2), Ok(0));
     drop(busy);
-    assert_eq!(loading.wait().0, Ok(0));
+    assert_eq!(waiting.wait().0, Ok(9));
 }

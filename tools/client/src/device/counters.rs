@@ -40,6 +40,7 @@ const REASONS: &[&str] = &[
     "input",
     "device",
     "cmb-lost",
+    "unreachable",
 ];
 const KERNEL_FALLBACKS: &[&str] = &[
     "no-device",

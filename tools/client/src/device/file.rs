@@ -42,6 +42,8 @@ pub enum Staging {
     CmbBusy,
     /// The function whose CMB the device borrows was reset or unbound.
     CmbLost,
+    /// It is a namespace of the device, which cannot copy it to and from local memory.
+    Unreachable,
     /// A reason that is newer than this library.
     Unknown,
 }
@@ -93,7 +95,7 @@ impl Staging {
         staged.then(|| Self::from_raw(reason))
     }
 
-    const CODES: [(Self, u32); 10] = [
+    const CODES: [(Self, u32); 11] = [
         (Self::NoCmb, sys::NVME_CSD_REASON_NO_CMB),
         (Self::Fabrics, sys::NVME_CSD_REASON_FABRICS),
         (Self::Filesystem, sys::NVME_CSD_REASON_FILESYSTEM),
@@ -104,6 +106,7 @@ impl Staging {
         (Self::Unaligned, sys::NVME_CSD_REASON_UNALIGNED),
         (Self::CmbBusy, sys::NVME_CSD_REASON_CMB_BUSY),
         (Self::CmbLost, sys::NVME_CSD_REASON_CMB_LOST),
+        (Self::Unreachable, sys::NVME_CSD_REASON_UNREACHABLE),
     ];
 
     pub(super) fn from_raw(reason: u32) -> Self {
@@ -132,6 +135,9 @@ impl fmt::Display for Staging {
             Self::Unaligned => "some of its data is not aligned for direct I/O",
             Self::CmbBusy => "file I/O that is stuck, as on a frozen filesystem, holds the CMB",
             Self::CmbLost => "the drive whose CMB the device borrows was reset or removed",
+            Self::Unreachable => {
+                "the device cannot copy between that namespace and its local memory"
+            }
             Self::Unknown => "the driver gave a reason that is newer than this program",
         })
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! A job's output, which appears whole and synced or not at all.
 
+mod blank;
 mod folder;
 mod group;
 mod replace;

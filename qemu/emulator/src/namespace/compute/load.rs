@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use nvme_csd_ebpf::{Image, MAX_IMAGE_BYTES, Mode, PROGRAM_TYPE, Program};
+use nvme_csd_ebpf::{MAX_IMAGE_BYTES, PROGRAM_TYPE};
 
 use super::ComputeNamespace;
 use super::programs::Label;
@@ -30,7 +30,7 @@ impl ComputeNamespace {
         log
     }
 
-    /// The last piece completes on an engine, because compiling can take seconds.
+    /// The last piece completes once the program is compiled.
     pub(crate) fn load_program(self: &Arc<Self>, request: Request) {
         let index = request.command.bits(10, 15, 0) as u16;
         let image = if request.command.bit(10, 24) {
@@ -43,13 +43,12 @@ impl ComputeNamespace {
             (outcome, _) => return request.complete(outcome.map(|_| 0)),
         };
         let namespace = Arc::clone(self);
-        let engines = request.subsystem.engines.clone();
         // Only a reset abandons an admin command, and the table goes with it.
-        engines.run(move || {
+        self.compiler.thread.run(move || {
             request.finish(|_| {
-                let program = compile(&image, mode);
+                let program = namespace.compiler.compile(&image, mode);
                 let outcome = program.as_ref().map(|_| 0).map_err(|&status| status);
-                lock(&namespace.programs).install(index, program.ok());
+                lock(&namespace.programs).install(index, program.ok().map(Resident::Ebpf));
                 outcome
             });
         });
@@ -84,10 +83,4 @@ impl ComputeNamespace {
         }
         programs.append(index, offset as usize, &piece)
     }
-}
-
-fn compile(image: &[u8], mode: Mode) -> Result<Resident, Status> {
-    let program = Image::parse(image).and_then(|image| Program::load(&image, mode));
-    let program = program.map_err(|refusal| Status(refusal.status()))?;
-    Ok(Resident::Ebpf(Box::new(program)))
 }

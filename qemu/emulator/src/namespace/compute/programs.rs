@@ -22,7 +22,7 @@ pub(super) struct Label {
 enum State {
     /// The pieces so far.
     Arriving(Vec<u8>),
-    /// An engine has the whole image, and will call [`ProgramTable::install`].
+    /// The compiler has the whole image, and will call [`ProgramTable::install`].
     Compiling,
     Ready {
         /// Each unfinished run holds a clone.

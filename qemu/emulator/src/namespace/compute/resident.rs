@@ -2,13 +2,15 @@
 
 //! A program that is ready to run.
 
+use std::sync::Arc;
+
 use nvme_csd_programs::{Call, Output, Program};
 
 use crate::nvme::{Outcome, Status};
 
 pub(super) enum Resident {
     BuiltIn(&'static Program),
-    Ebpf(Box<nvme_csd_ebpf::Program>),
+    Ebpf(Arc<nvme_csd_ebpf::Program>),
 }
 
 impl Resident {

@@ -14,6 +14,7 @@ mod kernel_api;
 mod latency;
 mod native;
 mod network;
+mod offload;
 mod scaling;
 mod table;
 mod trial;
@@ -51,6 +52,7 @@ const BENCHMARKS: &[Benchmark] = &[
     latency::BENCHMARK,
     growth::BENCHMARK,
     database::BENCHMARK,
+    offload::BENCHMARK,
     erasure::BENCHMARK,
     ebpf::BENCHMARK,
     kernel_api::BENCHMARK,

@@ -5,6 +5,9 @@ use std::fs::{self, Metadata};
 use std::io;
 use std::path::Path;
 
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+
+use super::blank::is_blank;
 use crate::job::file::JobFile;
 use crate::job::options::identity;
 use crate::job::source::{expect_regular, open_to_read};
@@ -69,11 +72,13 @@ impl Guard<'_> {
     /// The same for a block device, which counts as empty if it starts with zeros.
     pub(in crate::job) fn check_device(&self, device: &JobFile, size: u64) -> Result<(), Error> {
         if matches!(self.writes, Content::Compressed | Content::Plain) {
-            let mut start = vec![0; size.min(BLANK_BYTES) as usize];
+            // Reading ahead would fetch data that the job itself may never move.
+            let _ = posix_fadvise(device, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
+            let mut start = vec![0; size.min(MAGIC_BYTES) as usize];
             device.read(0, &mut start)?;
             let compressed = is_compressed(&start);
-            let is_blank = start.iter().all(|&byte| byte == 0);
-            if !is_blank && compressed != (self.writes == Content::Compressed) {
+            let differs = compressed != (self.writes == Content::Compressed);
+            if differs && (compressed || !is_blank(device, size, self.options)?) {
                 return Err(device.error(ErrorKind::DeviceLooksLikeInput { compressed }));
             }
         }
@@ -88,8 +93,6 @@ impl Guard<'_> {
 }
 
 const MAGIC_BYTES: u64 = 10;
-/// Partition tables and the superblocks of common filesystems lie within this.
-const BLANK_BYTES: u64 = 1 << 20;
 
 fn is_compressed(start: &[u8]) -> bool {
     match start {
