@@ -3,6 +3,7 @@
 //! an answer that never comes.
 
 pub mod commands;
+pub mod pdus;
 pub mod pointers;
 pub mod text;
 

@@ -23,12 +23,16 @@ mod direct_host;
 #[path = "../../../qemu/emulator/tests/emulator/pcie_host.rs"]
 mod pcie_host;
 #[allow(dead_code)]
+#[path = "../../../qemu/emulator/tests/emulator/tcp_host.rs"]
+mod tcp_host;
+#[allow(dead_code)]
 #[path = "../../../qemu/emulator/tests/emulator/wire.rs"]
 mod wire;
 
 pub use disk::disk;
 pub use ebpf::{machine, objects};
 pub use emulator::commands::{commands, registers};
+pub use emulator::pdus::pdus;
 pub use emulator::pointers::pointers;
 pub use emulator::text::{control, settings};
 pub use frame::frames;

@@ -32,6 +32,11 @@ fn a_pointer_moves_exactly_its_bytes_or_none() {
 }
 
 #[test]
+fn any_pdus_harm_only_their_own_connection() {
+    holds(crate::pdus, 500);
+}
+
+#[test]
 fn settings_are_accepted_or_explained() {
     holds(crate::settings, 2000);
 }

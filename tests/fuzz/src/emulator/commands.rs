@@ -10,7 +10,7 @@ use crate::wire::{BLOCK, COMPUTE, MEMORY, Sqe, range, sqe};
 const DISRUPTIVE: [u8; 3] = [0x00, 0x04, 0x0c];
 const PRP_LIST: u64 = DATA + 4096;
 
-fn command(choices: &mut Choices<'_>, usual: &[(u8, u32)]) -> Sqe {
+pub(super) fn command(choices: &mut Choices<'_>, usual: &[(u8, u32)]) -> Sqe {
     let (opcode, nsid) = match choices.one_in(8) {
         true => (choices.within(0..256) as u8, choices.number() as u32),
         false => choices.of(usual),
@@ -24,7 +24,7 @@ fn command(choices: &mut Choices<'_>, usual: &[(u8, u32)]) -> Sqe {
 }
 
 /// Range descriptors, or any bytes.
-fn payload(choices: &mut Choices<'_>) -> Vec<u8> {
+pub(super) fn payload(choices: &mut Choices<'_>) -> Vec<u8> {
     let mut payload = Vec::new();
     for _ in 0..choices.within(0..4) {
         payload.extend(match choices.one_in(4) {
