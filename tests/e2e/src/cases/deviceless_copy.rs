@@ -193,5 +193,11 @@ fn a_copy_whose_cmb_fails_is_done_again_by_the_cpu() -> Result<()> {
     )?;
     assert_eq!(output.status.code(), Some(1));
     assert_eq!(names("/mnt/dst")?, [""; 0]);
-    Ok(())
+
+    // The emulator still lets the processor reach such a CMB, so only the drives' errors tell.
+    let unanswered = lender.pull()?;
+    let job = run_on("cpu", &["copy"], PLAIN, COPY);
+    lender.put_back(unanswered)?;
+    job?;
+    expect_file(COPY, &data)
 }

@@ -119,17 +119,22 @@ impl Lender {
         }
         clear()?;
         let output = job.wait_with_output()?;
-        if let Some(mut read) = unanswered {
-            // It fails if the read's time-out has started one already.
-            let _ = self.reset();
-            read.wait()?;
-        }
+        unanswered.map_or(Ok(()), |read| self.put_back(read))?;
         self.restore()?;
         Ok(output)
     }
 
-    /// Gives the read that it never answered.
-    fn pull(&self) -> Result<Child> {
+    /// Undoes [`Self::pull`].
+    pub fn put_back(&self, mut unanswered: Child) -> Result<()> {
+        clear()?;
+        // It fails if the read's time-out has started one already.
+        let _ = self.reset();
+        unanswered.wait()?;
+        Ok(())
+    }
+
+    /// Has it stop answering, before the host knows. Gives the read at which it stopped.
+    pub fn pull(&self) -> Result<Child> {
         arm("pull --at read --on lender --min-bytes 65536")?;
         let from = format!("if={}", self.disk()?);
         let mut read = cmd!("dd", from, "of=/dev/null", "iflag=direct", "status=none");
