@@ -24,8 +24,10 @@ const FAIL_FAST: &str = "panic=-1 oops=panic softlockup_panic=1 hung_task_panic=
     sysctl.kernel.hung_task_check_interval_secs=10";
 /// Warnings reach the console, and lines that programs log are never dropped.
 const LOGGING: &str = "console=ttyS0 loglevel=5 printk.devkmsg=on";
-/// The timer check fails at random on a busy host.
-const SPEED: &str = "mitigations=off no_timer_check tsc=reliable";
+/// The timer check fails at random on a busy host. The rest is work that nothing in the rig needs,
+/// and that is dear without KVM.
+const SPEED: &str = "mitigations=off no_timer_check tsc=reliable psi=0 noautogroup \
+    init_on_alloc=0 damon_stat.enabled=0";
 
 /// Starts the guest, with `channel` as the far end of its channel port.
 pub fn start(
