@@ -129,5 +129,9 @@ fn list_and_doctor_say_where_the_device_is() -> Result<()> {
     for words in ["tcp 10.0.2.2:4420", "host-memory", "on a fabric"] {
         assert!(report.contains(words), "{report}");
     }
+    let own = ["/dev/disk/CSD0-1", "/dev/disk/CSD0-4"];
+    let report: Value = cmd!("csdctl", "doctor", "--json").args(own).json()?;
+    assert_eq!(report["path"], "p2p", "{report}");
+    assert!(!report.to_string().contains("fabric"), "{report}");
     Ok(())
 }

@@ -117,9 +117,10 @@ fn for_device(machine: &Machine, candidate: &Candidate) -> Option<Change> {
             "device",
             "{name} has lost its connection. Check the network and the target; dmesg shows each try."
         )),
+        Ok(answers) if answers.reaches_all() => None,
         Ok(answers) if answers.info.address.is_empty() => Some(change!(
             "device",
-            "{name} is on a fabric. Only a device on this machine's PCIe goes peer-to-peer."
+            "{name} is on a fabric, so only its own namespaces go peer-to-peer."
         )),
         Ok(_) => Some(for_cmb(&name, controller.cmbsz(), controller.cmb_bytes())),
     }

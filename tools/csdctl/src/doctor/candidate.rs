@@ -31,6 +31,14 @@ pub struct Answers {
     pub routes: Vec<Option<Route>>,
 }
 
+impl Answers {
+    /// Whether every subject goes peer-to-peer, as a device's own namespaces do even with no CMB.
+    pub fn reaches_all(&self) -> bool {
+        let is_p2p = |route: &Option<Route>| matches!(route, Some(Ok(_)));
+        !self.routes.is_empty() && self.routes.iter().all(is_p2p)
+    }
+}
+
 impl Candidate {
     pub fn all(subjects: &[Subject]) -> Vec<Self> {
         let examine = |controller: Controller| Self {
