@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Benchmark, native};
+use crate::{Benchmark, native, trial};
 
 #[derive(Serialize, Deserialize)]
 enum Line {
@@ -60,6 +60,7 @@ pub fn measure_in_guest<T: DeserializeOwned>(benchmark: &Benchmark, options: &[&
 
 /// In the guest: runs a benchmark's half, and gives the host its result.
 pub fn report(benchmark: &Benchmark) -> Result<()> {
+    trial::pin_programs()?;
     say(&Line::Result((benchmark.in_guest)()?))
 }
 

@@ -21,7 +21,7 @@ mod trial;
 
 use std::{env, fs};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use nvme_csd_harness::checkout;
 use serde_json::json;
 
@@ -74,10 +74,16 @@ fn main() -> Result<()> {
         chosen.extend(BENCHMARKS);
     }
     checkout::build("stock")?;
-    let mut rows = Vec::new();
+    let (mut rows, mut failed) = (Vec::new(), Vec::new());
     for benchmark in chosen {
         eprintln!("bench: {}", benchmark.name);
-        rows.extend((benchmark.rows)()?);
+        match (benchmark.rows)() {
+            Ok(more) => rows.extend(more),
+            Err(error) => {
+                eprintln!("bench: {} failed: {error:#}", benchmark.name);
+                failed.push(benchmark.name);
+            }
+        }
     }
     println!("{CAVEAT}\n\n{}", table::render(&rows));
     let json = serde_json::to_string_pretty(&json!({ "caveat": CAVEAT, "rows": rows }))?;
@@ -86,6 +92,7 @@ fn main() -> Result<()> {
         fs::write(&path, text)?;
         eprintln!("bench: wrote {}", path.display());
     }
+    ensure!(failed.is_empty(), "no figures from {}", failed.join(", "));
     Ok(())
 }
 

@@ -24,17 +24,11 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Runs `command` with the files' caches dropped, but not the program's: the rig serves that
-    /// over 9p, which is slower than any drive.
+    /// Runs `command` with the caches dropped, apart from what [`pin_programs`] keeps.
     pub fn of(command: &mut Command) -> Result<Self> {
         let (((seconds, context_switches), cpu), counters) = counters::during(|| {
-            cmd!(
-                "sh",
-                "-c",
-                r#"cat "$(command -v "$0")" >/dev/null; "$0" --version"#
-            )
-            .arg(command.get_program())
-            .succeed()?;
+            // This brings back the names on its path.
+            cmd!(command.get_program()).arg("--version").succeed()?;
             guest::cost_of(|| {
                 let (switches, start) = (context_switches()?, Instant::now());
                 command.succeed()?;
@@ -49,6 +43,19 @@ impl Trial {
             context_switches,
         })
     }
+}
+
+/// Puts the timed programs and their libraries in memory for good. The rig serves them over 9p,
+/// which is slower than any drive, and QEMU translates code anew each time it lands in a new page.
+pub fn pin_programs() -> Result<()> {
+    const SCRIPT: &str = r#"
+        programs=$(which csdctl dd time)
+        for file in $(realpath $programs $(ldd $programs | grep -o '/[^ :]* ') | sort -u); do
+            copy=/run/pinned-${file##*/}
+            cp "$file" "$copy"
+            mount --bind "$copy" "$file"
+        done"#;
+    cmd!("sh", "-ec", SCRIPT).succeed().map(drop)
 }
 
 /// MB/s of runs over the whole sample.
