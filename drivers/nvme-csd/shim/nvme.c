@@ -136,10 +136,12 @@ void csd_namespace_put(const struct csd_namespace *ns)
 struct csd_limits csd_queue_limits(struct request_queue *queue)
 {
 	u64 bytes = min_t(u64, queue_max_hw_sectors(queue), SZ_1G >> SECTOR_SHIFT) << SECTOR_SHIFT;
+	/* A command's data is one bio. A fabric's queue takes more segments than that holds. */
+	u64 pages = min_t(u64, queue_max_segments(queue), BIO_MAX_VECS);
 
 	return (struct csd_limits) {
 		.contiguous_bytes = bytes,
-		.scattered_bytes = min(bytes, (u64)queue_max_segments(queue) * PAGE_SIZE),
+		.scattered_bytes = min(bytes, pages * PAGE_SIZE),
 	};
 }
 
@@ -220,6 +222,14 @@ int csd_live_reset_count(struct device *controller, __u64 *count)
 	return ret;
 }
 
+/* blk_rq_map_kern() calls BUG() for data that needs more vectors than a bio has. */
+static bool fits_one_bio(struct request_queue *queue, void *data, __u32 length)
+{
+	if (!is_vmalloc_addr(data) && blk_rq_aligned(queue, (unsigned long)data, length))
+		return true;
+	return PFN_UP(offset_in_page(data) + (u64)length) <= BIO_MAX_VECS;
+}
+
 /* Returns only once the device is done with @data. A @timeout_ms of 0 is the queue's default. */
 int csd_execute(struct request_queue *queue, const __u32 *command, void *data, __u32 length,
 		__u32 timeout_ms, struct csd_reply *reply)
@@ -228,6 +238,9 @@ int csd_execute(struct request_queue *queue, const __u32 *command, void *data, _
 	struct nvme_command cmd;
 	struct request *request;
 	int ret = 0;
+
+	if (!fits_one_bio(queue, data, length))
+		return -EINVAL;
 
 	memcpy(&cmd, command, sizeof(cmd));
 	request = blk_mq_alloc_request(queue, nvme_is_write(&cmd) ? REQ_OP_DRV_OUT : REQ_OP_DRV_IN, 0);

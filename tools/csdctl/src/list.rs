@@ -61,7 +61,7 @@ fn to_json(node: &Path, found: &Found) -> Value {
         "serial": info.serial,
         "firmware": info.firmware,
         "transport": info.transport.to_string(),
-        "address": info.address,
+        "address": Some(&info.address).filter(|address| !address.is_empty()),
         "target": controller.target(),
         "state": controller.state(),
         "namespaces": namespaces.collect::<Value>(),

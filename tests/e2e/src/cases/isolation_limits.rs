@@ -22,7 +22,7 @@ tests! {
     an_open_file_gets_half_of_the_local_memory: [STANDARD],
     an_open_file_gets_1024_buffers_and_1024_files: [STANDARD],
     an_open_file_gets_1024_operations_until_it_reaps: [STANDARD],
-    an_open_file_stages_64_mib_until_it_reaps: [STANDARD],
+    an_open_file_stages_64_mib_until_it_reaps: [STANDARD, TCP],
     a_program_gets_128_operands_and_4096_bytes_of_parameters: [STANDARD],
     a_user_gets_three_quarters_of_the_local_memory: [STANDARD, DEBUG],
     a_user_gets_128_open_files_counting_those_that_still_work: [STANDARD, DEBUG],
