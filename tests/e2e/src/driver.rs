@@ -13,7 +13,7 @@ use nvme_csd_harness::{checkout, sample};
 use crate::executor::{self, Verdict};
 use crate::guest::Guest;
 use crate::registry::{self, Test};
-use crate::rigs::{HOST, Rig};
+use crate::rigs::{HOST, LEAKS, Rig};
 
 pub type Schedule = Vec<(&'static Rig, Vec<&'static Test>)>;
 
@@ -56,7 +56,7 @@ pub fn run(schedule: &Schedule, build: bool, jobs: usize) -> Result<Tally> {
     }
     // The longest are at the end, where they are taken first.
     let mut queue: Vec<_> = schedule.iter().collect();
-    queue.sort_by_key(|(rig, tests)| tests.len() * if rig.kernel == "debug" { 4 } else { 1 });
+    queue.sort_by_key(|(rig, tests)| tests.len() * slowness(rig));
     let queue = Mutex::new(queue);
     let next = || queue.lock().unwrap().pop();
 
@@ -87,6 +87,17 @@ pub fn run(schedule: &Schedule, build: bool, jobs: usize) -> Result<Tally> {
     }
     println!("test result: {}", results.tally);
     Ok(results.tally)
+}
+
+/// Roughly how long one of a rig's tests takes, in those of the standard rig.
+fn slowness(rig: &Rig) -> usize {
+    if rig.options.starts_with(LEAKS.options) {
+        20
+    } else if rig.kernel == "debug" || *rig == HOST {
+        3
+    } else {
+        1
+    }
 }
 
 /// A test that takes the guest down fails alone: the rest get a new one.
