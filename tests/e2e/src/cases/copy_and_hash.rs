@@ -42,7 +42,8 @@ fn all_three_paths_give_the_same_copies_and_digests() -> Result<()> {
     for (path, folder) in [
         (best_path(), "/mnt/src"),
         ("host-memory", "/tmp"),
-        ("cpu", "/mnt/src"),
+        // Between SSDs, a copy goes through a CMB even without the module.
+        ("cpu", "/tmp"),
     ] {
         if path == "cpu" {
             machine::unload_module()?;
