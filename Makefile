@@ -5,7 +5,8 @@
 # make emulator     the NVMe/TCP target; make install-emulator installs it with a systemd unit
 # make deb          the csdctl and nvme-csd-dkms packages
 # make demo         the main job, in a guest
-# make test         every test; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
+# make test         the tests; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
+# make test-long    the few end-to-end tests that take minutes each
 # make test-tcp     the end-to-end tests again, with the devices across the network
 # make soak         JOBS (1000) jobs under every fault; SEED repeats a run
 # make bench        the benchmarks
@@ -23,7 +24,7 @@ scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci tests/fuzz 
 installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" tools/packaging/install
 cargo_run := cargo run --release --quiet
 
-.PHONY: all module csdctl emulator install install-emulator uninstall deb demo test test-tcp soak bench fuzz fuzz-ioctl lint format clean host programs stock debug
+.PHONY: all module csdctl emulator install install-emulator uninstall deb demo test test-long test-tcp soak bench fuzz fuzz-ioctl lint format clean host programs stock debug
 
 all: module csdctl
 
@@ -61,6 +62,9 @@ demo bench: host
 
 test: host
 	@$(cargo_run) -p nvme-csd-suite -- $(SUITES)
+
+test-long: host
+	@$(cargo_run) -p nvme-csd-e2e -- --long
 
 test-tcp: host
 	@$(cargo_run) -p nvme-csd-e2e -- --over-tcp

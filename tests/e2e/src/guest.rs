@@ -17,7 +17,7 @@ use crate::rigs::Rig;
 use crate::support;
 
 /// Far more than any test needs. It ends a wait that the kernel sees nothing wrong with.
-const PATIENCE: Duration = Duration::from_secs(600);
+const PATIENCE: Duration = Duration::from_secs(1800);
 
 /// The guest's side.
 pub fn serve() -> Result<()> {

@@ -29,6 +29,9 @@ struct Options {
     /// Test what was last built
     #[arg(long)]
     no_build: bool,
+    /// Run the tests that take minutes each, and no others
+    #[arg(long)]
+    long: bool,
     /// Run the tests with the computational devices across the network
     #[arg(long)]
     over_tcp: bool,
@@ -72,7 +75,7 @@ fn main() -> Result<ExitCode> {
         guest::serve()?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut schedule = driver::schedule(&options.filters)?;
+    let mut schedule = registry::long::choose(driver::schedule(&options.filters)?, options.long)?;
     if options.over_tcp {
         schedule = registry::over_tcp::convert(schedule)?;
     }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! How a module declares its tests.
 
+pub mod long;
 pub mod over_tcp;
 
 use anyhow::Result;

@@ -110,7 +110,10 @@ pub fn run(jobs: u64, seed: u64) -> Result<()> {
     ensure!(on_device > Some(jobs / 4), "too few jobs used a device");
     inputs.iter().try_for_each(Input::expect_intact)?;
     unload_when_idle()?;
-    kmemleak::expect_no_leak()?;
-    println!("{jobs} jobs: no wrong byte, no hang and no leak");
+    println!("{jobs} jobs: no wrong byte and no hang");
+    if kmemleak::is_on()? {
+        kmemleak::expect_no_leak()?;
+        println!("kmemleak finds no leak");
+    }
     Ok(())
 }

@@ -42,9 +42,9 @@ fn the_module_follows_a_plain_connect_and_disconnect() -> Result<()> {
     nvme("connect").args(["-n", &nqn(SERIAL)]).succeed()?;
     bench.slot.wait_for_node(true)?;
     assert_eq!(csd_nodes()?, [Controller::csd()?.csd_node()]);
-    wait_until("nvme list shows both block namespaces", || {
+    wait_until("nvme list shows the three block namespaces", || {
         let list = cmd!("nvme", "list").succeed()?.stdout;
-        Ok(String::from_utf8(list)?.matches(SERIAL).count() == 2)
+        Ok(String::from_utf8(list)?.matches(SERIAL).count() == 3)
     })?;
     round_trip(&random(4097))?;
     bench.slot.replug()

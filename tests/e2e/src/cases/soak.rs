@@ -6,7 +6,7 @@ use anyhow::Result;
 use crate::registry::tests;
 
 tests! {
-    eight_clients_outlive_one_round_of_every_fault: [LEAKS],
+    eight_clients_outlive_one_round_of_every_fault: [DEBUG, LEAKS],
 }
 
 fn eight_clients_outlive_one_round_of_every_fault() -> Result<()> {

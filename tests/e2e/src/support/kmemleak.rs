@@ -10,6 +10,10 @@ const CONTROL: &str = "/sys/kernel/debug/kmemleak";
 /// Younger objects are not reported.
 const LEAST_AGE: Duration = Duration::from_secs(5);
 
+pub fn is_on() -> Result<bool> {
+    Ok(fs::read_to_string("/proc/cmdline")?.contains("kmemleak=on"))
+}
+
 /// Covers everything since the boot. Unload the module first, so that what it holds counts too.
 pub fn expect_no_leak() -> Result<()> {
     thread::sleep(LEAST_AGE);
