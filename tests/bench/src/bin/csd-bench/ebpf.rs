@@ -64,7 +64,7 @@ fn rows() -> Result<Vec<Row>> {
                 SPEED,
             ),
             Row::new("The same C by gcc -O2", theirs, SPEED),
-            Row::new(against, ours / theirs, TIMES).goal(Goal::AtLeast(1.0 / 3.0)),
+            Row::new(against, ours / theirs, TIMES).goal(Goal::AtLeast(0.334)),
         ]);
     }
 
@@ -74,7 +74,7 @@ fn rows() -> Result<Vec<Row>> {
     rows.extend([
         Row::new("csdctl run entropy, 256 MiB", speed(&entropy), SPEED),
         Row::new("Its bytes through host memory", kept, Unit(" KiB", 0))
-            .goal(Goal::Under(sample::BYTES as f64 / 2000.0 / 1024.0)),
+            .goal(Goal::Under((sample::BYTES / 2000 / 1024) as f64)),
         Row::new("csdctl run filter, 256 MiB", speed(&filter), SPEED),
         Row::new("The same by grep -F, in the guest", speed(&grep), SPEED),
     ]);

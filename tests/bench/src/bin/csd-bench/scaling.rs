@@ -14,13 +14,14 @@ use crate::{Benchmark, LONG_RUNS, measure_in_guest};
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "scaling",
     rows,
-    in_guest,
+    // At level 6, four devices would need all of two slow cores.
+    in_guest: || in_guest("-l1"),
 };
 
 pub const SMALL_DEVICE: Benchmark = Benchmark {
     name: "small-device",
     rows: small_device_rows,
-    in_guest,
+    in_guest: || in_guest("-l6"),
 };
 
 const SRC: &str = "/mnt/src/linux.tar";
@@ -28,12 +29,12 @@ const DST: &str = "/mnt/dst/linux.tar.gz";
 const COUNTS: [usize; 3] = [1, 2, 4];
 
 /// Gives the seconds of each run, for each of the counts of devices that the guest has.
-fn in_guest() -> Result<serde_json::Value> {
+fn in_guest(level: &str) -> Result<serde_json::Value> {
     sample::copy_to(SRC, sample::BYTES)?;
     let nodes = device::nodes()?;
     let runs_on = |nodes: &[_]| {
         let once = |_| {
-            let mut job = cmd!("csdctl", "compress", "-l6", "--require=p2p", SRC, DST);
+            let mut job = cmd!("csdctl", "compress", level, "--require=p2p", SRC, DST);
             for node in nodes {
                 job.arg("--device").arg(node);
             }
@@ -54,7 +55,7 @@ fn rows() -> Result<Vec<Row>> {
     let [one, two, four] = runs.map(|runs| speed(runs, |seconds| seconds));
     Ok(vec![
         Row::new(
-            "Compress -l 6 on one device, capped at 20 MiB/s",
+            "Compress -l 1 on one device, capped at 20 MiB/s",
             one,
             SPEED,
         ),

@@ -14,9 +14,9 @@ use crate::job::Error;
 use crate::job::engine::{CpuEngine, Engine};
 use crate::job::relay::{Relay, Turn};
 
-/// The best device starts with enough that some lanes compute while others move data.
+/// A job's one device starts with enough that some lanes compute while others move data.
 const FIRST_LANES: usize = 4;
-/// Any other device starts with these, since it may be slow.
+/// Each of several starts with these, since it may be slow, and lanes decide its share of the work.
 const TRIAL_LANES: usize = 2;
 /// Bounds the memory of the `cpu` path on a large machine.
 const MAX_CPU_LANES: usize = 16;
@@ -70,7 +70,13 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
     fn start_on_devices<'s>(&'s self, scope: &'s Scope<'s, '_>, home: &Path, is_p2p: bool) {
         let depth = self.places.depth(home, self.buffers);
         let is_large = self.roster().vacancies() > depth as u64;
-        for _ in 1..self.roster().enlist(home, depth, FIRST_LANES) {
+        let will_spread = is_large && self.places.nodes().len() > 1;
+        let first = if will_spread {
+            TRIAL_LANES
+        } else {
+            FIRST_LANES
+        };
+        for _ in 1..self.roster().enlist(home, depth, first) {
             self.add_lane(scope, home.to_owned());
         }
         if self.roster().vacancies() == 0 {

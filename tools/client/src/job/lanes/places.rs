@@ -251,7 +251,7 @@ impl<'a> Places<'a> {
         self.allows(engine.staging().as_ref()).then_some(engine)
     }
 
-    fn nodes(&self) -> Vec<PathBuf> {
+    pub(super) fn nodes(&self) -> Vec<PathBuf> {
         match &self.options.devices[..] {
             [] => device::nodes().unwrap_or_default(),
             pinned => pinned.to_vec(),
