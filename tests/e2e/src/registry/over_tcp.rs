@@ -52,6 +52,10 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
         ],
     ),
     (
+        "a link that outlives a failed allocation in its driver",
+        &["allocation_failure::allocations_of_the_workers_can_fail"],
+    ),
+    (
         "a place on the bus",
         &[
             "teardown::unbinding_",
