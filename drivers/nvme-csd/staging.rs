@@ -29,6 +29,7 @@ use kernel::{
 const MIN_WINDOW_BYTES: usize = 2 * MAX_BLOCK_BYTES as usize;
 const MAX_WINDOW_BYTES: usize = 4 << 20;
 const MAX_WINDOWS: usize = 16;
+const MAX_LOAN_BYTES: u64 = 16 << 20;
 /// File I/O can sleep without end, as on a frozen filesystem. When no window has come back for this
 /// long, waiters turn to host memory.
 const STUCK_MS: u32 = 5000;
@@ -181,7 +182,7 @@ impl Staging {
                 .wait_interruptible_timeout(&mut state, msecs_to_jiffies(STUCK_MS / 4));
         }
         let arena = state.arena.clone().ok_or(Failure::Gone)?;
-        let wanted = (bytes.min(MAX_WINDOW_BYTES as u64) as usize).div_ceil(self.window_bytes);
+        let wanted = (bytes.min(MAX_LOAN_BYTES) as usize).div_ceil(self.window_bytes);
         let Range { start: index, end } = state.free.take(wanted);
         state.serving += 1;
         state.last_loan = Instant::now();

@@ -8,7 +8,7 @@ pub(crate) mod check;
 pub(crate) mod deflate;
 pub(crate) mod inflate;
 
-use crate::{Failure, member};
+use crate::{Failure, Members};
 
 /// Deflate with a 32 KiB window, no dictionary, and the same level hint whatever the level.
 const ZLIB_HEADER: [u8; 2] = [0x78, 0x9c];
@@ -45,13 +45,10 @@ impl Framing {
         }
     }
 
-    /// The unit that CPARAM2 asks to pad to; 0 for no padding.
-    fn pad_unit(self, cparam2: u64) -> Result<usize, Failure> {
+    /// Only gzip has members.
+    fn members(self, cparam2: u64) -> Result<Members, Failure> {
         match (self, cparam2) {
-            (_, 0) => Ok(0),
-            (Self::Gzip, unit) if unit.is_power_of_two() && unit <= member::MAX_PAD_UNIT as u64 => {
-                Ok(unit as usize)
-            }
+            (Self::Gzip, _) | (_, 0) => Members::parse(cparam2),
             _ => Err(Failure::InvalidField),
         }
     }

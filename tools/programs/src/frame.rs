@@ -10,8 +10,8 @@ use zstd_safe::{CCtx, CParameter};
 
 use crate::decode::Decoder;
 use crate::entropy::{SKIP_INCOMPRESSIBLE, looks_random};
-use crate::member::{HEADER_BYTES, MAX_PAD_UNIT};
-use crate::{Call, Failure, Format, unpack};
+use crate::member::HEADER_BYTES;
+use crate::{Call, Failure, Format, Members, unpack};
 
 /// One of the sixteen that zstd and lz4 both skip.
 const MAGIC: u32 = 0x184d_2a5c;
@@ -86,33 +86,31 @@ impl Header {
 
 /// The zstd and lz4 programs.
 pub(crate) fn compress(format: Format, call: Call<'_, '_>) -> Result<u64, Failure> {
-    let unit = pad_unit(call.cparam2)?;
+    let members = Members::parse(call.cparam2)?;
     let may_skip = call.cparam1 & SKIP_INCOMPRESSIBLE != 0;
     let level = u8::try_from((call.cparam1 & !SKIP_INCOMPRESSIBLE) >> 8).ok();
     let level = level.filter(|level| call.cparam1 & 0xff == 0 && format.levels().contains(level));
     let level = level.ok_or(Failure::InvalidField)?;
     let [input, output] = call.into_exact()?;
-    let level = Some(level).filter(|_| !(may_skip && looks_random(input)));
-    let written = member(format, level, unit, input, output);
+    let unit = members.pad_unit as usize;
+    let written = members.each(input, |input, at| {
+        let level = Some(level).filter(|_| !(may_skip && looks_random(input)));
+        member(format, level, unit, input, &mut output[at..])
+    });
     written.map(|bytes| bytes as u64).ok_or(Failure::NoRoom)
 }
 
 /// The zstd-check and lz4-check programs.
 pub(crate) fn check(format: Format, call: Call<'_, '_>) -> Result<u64, Failure> {
-    let unit = pad_unit(call.cparam2)?;
+    let members = Members::parse(call.cparam2)?;
     if call.cparam1 != 0 {
         return Err(Failure::InvalidField);
     }
     let [original, packed] = call.into_exact()?;
-    let length = checked_length(format, unit, original, packed);
+    let length = members.each(original, |original, at| {
+        checked_length(format, members.pad_unit as usize, original, &packed[at..])
+    });
     length.map(|bytes| bytes as u64).ok_or(Failure::Difference)
-}
-
-fn pad_unit(cparam2: u64) -> Result<usize, Failure> {
-    let valid = cparam2 == 0 || (cparam2.is_power_of_two() && cparam2 <= MAX_PAD_UNIT as u64);
-    valid
-        .then_some(cparam2 as usize)
-        .ok_or(Failure::InvalidField)
 }
 
 /// With no level, the input is stored.

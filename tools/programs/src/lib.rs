@@ -14,6 +14,7 @@ mod fletcher4;
 mod format;
 mod frame;
 pub mod member;
+mod members;
 pub mod parity;
 mod program;
 pub mod sha256;
@@ -26,6 +27,7 @@ pub use failure::Failure;
 pub use flate::Framing;
 pub use format::{Format, Sizes};
 pub use frame::skippable_bytes;
+pub use members::Members;
 pub use program::{
     BLOCK_CRC32C, CRC32, CRC32C, DEFLATE, DEFLATE_CHECK, FLETCHER4, GUNZIP, GUNZIP_CHECK, INFLATE,
     IS_ZERO, LZ4, LZ4_CHECK, Output, PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD, PROGRAMS,

@@ -86,6 +86,14 @@ pub const fn bound(input_bytes: usize, unit: usize) -> usize {
     HEADER_BYTES + unit + stream_bytes + TRAILER_BYTES
 }
 
+/// The CRC-32 of what some members decode to, from their trailers.
+pub fn joint_crc(trailers: &[[u8; TRAILER_BYTES]]) -> u32 {
+    trailers.iter().fold(0, |before, &trailer| {
+        let fields = u64::from_le_bytes(trailer);
+        zlib_rs::crc32::crc32_combine(before, fields as u32, fields >> 32)
+    })
+}
+
 pub(crate) fn trailer(input: &[u8]) -> [u8; TRAILER_BYTES] {
     (u64::from(libdeflater::crc32(input)) | (input.len() as u64) << 32).to_le_bytes()
 }

@@ -5,17 +5,17 @@ use std::ops::ControlFlow;
 
 use nvme_csd_programs::member::MAX_PAD_UNIT;
 use nvme_csd_programs::{
-    DEFLATE, DEFLATE_CHECK, Format, Framing, LZ4, LZ4_CHECK, Program, SKIP_INCOMPRESSIBLE, ZSTD,
-    ZSTD_CHECK,
+    DEFLATE, DEFLATE_CHECK, Format, Framing, LZ4, LZ4_CHECK, Members, Program, SKIP_INCOMPRESSIBLE,
+    ZSTD, ZSTD_CHECK,
 };
 
 use super::destination::Content;
 use super::engine::{Engine, Fault, Region, Step};
-use super::lanes::Flow;
+use super::lanes::{Flow, Turns};
 use super::pair::{Pair, Written};
 use super::relay::Turn;
 use super::sink::Sink;
-use super::source::{Chunk, Round, Source};
+use super::source::{CHUNK_BYTES, Chunk, Round, Source};
 use super::{Endpoint, Error, ErrorKind, Options, Report};
 
 /// Members are padded at least to this on every path, so that a file can later be read
@@ -102,7 +102,8 @@ pub(super) fn write<'a>(
                 pad_unit,
                 how,
             };
-            end = lanes.run(&job.buffers(), round.units(), end, |engine, turn| {
+            let (buffers, units) = (job.buffers(), round.units());
+            end = lanes.run_in(Turns::MayWiden, &buffers, units, end, |engine, turn| {
                 job.unit(engine, turn)
             })?;
             sink.commit(end)
@@ -125,11 +126,15 @@ impl Job<'_> {
         [chunk, self.how.format.bound(chunk, self.pad_unit)]
     }
 
-    /// The baton is the offset in the destination at which the unit's member goes.
+    /// The baton is the offset in the destination at which the turn's members go.
     fn unit(&self, engine: &mut dyn Engine, turn: &mut Turn<'_, u64>) -> Flow<u64> {
-        let Some(chunk) = self.round.chunk(turn.unit()) else {
+        let Some(chunk) = self.round.joined(turn.unit(), turn.width()) else {
             return Ok(ControlFlow::Break(turn.receive()?));
         };
+        if chunk.last && turn.width() > 1 {
+            // The last member alone has no padding.
+            return Err(Fault::TooWide);
+        }
         let member = self.pack(engine, chunk)?;
         let position = turn.receive()?;
         self.sink.store(engine, member, position)?;
@@ -139,11 +144,20 @@ impl Job<'_> {
         Ok(ControlFlow::Continue(()))
     }
 
-    /// Makes a chunk's member, and checks it if asked to.
+    /// Makes a member of each chunk in `chunk`, and checks them if asked to.
     fn pack(&self, engine: &mut dyn Engine, chunk: Chunk) -> Result<Region, Fault> {
         let pad_unit = if chunk.last { 0 } else { self.pad_unit };
         let plain = Region::start_of(PLAIN, chunk.length);
-        let room = Region::start_of(PACKED, self.how.format.bound(chunk.length, pad_unit));
+        let count = chunk.length.div_ceil(CHUNK_BYTES).max(1);
+        let each = self
+            .how
+            .format
+            .bound(chunk.length.min(CHUNK_BYTES), pad_unit);
+        let room = Region::start_of(PACKED, count * each);
+        let members = Members {
+            pad_unit: pad_unit as u32,
+            input_bytes: CHUNK_BYTES as u32,
+        };
         let operands = [plain, room];
 
         let mut chain = Vec::new();
@@ -162,7 +176,7 @@ impl Job<'_> {
             chain.push(Step::Execute {
                 program,
                 operands: &operands,
-                cparams: [cparam1, pad_unit as u64],
+                cparams: [cparam1, members.cparam2()],
             });
         }
         let runs = engine.run(&chain)?.split_off(first_run);

@@ -32,7 +32,7 @@ const PACKED: usize = 0;
 const PLAIN: usize = 1;
 
 /// A point between two members.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Boundary {
     /// Its offset in the source.
     packed: u64,

@@ -6,6 +6,7 @@ mod device;
 #[cfg(test)]
 mod faulty;
 mod fit;
+mod holding;
 mod line;
 mod loadable;
 pub(super) mod spare;
@@ -17,6 +18,7 @@ pub(super) use device::DeviceEngine;
 #[cfg(test)]
 pub(super) use faulty::Faulty;
 pub(super) use fit::Limits;
+pub(super) use holding::Holding;
 pub(super) use line::LONGEST_WAIT;
 pub(super) use loadable::Loadable;
 use nvme_csd_programs::{Failure, Program};
@@ -29,6 +31,12 @@ pub(super) trait Engine: Send {
     /// Replaces the buffers with ones of at least these sizes, or says why it cannot. They are
     /// zeroed, except under [`spare::keeping`].
     fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason>;
+
+    /// Makes the buffers this large, if that is worth it and takes nothing from another client.
+    /// Otherwise it keeps those that it has.
+    fn widen(&mut self, _sizes: &[usize]) -> bool {
+        false
+    }
 
     /// Runs the steps in order, up to the first that fails, and gives what each one gave.
     fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault>;
@@ -147,6 +155,8 @@ pub(super) enum Fault {
     Ebpf(nvme_csd_ebpf::Fault),
     /// The engine, in these words. Its buffers may be lost.
     Engine(String),
+    /// Nobody: the units of a wide turn have to be done one by one.
+    TooWide,
     /// Nobody: the job has ended at an earlier unit.
     Superseded,
 }

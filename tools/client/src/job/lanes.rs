@@ -8,6 +8,7 @@ mod crew;
 mod places;
 mod redo;
 mod roster;
+mod width;
 
 use std::ops::ControlFlow;
 use std::path::Path;
@@ -25,6 +26,13 @@ use super::{Error, Options, Reason};
 /// How a unit ends: with `Continue` once it has passed the baton on and finished its work, or with
 /// `Break` and the job's last baton if the work ends before it.
 pub(super) type Flow<T> = Result<ControlFlow<T>, Fault>;
+
+/// Whether a job's work can do several units as one, in buffers that many times as large.
+#[derive(Clone, Copy)]
+pub(super) enum Turns {
+    Narrow,
+    MayWiden,
+}
 
 pub(super) struct Lanes<'a> {
     places: Places<'a>,
@@ -83,12 +91,32 @@ impl<'a> Lanes<'a> {
         baton: T,
         work: impl Fn(&mut dyn Engine, &mut Turn<'_, T>) -> Flow<T> + Sync,
     ) -> Result<T, Error> {
+        self.run_in(Turns::Narrow, buffers, max_lanes, baton, work)
+    }
+
+    /// The same, in turns of that kind. Whether they widen goes by `max_lanes` as the number of units.
+    pub(super) fn run_in<T: Copy + Send>(
+        &mut self,
+        turns: Turns,
+        buffers: &[usize],
+        max_lanes: u64,
+        baton: T,
+        work: impl Fn(&mut dyn Engine, &mut Turn<'_, T>) -> Flow<T> + Sync,
+    ) -> Result<T, Error> {
         let places = &self.places;
         places.expect_a_place()?;
         if let Err(reason) = self.first.allocate(buffers) {
             places.replace(&mut self.first, buffers, reason, || {})?;
         }
-        Crew::run(places, &mut self.first, buffers, max_lanes, baton, &work)
+        Crew::run(
+            places,
+            &mut self.first,
+            buffers,
+            turns,
+            max_lanes,
+            baton,
+            &work,
+        )
     }
 
     /// [`Self::run`] for `units` units that need nothing from each other.

@@ -3,6 +3,8 @@
 //!
 //! Units are numbered from 0. Each receives a baton from the one before it, such as the offset at
 //! which its output goes, and passes one on as early as it can. All else runs in parallel.
+//!
+//! A wide turn does several units as one. If that fails, it is split, and does them one by one.
 
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::thread;
@@ -25,6 +27,8 @@ pub(super) struct Relay<T> {
 struct State<T> {
     /// The first unit that no lane has taken.
     next: u64,
+    /// About how many there are.
+    units: u64,
     /// The unit that `baton` is for.
     holder: u64,
     baton: T,
@@ -41,16 +45,23 @@ struct State<T> {
 pub(super) struct Turn<'a, T> {
     relay: &'a Relay<T>,
     unit: u64,
+    /// How many units it does as one, and the first that belongs to another turn.
+    width: u64,
+    limit: u64,
     received: Option<T>,
+    /// What it has passed on in its latest attempt, and what the next turn was given.
+    passed: Option<T>,
+    promised: Option<T>,
     waited: Duration,
     must_make_way: bool,
 }
 
 impl<T> Relay<T> {
-    pub(super) fn new(baton: T) -> Self {
+    pub(super) fn new(baton: T, units: u64) -> Self {
         Self {
             state: Mutex::new(State {
                 next: 0,
+                units,
                 holder: 0,
                 baton,
                 end: u64::MAX,
@@ -63,15 +74,25 @@ impl<T> Relay<T> {
         }
     }
 
-    /// The next unit, unless the job has ended.
-    pub(super) fn take_turn(&self) -> Option<Turn<'_, T>> {
+    /// How many units have had their turns, and about how many there are.
+    pub(super) fn progress(&self) -> (u64, u64) {
+        let state = self.lock();
+        (state.next, state.units)
+    }
+
+    /// The next `width` units, unless the job has ended.
+    pub(super) fn take_turn(&self, width: u64) -> Option<Turn<'_, T>> {
         let mut state = self.lock();
         let unit = state.next;
-        state.next += 1;
+        state.next += width;
         (unit < state.end).then(|| Turn {
             relay: self,
             unit,
+            width,
+            limit: unit + width,
             received: None,
+            passed: None,
+            promised: None,
             waited: Duration::ZERO,
             must_make_way: false,
         })
@@ -123,6 +144,30 @@ impl<T: Copy> Turn<'_, T> {
         self.unit
     }
 
+    /// How many units, from [`Self::unit`] on, it is to do as one.
+    pub(super) fn width(&self) -> u64 {
+        self.width
+    }
+
+    /// Has it do its units one by one.
+    pub(super) fn split(&mut self) {
+        self.width = 1;
+    }
+
+    /// Goes on from a unit that is done, and says whether another is left from a split.
+    pub(super) fn advance(&mut self) -> bool {
+        let has_more = self.unit + self.width < self.limit;
+        if has_more {
+            (self.unit, self.received) = (self.unit + 1, self.passed.take());
+        }
+        has_more
+    }
+
+    /// Corrects the job's guess at its number of units.
+    pub(super) fn expect_units(&self, units: u64) {
+        self.relay.lock().units = units;
+    }
+
     /// Waits for the baton from the unit before. It also fails if that unit, or an earlier one, needs
     /// the memory that this one holds: see [`Self::has_to_make_way`].
     pub(super) fn receive(&mut self) -> Result<T, Fault> {
@@ -170,11 +215,20 @@ impl<T: Copy> Turn<'_, T> {
     /// Lets the next unit go on. It follows [`Self::receive`], and only the first call counts: a
     /// baton that another engine could make differently is passed once nothing more can fail.
     pub(super) fn pass(&mut self, baton: T) {
-        let mut state = self.relay.lock();
-        if state.holder == self.unit {
-            (state.holder, state.baton) = (self.unit + 1, baton);
-            self.relay.bell(self.unit + 1).notify_all();
+        let (mut state, next) = (self.relay.lock(), self.unit + self.width);
+        self.passed = Some(baton);
+        if next == self.limit && self.promised.is_none() {
+            (state.holder, state.baton, self.promised) = (next, baton, Some(baton));
+            self.relay.bell(next).notify_all();
         }
+    }
+
+    /// Whether the next turn was given another baton than this attempt has come to.
+    pub(super) fn has_misled(&self) -> bool
+    where
+        T: PartialEq,
+    {
+        self.unit + self.width == self.limit && self.passed != self.promised
     }
 
     /// Ends the job with `outcome`, unless an earlier unit ends it too.

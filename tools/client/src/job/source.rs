@@ -189,13 +189,19 @@ impl Round {
 
     /// The chunk for a unit, unless the round ends before that.
     pub(super) fn chunk(&self, unit: u64) -> Option<Chunk> {
+        self.joined(unit, 1)
+    }
+
+    /// The same, together with the chunks after it: `width` in all, if there are as many.
+    pub(super) fn joined(&self, unit: u64, width: u64) -> Option<Chunk> {
         (unit < self.units()).then(|| {
             let position = (self.chunks.start + unit) * CHUNK_BYTES as u64;
             let left = self.size - position;
+            let most = width.min(self.units() - unit) * CHUNK_BYTES as u64;
             Chunk {
                 position,
-                length: left.min(CHUNK_BYTES as u64) as usize,
-                last: left <= CHUNK_BYTES as u64,
+                length: left.min(most) as usize,
+                last: left <= most,
             }
         })
     }

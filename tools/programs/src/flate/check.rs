@@ -10,12 +10,14 @@ use crate::{Call, Failure};
 
 pub(crate) fn run(call: Call<'_, '_>) -> Result<u64, Failure> {
     let framing = Framing::parse(call.cparam1)?;
-    let unit = framing.pad_unit(call.cparam2)?;
+    let members = framing.members(call.cparam2)?;
     let [original, packed] = call.into_exact()?;
     let length = match framing {
         Framing::Raw => raw(original, packed),
         Framing::Zlib => zlib(original, packed),
-        Framing::Gzip => gzip(unit, original, packed),
+        Framing::Gzip => members.each(original, |original, at| {
+            gzip(members.pad_unit as usize, original, &packed[at..])
+        }),
     };
     length.map(|bytes| bytes as u64).ok_or(Failure::Difference)
 }

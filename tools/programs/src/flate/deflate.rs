@@ -21,20 +21,23 @@ thread_local! {
 
 pub(crate) fn run(call: Call<'_, '_>) -> Result<u64, Failure> {
     let framing = Framing::parse(call.cparam1 & 0xff)?;
-    let unit = framing.pad_unit(call.cparam2)?;
+    let members = framing.members(call.cparam2)?;
     let may_skip = call.cparam1 & SKIP_INCOMPRESSIBLE != 0;
     let level = (call.cparam1 & !SKIP_INCOMPRESSIBLE) >> 8;
     if !(1..=MAX_LEVEL as u64).contains(&level) {
         return Err(Failure::InvalidField);
     }
     let [input, output] = call.into_exact()?;
-    let skips = may_skip && looks_random(input);
-    let level = if skips { STORE } else { level as usize };
-    let written = match framing {
-        Framing::Raw => raw(level, input, output),
-        Framing::Zlib => zlib(level, input, output),
-        Framing::Gzip => gzip(level, unit, input, output),
-    };
+    let written = members.each(input, |input, at| {
+        let skips = may_skip && looks_random(input);
+        let level = if skips { STORE } else { level as usize };
+        let output = &mut output[at..];
+        match framing {
+            Framing::Raw => raw(level, input, output),
+            Framing::Zlib => zlib(level, input, output),
+            Framing::Gzip => gzip(level, members.pad_unit as usize, input, output),
+        }
+    });
     written.map(|bytes| bytes as u64).ok_or(Failure::NoRoom)
 }
 

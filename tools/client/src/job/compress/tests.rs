@@ -40,12 +40,12 @@ fn compress_with(
         },
     };
     let mut engine = Faulty(CpuEngine::default(), hook);
-    let relay = Relay::new(0);
-    let mut turn = relay.take_turn().unwrap();
+    let relay = Relay::new(0, 0);
+    let mut turn = relay.take_turn(1).unwrap();
     let fault = loop {
         engine.allocate(&job.buffers()).unwrap();
         match job.unit(&mut engine, &mut turn) {
-            Ok(ControlFlow::Continue(())) => turn = relay.take_turn().unwrap(),
+            Ok(ControlFlow::Continue(())) => turn = relay.take_turn(1).unwrap(),
             Ok(ControlFlow::Break(_)) => break None,
             Err(_) if redos > 0 => redos -= 1,
             Err(fault) => break Some(fault),

@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Decoding the members that record their sizes: one unit of work for each.
 //!
-//! A unit loads its member together with the next one's header, and fetches only the bytes where
-//! they meet. So the next unit can start while this one decodes, and no block is read into host memory.
+//! A turn loads its members together with the next one's header, and fetches only the bytes where
+//! they meet. So the next turn can start while this one decodes, and no block is read into host memory.
 
-use std::ops::ControlFlow;
+use std::ops::{ControlFlow, Range};
 
-use nvme_csd_programs::member::{HEADER_BYTES, TRAILER_BYTES};
-use nvme_csd_programs::{CRC32, Failure, Format, Framing, INFLATE, Sizes, Skips};
+use nvme_csd_programs::member::{self, HEADER_BYTES, TRAILER_BYTES};
+use nvme_csd_programs::{CRC32, Failure, Format, Framing, GUNZIP, INFLATE, Program, Sizes, Skips};
 
 use super::unpack::{self, Lengths};
 use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Stretch};
 use crate::job::Error;
 use crate::job::engine::{CpuEngine, Engine, Fault, Region, Step};
-use crate::job::lanes::{Flow, Lanes};
+use crate::job::lanes::{Flow, Lanes, Turns};
 use crate::job::relay::Turn;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq, Eq)]
 struct Baton {
     at: Boundary,
     /// What the member there claims, if it is one for a unit.
@@ -25,6 +25,14 @@ struct Baton {
 
 /// The last bytes of a member: for gzip, its CRC-32 and its length.
 type Trailer = [u8; TRAILER_BYTES];
+
+/// The members of one turn, which are at the start of the packed buffer.
+struct Loaded {
+    /// What they claim together.
+    lengths: Lengths,
+    trailers: Vec<Trailer>,
+    next: Baton,
+}
 
 /// Decodes from `at`, where `first` is claimed, for as long as members are what they claim.
 pub(super) fn decode(
@@ -48,11 +56,12 @@ pub(super) fn decode(
         )
     };
     let header = Some(first);
-    let end = lanes.run(
+    let end = lanes.run_in(
+        Turns::MayWiden,
         &[packed, plain],
         max_lanes,
         Baton { at, header },
-        |engine, turn| stretch.unit(engine, turn),
+        |engine, turn| stretch.turn(engine, turn, at.packed),
     )?;
     Ok(end.at)
 }
@@ -63,125 +72,154 @@ fn suits(header: Sizes, bytes_left: u64) -> bool {
 }
 
 impl Stretch<'_> {
-    fn unit(&self, engine: &mut dyn Engine, turn: &mut Turn<'_, Baton>) -> Flow<Baton> {
+    /// Unit 0 was at `origin` in the source.
+    fn turn(
+        &self,
+        engine: &mut dyn Engine,
+        turn: &mut Turn<'_, Baton>,
+        origin: u64,
+    ) -> Flow<Baton> {
         let baton = turn.receive()?;
-        let Baton { at, header } = baton;
-        let Some(header) = header.filter(|_| turn.unit() < self.max_units) else {
+        let width = turn.width().min(self.max_units.saturating_sub(turn.unit()));
+        if baton.header.is_none() || width == 0 {
             return Ok(ControlFlow::Break(baton));
+        }
+        let loaded = self.load(engine, baton, width)?;
+        let next = loaded.next;
+        turn.pass(next);
+        let mean = (next.at.packed - origin).div_ceil(turn.unit() + width);
+        turn.expect_units((self.end - origin).div_ceil(mean));
+
+        let Some(plain) = self.expand(engine, &loaded)? else {
+            if engine.node().is_some() && self.is_sound(baton, width)? {
+                let name = self.decoder(&loaded).name;
+                return Err(Fault::Engine(format!("{name} refused a sound member")));
+            }
+            return match width {
+                1 => Ok(ControlFlow::Break(baton)),
+                _ => Err(Fault::TooWide),
+            };
         };
-        let (trailer, next) = self.load(engine, at.packed, header.member_bytes as usize)?;
-        turn.pass(Baton {
-            header: next,
-            at: Boundary {
-                packed: at.packed + u64::from(header.member_bytes),
-                plain: at.plain + u64::from(header.input_bytes),
-                member_due: header.padded,
-            },
-        });
-        Ok(if self.unpack(engine, header, trailer, at)? {
-            ControlFlow::Continue(())
+        self.sink.store(engine, plain, baton.at.plain)?;
+        self.source.meter.reach(next.at.packed);
+        Ok(if turn.has_misled() {
+            ControlFlow::Break(next)
         } else {
-            ControlFlow::Break(baton)
+            ControlFlow::Continue(())
         })
     }
 
-    /// Loads `length` bytes from `position`. Gives the last of them, and the header after them if it
-    /// suits a unit.
-    fn load(
-        &self,
-        engine: &mut dyn Engine,
-        position: u64,
-        length: usize,
-    ) -> Result<(Trailer, Option<Sizes>), Fault> {
-        let left = self.end - position - length as u64;
-        let end = length + left.min(HEADER_BYTES as u64) as usize;
-        let start = length.saturating_sub(TRAILER_BYTES) & !3;
-        let done = engine.run(&[
-            Step::Load {
-                file: &self.source.file,
-                position,
-                to: Region::start_of(PACKED, end),
+    /// Loads `width` members, or those before the first that does not suit a unit.
+    fn load(&self, engine: &mut dyn Engine, first: Baton, width: u64) -> Result<Loaded, Fault> {
+        let mut loaded = Loaded {
+            lengths: Lengths {
+                packed: 0,
+                plain: 0,
             },
-            Step::Fetch {
-                from: Region {
-                    buffer: PACKED,
-                    offset: start,
-                    length: end - start,
-                },
-            },
-        ])?;
-        let (member, after) = done[1].data.split_at(length - start);
-        let header = self.format.sizes(after);
-        let trailer = member.last_chunk().copied().unwrap_or_default();
-        Ok((trailer, header.filter(|&header| suits(header, left))))
-    }
-
-    /// Decodes and stores the loaded member, and says whether it was what its header claims.
-    fn unpack(
-        &self,
-        engine: &mut dyn Engine,
-        header: Sizes,
-        trailer: Trailer,
-        at: Boundary,
-    ) -> Result<bool, Fault> {
-        let Some(plain) = self.expand(engine, header, trailer)? else {
-            if engine.node().is_some() && self.is_sound(header, at)? {
-                let name = match self.format {
-                    Format::Gzip => INFLATE.name,
-                    format => unpack::programs(format)[0].name,
-                };
-                return Err(Fault::Engine(format!("{name} refused a sound member")));
+            trailers: Vec::new(),
+            next: first,
+        };
+        let all = self.end - first.at.packed;
+        let mut filled = 0;
+        for more in (0..width).rev() {
+            let Baton {
+                at,
+                header: Some(header),
+            } = loaded.next
+            else {
+                break;
+            };
+            let length = loaded.lengths.packed + header.member_bytes as usize;
+            let end = all.min((length + HEADER_BYTES) as u64) as usize;
+            let start = length.saturating_sub(TRAILER_BYTES) & !3;
+            let mut chain = Vec::new();
+            if filled < end {
+                // The members to come are probably about as large, and a load costs more than its bytes.
+                let guess = (header.member_bytes as usize * 9 / 8).min(MAX_PACKED_BYTES);
+                let offset = filled & !3;
+                filled = all.min((end + more as usize * guess) as u64) as usize;
+                chain.push(Step::Load {
+                    file: &self.source.file,
+                    position: first.at.packed + offset as u64,
+                    to: packed(offset..filled),
+                });
             }
-            return Ok(false);
-        };
-        self.sink.store(engine, plain, at.plain)?;
-        self.source
-            .meter
-            .reach(at.packed + u64::from(header.member_bytes));
-        Ok(true)
+            chain.push(Step::Fetch {
+                from: packed(start..end),
+            });
+            let seam = engine.run(&chain)?.swap_remove(chain.len() - 1).data;
+            let (member, after) = seam.split_at(length - start);
+
+            loaded
+                .trailers
+                .push(member.last_chunk().copied().unwrap_or_default());
+            loaded.lengths.packed = length;
+            loaded.lengths.plain += header.input_bytes as usize;
+            let claim = self.format.sizes(after);
+            loaded.next = Baton {
+                header: claim.filter(|&next| suits(next, all - length as u64)),
+                at: Boundary {
+                    packed: at.packed + u64::from(header.member_bytes),
+                    plain: at.plain + u64::from(header.input_bytes),
+                    member_due: header.padded,
+                },
+            };
+        }
+        Ok(loaded)
     }
 
-    /// Decodes the loaded member, unless the engine finds that it is not what its header claims.
-    fn expand(
-        &self,
-        engine: &mut dyn Engine,
-        header: Sizes,
-        trailer: Trailer,
-    ) -> Result<Option<Region>, Fault> {
-        if self.format == Format::Gzip {
-            return inflate(engine, header, trailer);
+    fn decoder(&self, loaded: &Loaded) -> &'static Program {
+        match (self.format, loaded.trailers.len()) {
+            (Format::Gzip, 1) => &INFLATE,
+            (format, _) => unpack::programs(format)[0],
         }
-        let claimed = Lengths {
-            packed: header.member_bytes as usize,
-            plain: header.input_bytes as usize,
-        };
+    }
+
+    /// Decodes the members, unless the engine finds that they are not what their headers claim.
+    fn expand(&self, engine: &mut dyn Engine, loaded: &Loaded) -> Result<Option<Region>, Fault> {
+        if self.format == Format::Gzip {
+            return inflate(engine, self.decoder(loaded), loaded);
+        }
+        let claimed = loaded.lengths;
         let used = unpack::run(engine, self.format, Skips::default(), claimed)?;
         Ok((used == Some(claimed)).then_some(Region::start_of(PLAIN, claimed.plain)))
     }
 
-    /// The CPU's opinion of a member, which it reads for itself.
-    fn is_sound(&self, header: Sizes, at: Boundary) -> Result<bool, Fault> {
-        let length = header.member_bytes as usize;
-        let mut cpu =
-            CpuEngine::with_buffers(&[length + HEADER_BYTES, header.input_bytes as usize]);
-        let (trailer, _) = self.load(&mut cpu, at.packed, length)?;
-        Ok(self.expand(&mut cpu, header, trailer)?.is_some())
+    /// The CPU's opinion of some members, which it reads for itself.
+    fn is_sound(&self, first: Baton, width: u64) -> Result<bool, Fault> {
+        let sizes = [MAX_PACKED_BYTES + HEADER_BYTES, MAX_PLAIN_BYTES];
+        let mut cpu = CpuEngine::with_buffers(&sizes.map(|size| size * width as usize));
+        let loaded = self.load(&mut cpu, first, width)?;
+        Ok(self.expand(&mut cpu, &loaded)?.is_some())
     }
 }
 
-/// Inflate checks the member's CRC, but only a separate run shows what its output holds afterwards.
+fn packed(bytes: Range<usize>) -> Region {
+    Region {
+        buffer: PACKED,
+        offset: bytes.start,
+        length: bytes.len(),
+    }
+}
+
+/// `program` checks each member's CRC, but only a separate run shows what its output holds afterwards.
 fn inflate(
     engine: &mut dyn Engine,
-    header: Sizes,
-    trailer: Trailer,
+    program: &'static Program,
+    loaded: &Loaded,
 ) -> Result<Option<Region>, Fault> {
-    let packed = Region::start_of(PACKED, header.member_bytes as usize);
-    let plain = Region::start_of(PLAIN, header.input_bytes as usize);
+    let packed = Region::start_of(PACKED, loaded.lengths.packed);
+    let plain = Region::start_of(PLAIN, loaded.lengths.plain);
+    let cparams = if program.id == GUNZIP.id {
+        Skips::default().cparams()
+    } else {
+        [Framing::Gzip.cparam1(), 0]
+    };
     let chain = [
         Step::Execute {
-            program: &INFLATE,
+            program,
             operands: &[packed, plain],
-            cparams: [Framing::Gzip.cparam1(), 0],
+            cparams,
         },
         Step::Execute {
             program: &CRC32,
@@ -189,15 +227,14 @@ fn inflate(
             cparams: [0, 0],
         },
     ];
-    let claimed = u64::from(header.member_bytes) << 32 | u64::from(header.input_bytes);
+    let claimed = (packed.length as u64) << 32 | plain.length as u64;
     let done = match engine.run(&chain) {
         Ok(done) if done[0].result == claimed => done,
         Ok(_) | Err(Fault::Program(_, Failure::InvalidInput | Failure::NoRoom)) => return Ok(None),
         Err(fault) => return Err(fault),
     };
-    let recorded = trailer.first_chunk().copied().map(u32::from_le_bytes);
-    if recorded.map(u64::from) != Some(done[1].result) {
-        return Err(Fault::Program(&INFLATE, Failure::Difference));
+    if done[1].result != u64::from(member::joint_crc(&loaded.trailers)) {
+        return Err(Fault::Program(program, Failure::Difference));
     }
     Ok(Some(plain))
 }

@@ -11,6 +11,7 @@ use nvme_csd_ebpf::FaultKind;
 use nvme_csd_programs::Program;
 
 use super::fit::{Limits, Rank};
+use super::holding::Holding;
 use super::line::Place;
 use super::loadable::{Loaded, ebpf_type};
 use super::{Done, Engine, Fault, Operands, Region, Step, exact_lengths, spare};
@@ -36,6 +37,7 @@ pub(in crate::job) struct DeviceEngine {
 #[derive(Default)]
 struct Resources {
     buffers: Vec<Buffer>,
+    holding: Holding,
     /// By [`JobFile::key`].
     files: HashMap<u64, File>,
     program: Loaded,
@@ -49,8 +51,12 @@ impl DeviceEngine {
         files: &[&JobFile],
         programs: &[&Program],
         require_p2p: bool,
+        job: &Holding,
     ) -> Result<Self, Reason> {
-        let prepare = |engine: Self| engine.prepare(files, programs, require_p2p);
+        let prepare = |mut engine: Self| {
+            engine.resources.holding = job.part(engine.resources.holding.bytes());
+            engine.prepare(files, programs, require_p2p)
+        };
         match spare::take(node).map(prepare) {
             Some(Ok(engine)) => Ok(engine),
             _ => prepare(Self::new(node).map_err(|cause| unusable(node, cause))?),
@@ -143,6 +149,25 @@ impl DeviceEngine {
         self.place = Place::First;
     }
 
+    fn has_buffers(&self, sizes: &[usize]) -> bool {
+        let held = &self.resources.buffers;
+        let fits = |(buffer, &size): (&Buffer, &usize)| buffer.size() >= size as u64;
+        held.len() >= sizes.len() && held.iter().zip(sizes).all(fits)
+    }
+
+    /// All or nothing, so that no job waits while it holds what another waits for.
+    fn replace_buffers(&mut self, sizes: &[usize], least: usize) -> Result<(), Reason> {
+        // A program is given its operands rounded up, and they have to stay in their buffers.
+        let round = |&size: &usize| (size.max(least) as u64).next_multiple_of(self.alignment);
+        let sizes = sizes.iter().map(round);
+        let holding = self.resources.holding.part(sizes.clone().sum());
+        let buffers = sizes.map(|size| self.device.alloc(size));
+        let buffers = buffers.collect::<Result<_, _>>();
+        self.resources.buffers = buffers.map_err(|cause| self.refusal(holding.bytes(), &cause))?;
+        self.resources.holding = holding;
+        Ok(())
+    }
+
     /// Why an allocation of `total` bytes in all failed with `cause`.
     fn refusal(&self, total: u64, cause: &io::Error) -> Reason {
         let node = self.node.clone();
@@ -181,31 +206,36 @@ impl DeviceEngine {
 
 impl Engine for DeviceEngine {
     fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason> {
-        let held = &self.resources.buffers;
-        let fits = |(buffer, &size): (&Buffer, &usize)| buffer.size() >= size as u64;
-        let suffices = held.len() >= sizes.len() && held.iter().zip(sizes).all(fits);
         let least = if spare::is_keeping() {
             spare::MIN_BUFFER_BYTES
         } else {
             1
         };
-        if spare::is_keeping() && suffices && !self.is_in_demand() {
+        if spare::is_keeping() && self.has_buffers(sizes) && !self.is_in_demand() {
             return Ok(());
         }
         self.resources.buffers.clear();
+        self.resources.holding = self.resources.holding.part(0);
         if self.is_in_demand() {
             let node = self.node.clone();
             return Err(Reason::MemoryFull { node });
         }
-        // A program is given its operands rounded up, and they have to stay in their buffers.
-        let round = |&size: &usize| (size.max(least) as u64).next_multiple_of(self.alignment);
-        let sizes = sizes.iter().map(round);
-        // All or nothing, so that no job waits while it holds what another waits for.
-        let buffers = sizes.clone().map(|size| self.device.alloc(size));
-        let buffers = buffers.collect::<Result<_, _>>();
-        self.resources.buffers = buffers.map_err(|cause| self.refusal(sizes.sum(), &cause))?;
+        self.replace_buffers(sizes, least)?;
         self.place.leave(&self.device);
         Ok(())
+    }
+
+    fn widen(&mut self, sizes: &[usize]) -> bool {
+        let Ok(info) = self.device.info() else {
+            return false;
+        };
+        let (total, own) = (
+            self.resources.holding.total(),
+            self.resources.holding.bytes(),
+        );
+        let is_alone = info.memory_bytes.saturating_sub(info.memory_free) <= total;
+        let has_room = total - own + sizes.iter().sum::<usize>() as u64 <= self.limits.share();
+        is_alone && (self.has_buffers(sizes) || has_room && self.replace_buffers(sizes, 1).is_ok())
     }
 
     fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault> {

@@ -52,14 +52,19 @@ impl Limits {
         }
     }
 
-    /// The most lanes with these buffers. They leave three quarters of the memory to other jobs.
+    /// What a job may hold. It leaves three quarters of the memory to others.
+    pub(super) fn share(self) -> u64 {
+        self.memory_bytes / 4
+    }
+
+    /// The most lanes with these buffers.
     pub(in crate::job) fn depth(self, buffers: &[usize]) -> usize {
         let wanted = match self.transfer_bytes {
             LARGE_TRANSFER_BYTES.. => DEPTH,
             _ => DEPTH + DEPTH / 2,
         };
         let lane_bytes = buffers.iter().sum::<usize>().max(1) as u64;
-        (self.memory_bytes / 4 / lane_bytes).clamp(MIN_DEPTH, wanted) as usize
+        (self.share() / lane_bytes).clamp(MIN_DEPTH, wanted) as usize
     }
 }
 

@@ -9,7 +9,8 @@ use std::time::Instant;
 
 use super::places::Places;
 use super::roster::{Next, Roster};
-use super::{Flow, redo};
+use super::width::{self, MAX_WIDTH};
+use super::{Flow, Turns, redo};
 use crate::job::Error;
 use crate::job::engine::{CpuEngine, Engine};
 use crate::job::relay::{Relay, Turn};
@@ -26,6 +27,7 @@ type Work<'a, T> = &'a (dyn Fn(&mut dyn Engine, &mut Turn<'_, T>) -> Flow<T> + S
 pub(super) struct Crew<'a, T> {
     places: &'a Places<'a>,
     buffers: &'a [usize],
+    turns: Turns,
     work: Work<'a, T>,
     relay: Relay<T>,
     roster: Mutex<Roster>,
@@ -37,6 +39,7 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
         places: &'a Places<'a>,
         first: &mut Box<dyn Engine>,
         buffers: &'a [usize],
+        turns: Turns,
         max_lanes: u64,
         baton: T,
         work: Work<'a, T>,
@@ -44,8 +47,9 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
         let crew = Self {
             places,
             buffers,
+            turns,
             work,
-            relay: Relay::new(baton),
+            relay: Relay::new(baton, max_lanes),
             roster: Mutex::new(Roster::new(max_lanes)),
         };
         thread::scope(|scope| {
@@ -118,7 +122,8 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
 
     /// Says whether there may be another.
     fn run_unit<'s>(&'s self, scope: &'s Scope<'s, '_>, engine: &mut Box<dyn Engine>) -> bool {
-        let Some(mut turn) = self.relay.take_turn() else {
+        let width = self.next_width(engine.as_mut());
+        let Some(mut turn) = self.relay.take_turn(width) else {
             return false;
         };
         let start = Instant::now();
@@ -131,7 +136,7 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
             return false;
         }
         if let Some(node) = engine.node() {
-            let busy = start.elapsed().saturating_sub(turn.waited());
+            let busy = start.elapsed().saturating_sub(turn.waited()) / width as u32;
             let next = self.roster().after_unit(node, busy, Instant::now());
             match next {
                 Next::GoOn => {}
@@ -140,6 +145,21 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
             }
         }
         true
+    }
+
+    /// How many units `engine` takes next. It then has the buffers for them.
+    fn next_width(&self, engine: &mut dyn Engine) -> u64 {
+        let (Turns::MayWiden, Some(quickest)) = (self.turns, self.roster().quickest_alone()) else {
+            return 1;
+        };
+        let (taken, units) = self.relay.progress();
+        let width = width::choose(units, taken, quickest);
+        let wide = self.buffers.iter().map(|size| size * MAX_WIDTH as usize);
+        if width > 1 && !self.places.has_retried() && engine.widen(&wide.collect::<Vec<_>>()) {
+            width
+        } else {
+            1
+        }
     }
 
     fn roster(&self) -> MutexGuard<'_, Roster> {

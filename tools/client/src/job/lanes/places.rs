@@ -11,7 +11,9 @@ use std::time::{Duration, Instant};
 use nvme_csd_programs::Program;
 
 use crate::device;
-use crate::job::engine::{CpuEngine, DeviceEngine, Engine, LONGEST_WAIT, Limits, Operands, spare};
+use crate::job::engine::{
+    CpuEngine, DeviceEngine, Engine, Holding, LONGEST_WAIT, Limits, Operands, spare,
+};
 use crate::job::file::JobFile;
 use crate::job::report::Course;
 use crate::job::{DataPath, Error, ErrorKind, Options, Reason, Retries};
@@ -29,6 +31,7 @@ pub(super) struct Places<'a> {
     programs: &'a [&'a Program],
     operands: Operands,
     options: &'a Options,
+    holding: Holding,
     state: Mutex<State>,
 }
 
@@ -57,6 +60,7 @@ impl<'a> Places<'a> {
             programs,
             operands,
             options,
+            holding: Holding::default(),
             state: Mutex::default(),
         }
     }
@@ -182,6 +186,10 @@ impl<'a> Places<'a> {
         retries.count += 1;
     }
 
+    pub(super) fn has_retried(&self) -> bool {
+        self.state().course.retries.is_some()
+    }
+
     pub(super) fn course(&self) -> Course {
         self.state().course.clone()
     }
@@ -260,7 +268,8 @@ impl<'a> Places<'a> {
 
     fn open(&self, node: &Path) -> Result<DeviceEngine, Reason> {
         let require_p2p = self.options.require == Some(DataPath::P2p);
-        let engine = DeviceEngine::open(node, self.files, self.programs, require_p2p)?;
+        let engine =
+            DeviceEngine::open(node, self.files, self.programs, require_p2p, &self.holding)?;
         self.state().limits.insert(node.to_owned(), engine.limits());
         engine.supports(self.operands).map(|()| engine)
     }

@@ -17,8 +17,8 @@ const MAX_FAILURES: u32 = 8;
 const MAX_SLOW_FAILURES: u32 = 3;
 const SLOW: Duration = Duration::from_secs(60);
 
-/// Calls `work` until the unit is done or no engine would do better, and gives the job's outcome if
-/// the unit ends it. `engine` is replaced as often as it takes.
+/// Calls `work` until the turn is done or no engine would do better, and gives the job's outcome if
+/// the turn ends it. `engine` is replaced as often as it takes.
 pub(super) fn until_done<T: Copy>(
     places: &Places<'_>,
     engine: &mut Box<dyn Engine>,
@@ -29,9 +29,20 @@ pub(super) fn until_done<T: Copy>(
     let mut failures = Failures::default();
     loop {
         if let Some(why) = engine.node().and_then(|node| places.why_given_up(node)) {
+            turn.split();
             places.replace(engine, buffers, why, || turn.call_for_room())?;
         }
-        let (why, has_buffers) = match work(engine.as_mut(), turn) {
+        let flow = work(engine.as_mut(), turn);
+        if flow.is_err() {
+            // The next engine has narrow buffers, and a flaky one may never finish a wide turn.
+            turn.split();
+        }
+        let (why, has_buffers) = match flow {
+            Ok(ControlFlow::Continue(())) if !turn.is_superseded() && turn.advance() => {
+                failures = Failures::default();
+                continue;
+            }
+            Err(Fault::TooWide) => continue,
             Err(Fault::Superseded) if turn.has_to_make_way() => {
                 make_way(places, engine, buffers, turn)?;
                 continue;

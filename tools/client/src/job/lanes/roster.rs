@@ -34,6 +34,7 @@ struct Team {
     depth: usize,
     /// The time for its first unit, which had the shortest queue.
     first: Option<Duration>,
+    quickest: Option<Duration>,
     /// A running mean of the time for a unit.
     pace: Option<Duration>,
     /// The same for the time from one unit's end to the next's, and how many it is over.
@@ -63,6 +64,14 @@ impl Roster {
         self.vacancies
     }
 
+    /// The least time that a unit has taken, if the job has only one device.
+    pub(super) fn quickest_alone(&self) -> Option<Duration> {
+        match &self.teams[..] {
+            [team] => team.quickest,
+            _ => None,
+        }
+    }
+
     /// Adds a device that takes at most `depth` lanes, and gives how many of `wanted` to start.
     pub(super) fn enlist(&mut self, node: &Path, depth: usize, wanted: usize) -> usize {
         let lanes = self.vacancies.min(wanted.min(depth) as u64);
@@ -72,6 +81,7 @@ impl Roster {
             lanes: lanes as usize,
             depth,
             first: None,
+            quickest: None,
             pace: None,
             spacing: (Duration::ZERO, 0),
             last_unit: None,
@@ -114,6 +124,7 @@ impl Roster {
 impl Team {
     /// Counts a unit, and gives the new pace and spacing.
     fn note(&mut self, busy: Duration, now: Instant) -> (Duration, Duration) {
+        self.quickest = Some(self.quickest.map_or(busy, |time| time.min(busy)));
         let pace = self.pace.map_or(busy, |pace| (3 * pace + busy) / 4);
         let gap = self.last_unit.map_or(busy, |last| busy.min(now - last));
         let earlier = self.spacing.1.min(SPACINGS - 1);

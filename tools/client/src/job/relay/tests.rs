@@ -10,8 +10,8 @@ use crate::job::engine::Fault;
 
 #[test]
 fn batons_go_in_unit_order() {
-    let relay = Relay::new(0);
-    let turns: Vec<_> = (0..8).map(|_| relay.take_turn().unwrap()).collect();
+    let relay = Relay::new(0, 0);
+    let turns: Vec<_> = (0..8).map(|_| relay.take_turn(1).unwrap()).collect();
     thread::scope(|scope| {
         for mut turn in turns.into_iter().rev() {
             scope.spawn(move || {
@@ -20,29 +20,29 @@ fn batons_go_in_unit_order() {
             });
         }
     });
-    assert_eq!(relay.take_turn().unwrap().receive().unwrap(), 1_234_567);
+    assert_eq!(relay.take_turn(1).unwrap().receive().unwrap(), 1_234_567);
 }
 
 #[test]
 fn the_earliest_unit_decides_how_the_job_ends() {
     for order in [[0, 1], [1, 0]] {
-        let relay = Relay::new(0);
-        let mut turns = [relay.take_turn(), relay.take_turn()];
+        let relay = Relay::new(0, 0);
+        let mut turns = [relay.take_turn(1), relay.take_turn(1)];
         for unit in order {
             let failure = ErrorKind::CutOff.at(Path::new("file"));
             let outcome = if unit == 0 { Ok(7) } else { Err(failure) };
             turns[unit].take().unwrap().end(outcome);
         }
         drop(turns);
-        assert!(relay.take_turn().is_none());
+        assert!(relay.take_turn(1).is_none());
         assert_eq!(relay.into_outcome().unwrap(), 7);
     }
 }
 
 #[test]
 fn a_unit_that_panics_releases_later_units_and_not_earlier_ones() {
-    let relay = Relay::new(5);
-    let [mut earlier, turn, mut later] = [(); 3].map(|()| relay.take_turn().unwrap());
+    let relay = Relay::new(5, 0);
+    let [mut earlier, turn, mut later] = [(); 3].map(|()| relay.take_turn(1).unwrap());
     thread::scope(|scope| {
         let waiting = scope.spawn(move || later.receive());
         let panicking = scope.spawn(move || panic!("in unit {}", turn.unit()));
@@ -54,8 +54,8 @@ fn a_unit_that_panics_releases_later_units_and_not_earlier_ones() {
 
 #[test]
 fn a_call_for_room_reaches_only_later_units() {
-    let relay = Relay::new(7);
-    let [mut first, mut second, third, mut fourth] = [(); 4].map(|()| relay.take_turn().unwrap());
+    let relay = Relay::new(7, 0);
+    let [mut first, mut second, third, mut fourth] = [(); 4].map(|()| relay.take_turn(1).unwrap());
     thread::scope(|scope| {
         let earlier = scope.spawn(|| second.receive().ok());
         let later = scope.spawn(|| fourth.receive().is_err() && fourth.has_to_make_way());

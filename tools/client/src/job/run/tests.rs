@@ -62,12 +62,12 @@ fn run_with(
         room: Room::first(program.records, CHUNK_BYTES),
     };
     let (mut engine, mut faults) = (Faulty(CpuEngine::default(), hook), 0);
-    let relay = Relay::new(None);
-    let mut turn = relay.take_turn().unwrap();
+    let relay = Relay::new(None, 0);
+    let mut turn = relay.take_turn(1).unwrap();
     loop {
         engine.allocate(&pass.buffers()).unwrap();
         match pass.unit(&mut engine, &mut turn) {
-            Ok(ControlFlow::Continue(())) => turn = relay.take_turn().unwrap(),
+            Ok(ControlFlow::Continue(())) => turn = relay.take_turn(1).unwrap(),
             Ok(ControlFlow::Break(_)) => break,
             Err(fault) => {
                 assert!(matches!(fault, Fault::Engine(_)) && faults < 9, "{fault:?}");
