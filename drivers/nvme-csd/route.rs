@@ -87,18 +87,28 @@ impl Route {
     }
 }
 
+fn block(bytes: u32) -> Option<Align> {
+    Align::new(bytes).filter(|_| bytes <= MAX_BLOCK_BYTES)
+}
+
+/// What direct writes are in multiples of, as [`Peer::write_unit`] explains. `None` if there are none.
+pub(crate) fn direct_unit(direct_alignment: u32, block_size: u32) -> Option<Align> {
+    Some(
+        block(direct_alignment)?
+            .max(block(block_size)?)
+            .max(Align::PAGE),
+    )
+}
+
 impl Peer {
     fn check(facts: Option<Facts>) -> core::result::Result<Self, Reason> {
         let facts = facts.ok_or(Reason::Filesystem)?;
-        let unit = |bytes| {
-            Align::new(bytes)
-                .filter(|_| bytes <= MAX_BLOCK_BYTES)
-                .ok_or(Reason::File)
-        };
         if facts.transformed {
             return Err(Reason::File);
         }
-        let read_unit = unit(facts.direct_alignment)?.max(Align::DWORD);
+        let read_unit = block(facts.direct_alignment)
+            .ok_or(Reason::File)?
+            .max(Align::DWORD);
         if facts.checksummed {
             return Err(Reason::Integrity);
         }
@@ -109,7 +119,8 @@ impl Peer {
         };
         Ok(Self {
             read_unit,
-            write_unit: unit(facts.block_size)?.max(read_unit).max(Align::PAGE),
+            write_unit: direct_unit(facts.direct_alignment, facts.block_size)
+                .ok_or(Reason::File)?,
             distance,
             untranslated: facts.untranslated,
         })

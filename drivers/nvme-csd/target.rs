@@ -3,6 +3,7 @@
 //! A file that loads and stores can name, with the way that its data takes to one controller.
 
 use crate::{
+    align::Align,
     controller::Controller,
     failure::Outcome,
     lending::{self, Loan},
@@ -26,6 +27,8 @@ use kernel::{
 pub(crate) struct Target {
     pub(crate) file: DataFile,
     pub(crate) route: Route,
+    /// If what is staged in host memory can bypass the page cache.
+    pub(crate) direct_unit: Option<Align>,
     /// If the route never leaves the device.
     pub(crate) offload: Option<Offload>,
     /// If the route goes through the CMB of another function.
@@ -77,6 +80,7 @@ impl Target {
             Route::Host(_) => None,
         };
         let target = pin_init!(Self {
+            direct_unit: file.direct_unit(),
             file,
             route,
             offload,

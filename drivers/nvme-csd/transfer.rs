@@ -2,6 +2,8 @@
 
 //! Moves bytes between a file and local memory, by whichever route the file has.
 
+mod host;
+
 use crate::{
     align::Align,
     controller::{link::Link, Controller},
@@ -11,10 +13,8 @@ use crate::{
     sys::{cmb::Span, file::Access, without_io},
     target::{Run, Target},
 };
+use host::Bounce;
 use kernel::prelude::*;
-
-/// The most host memory that one load or store stages in.
-const HOST_PIECE_BYTES: u64 = 1 << 20;
 
 /// One load or store.
 ///
@@ -46,7 +46,7 @@ impl Transfer<'_> {
         require_p2p: bool,
     ) -> Outcome {
         let link = &controller.link;
-        let mut rest = self;
+        let (mut rest, mut bounce) = (self, Bounce::default());
         while rest.length > 0 {
             let offload = self.target.offload.as_ref();
             let piece = match (*route, self.target.staging(controller), access, offload) {
@@ -68,8 +68,12 @@ impl Transfer<'_> {
                         })
                     })
                 }
-                (.., Access::Read, _) => rest.load_through_host(link).map(Piece::Moved),
-                (.., Access::Write, _) => rest.store_through_host(link).map(Piece::Moved),
+                (.., Access::Read, _) => {
+                    rest.load_through_host(link, &mut bounce).map(Piece::Moved)
+                }
+                (.., Access::Write, _) => {
+                    rest.store_through_host(link, &mut bounce).map(Piece::Moved)
+                }
             };
             let moved = match piece? {
                 Piece::Detour(reason) => {
@@ -138,21 +142,6 @@ impl Transfer<'_> {
         Ok(bytes as u64)
     }
 
-    fn load_through_host(self, link: &Link) -> Outcome<u64> {
-        let wanted = self.length.min(HOST_PIECE_BYTES);
-        let mut data = host_buffer(wanted, GFP_KERNEL)?;
-        let mut bytes = 0;
-        while let Some(room @ [_, ..]) = data.get_mut(bytes..wanted as usize) {
-            match self.target.file.read(self.position + bytes as u64, room) {
-                Ok(0) => break,
-                read => bytes += read.map_err(Failure::File)?,
-            }
-        }
-        data.truncate(Align::DWORD.up(bytes as u64) as usize);
-        link.write(self.address, &data)?;
-        Ok(bytes as u64)
-    }
-
     fn store_through_cmb(self, link: &Link, window: &Window<'_>, peer: Peer) -> Outcome<u64> {
         let span = window.span()?;
         let bytes = peer.write_unit.down(self.length.min(span.len() as u64)) as usize;
@@ -162,17 +151,6 @@ impl Transfer<'_> {
             self.target
                 .file
                 .direct(peer, Access::Write, position, span.get(done..bytes)?)
-        })
-    }
-
-    fn store_through_host(self, link: &Link) -> Outcome<u64> {
-        let bytes = self.length.min(HOST_PIECE_BYTES) as usize;
-        let mut data = host_buffer(bytes as u64, GFP_KERNEL)?;
-        link.read(self.address, &mut data)?;
-        self.write_all(bytes, |position, done| {
-            self.target
-                .file
-                .write(position, data.get(done..bytes).ok_or(ERANGE)?)
         })
     }
 

@@ -9,6 +9,7 @@
 #include <linux/dma-mapping.h>
 #include <linux/fileattr.h>
 #include <linux/fs.h>
+#include <linux/highmem.h>
 #include <linux/ioprio.h>
 #include <linux/kthread.h>
 #include <linux/magic.h>
@@ -209,6 +210,7 @@ __s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write,
 		  __u32 kind, __u64 position, void *data, __u32 length)
 {
 	struct kvec kvec = { .iov_base = data, .iov_len = length };
+	bool is_aliased = kind != CSD_IO_CACHED && is_vmalloc_addr(data);
 	struct mem_cgroup *memory_group;
 	const struct cred *cred;
 	struct bio_vec bvec;
@@ -236,6 +238,8 @@ __s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write,
 		iov_iter_kvec(&iter, write ? ITER_SOURCE : ITER_DEST, &kvec, 1, length);
 	}
 
+	if (is_aliased)
+		flush_kernel_vmap_range(data, length);
 	cred = override_creds(owner->cred);
 	memory_group = set_active_memcg(owner->memory_group);
 	associate_io_group(owner->io_group);
@@ -246,5 +250,7 @@ __s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write,
 	associate_io_group(NULL);
 	set_active_memcg(memory_group);
 	revert_creds(cred);
+	if (is_aliased && !write && ret > 0)
+		invalidate_kernel_vmap_range(data, ret);
 	return ret;
 }

@@ -5,7 +5,10 @@
 pub(crate) mod blocks;
 
 use super::{cmb::Span, pci::Function, shim};
-use crate::route::{Facts, Peer};
+use crate::{
+    align::Align,
+    route::{self, Facts, Peer},
+};
 use core::ptr::NonNull;
 use kernel::{
     bindings,
@@ -107,6 +110,14 @@ impl DataFile {
         })
     }
 
+    /// The unit of [`Self::read_direct`] and [`Self::write_direct`], if it has one.
+    pub(crate) fn direct_unit(&self) -> Option<Align> {
+        // SAFETY: The file is held.
+        let raw = unsafe { shim::csd_file_facts(self.file.as_ptr()) };
+        let is_plain = raw.known_filesystem && !raw.transformed;
+        route::direct_unit(raw.direct_alignment, raw.block_size).filter(|_| is_plain)
+    }
+
     /// Current only on the filesystems that have [`Self::facts`].
     pub(crate) fn size(&self) -> u64 {
         // SAFETY: The file is held.
@@ -123,31 +134,34 @@ impl DataFile {
 
     /// Reads through the page cache.
     pub(crate) fn read(&self, position: u64, to: &mut [u8]) -> Result<usize> {
-        // SAFETY: `to` is borrowed exclusively.
-        unsafe {
-            self.io(
-                Access::Read,
-                position,
-                to.as_mut_ptr(),
-                to.len(),
-                shim::CSD_IO_CACHED,
-            )
-        }
+        self.read_as(shim::CSD_IO_CACHED, position, to)
     }
 
     /// Writes through the page cache.
     pub(crate) fn write(&self, position: u64, from: &[u8]) -> Result<usize> {
+        self.write_as(shim::CSD_IO_CACHED, position, from)
+    }
+
+    /// Reads whole units, into memory that starts on a page.
+    pub(crate) fn read_direct(&self, position: u64, to: &mut [u8]) -> Result<usize> {
+        self.read_as(shim::CSD_IO_DIRECT_PAGES, position, to)
+    }
+
+    /// Writes whole units, from memory that starts on a page.
+    pub(crate) fn write_direct(&self, position: u64, from: &[u8]) -> Result<usize> {
+        self.write_as(shim::CSD_IO_DIRECT_PAGES, position, from)
+    }
+
+    fn read_as(&self, kind: u32, position: u64, to: &mut [u8]) -> Result<usize> {
+        // SAFETY: `to` is borrowed exclusively, and neither caller's kind needs it contiguous.
+        unsafe { self.io(Access::Read, position, to.as_mut_ptr(), to.len(), kind) }
+    }
+
+    fn write_as(&self, kind: u32, position: u64, from: &[u8]) -> Result<usize> {
         let data = from.as_ptr().cast_mut();
-        // SAFETY: `from` is borrowed, and a write only reads it.
-        unsafe {
-            self.io(
-                Access::Write,
-                position,
-                data,
-                from.len(),
-                shim::CSD_IO_CACHED,
-            )
-        }
+        // SAFETY: `from` is borrowed, a write only reads it, and neither caller's kind needs it
+        // contiguous.
+        unsafe { self.io(Access::Write, position, data, from.len(), kind) }
     }
 
     /// Direct I/O, on the terms that [`Self::facts`] gave for the span's function. Any other

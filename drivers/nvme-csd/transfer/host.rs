@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The pieces of a load or store that are staged in host memory.
+
+use super::Transfer;
+use crate::{
+    align::Align,
+    controller::link::Link,
+    failure::{Failure, Outcome},
+    route::MAX_BLOCK_BYTES,
+};
+use kernel::prelude::*;
+
+/// The most host memory that one load or store stages in.
+const PIECE_BYTES: u64 = 1 << 20;
+/// From this size on, the page cache costs more in copying than it saves in waiting. It holds a unit.
+const MIN_DIRECT_BYTES: u64 = MAX_BLOCK_BYTES as u64;
+
+/// The memory of one load or store, which all of its pieces use in turn.
+///
+/// It is from vmalloc, whose pages NVMe/TCP sends without a copy.
+#[derive(Default)]
+pub(super) struct Bounce(VVec<u8>);
+
+impl Bounce {
+    fn get(&mut self, bytes: u64) -> Result<&mut [u8]> {
+        let bytes = usize::try_from(bytes)?;
+        if self.0.len() < bytes {
+            self.0 = VVec::zeroed(bytes, GFP_KERNEL | __GFP_NOWARN)?;
+        }
+        self.0.get_mut(..bytes).ok_or(ERANGE)
+    }
+}
+
+// Each moves a first piece, and gives its length.
+impl Transfer<'_> {
+    pub(super) fn load_through_host(self, link: &Link, bounce: &mut Bounce) -> Outcome<u64> {
+        let (file, wanted) = (&self.target.file, self.length.min(PIECE_BYTES));
+        let unit = self.direct_unit();
+        let data = bounce.get(unit.unwrap_or(Align::DWORD).up(wanted))?;
+        let mut bytes = 0;
+        if unit.is_some() {
+            let read = file.read_direct(self.position, data);
+            bytes = read.map_err(Failure::File)?.min(wanted as usize);
+        }
+        while let Some(room @ [_, ..]) = data.get_mut(bytes..wanted as usize) {
+            match file.read(self.position + bytes as u64, room) {
+                Ok(0) => break,
+                read => bytes += read.map_err(Failure::File)?,
+            }
+        }
+        let end = Align::DWORD.up(bytes as u64) as usize;
+        data.get_mut(bytes..end).ok_or(ERANGE)?.fill(0);
+        link.write(self.address, data.get(..end).ok_or(ERANGE)?)?;
+        Ok(bytes as u64)
+    }
+
+    pub(super) fn store_through_host(self, link: &Link, bounce: &mut Bounce) -> Outcome<u64> {
+        let (file, wanted) = (&self.target.file, self.length.min(PIECE_BYTES));
+        let unit = self.direct_unit();
+        let bytes = unit.map_or(wanted, |unit| unit.down(wanted));
+        let data = bounce.get(Align::DWORD.up(bytes))?;
+        link.read(self.address, data)?;
+        self.write_all(bytes as usize, |position, done| {
+            let rest = data.get(done..bytes as usize).ok_or(ERANGE)?;
+            match unit {
+                Some(_) => file.write_direct(position, rest),
+                None => file.write(position, rest),
+            }
+        })
+    }
+
+    /// The unit of direct I/O, if the first piece is to bypass the page cache.
+    fn direct_unit(self) -> Option<Align> {
+        let suits = |&unit: &Align| unit.divides(self.position) && self.length >= MIN_DIRECT_BYTES;
+        self.target.direct_unit.filter(suits)
+    }
+}
