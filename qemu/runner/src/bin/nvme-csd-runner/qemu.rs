@@ -150,13 +150,11 @@ impl Qemu {
 
     fn network(&mut self, scratch: &Scratch) {
         let path = escape(&scratch.network());
-        self.option(
-            "-netdev",
-            format!("stream,id=network,server=off,addr.type=unix,addr.path={path}"),
-        );
+        self.option("-chardev", format!("socket,id=gateway,path={path}"));
+        self.option("-netdev", "vhost-user,id=network,chardev=gateway");
         self.option(
             "-device",
-            format!("virtio-net-pci,netdev=network,romfile=,host_mtu={MTU},rx_queue_size=1024"),
+            format!("virtio-net-pci,netdev=network,romfile=,host_mtu={MTU}"),
         );
     }
 

@@ -1,15 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! One connection of the guest's, and the host's connection that carries it on.
 
-use std::io::{self, Read, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::net::{SocketAddr, TcpStream};
-use std::os::fd::AsFd;
 
-use nix::poll::{PollFd, PollFlags};
+use nix::sys::epoll::{Epoll, EpollEvent, EpollFlags};
 use smoltcp::iface::{SocketHandle, SocketSet};
 use smoltcp::socket::tcp::{Socket, State};
-
-use super::link::moved;
 
 pub struct Relay {
     guest: SocketHandle,
@@ -17,16 +14,20 @@ pub struct Relay {
     target: Option<TcpStream>,
 }
 
-fn connect(address: SocketAddr) -> io::Result<TcpStream> {
+fn connect(address: SocketAddr, events: &Epoll) -> io::Result<TcpStream> {
     let stream = TcpStream::connect(address)?;
     stream.set_nodelay(true)?;
     stream.set_nonblocking(true)?;
+    // Edges are enough: a pump stops when this end would wait, or until the guest sends a frame.
+    let flags = EpollFlags::EPOLLIN | EpollFlags::EPOLLOUT | EpollFlags::EPOLLET;
+    events.add(&stream, EpollEvent::new(flags, 0))?;
     Ok(stream)
 }
 
 impl Relay {
-    pub fn new(guest: SocketHandle, target: SocketAddr) -> Self {
-        let target = connect(target).ok();
+    /// `events` gets one whenever the target's end is worth a pump.
+    pub fn new(guest: SocketHandle, target: SocketAddr, events: &Epoll) -> Self {
+        let target = connect(target, events).ok();
         Self { guest, target }
     }
 
@@ -49,16 +50,6 @@ impl Relay {
         }
         true
     }
-
-    pub fn interest(&self, sockets: &SocketSet<'_>) -> Option<PollFd<'_>> {
-        let guest = sockets.get::<Socket>(self.guest);
-        let mut flags = PollFlags::empty();
-        flags.set(PollFlags::POLLIN, guest.can_send());
-        flags.set(PollFlags::POLLOUT, guest.can_recv());
-        // An error would be reported even with no flag, over and over.
-        let target = self.target.as_ref().filter(|_| !flags.is_empty())?;
-        Some(PollFd::new(target.as_fd(), flags))
-    }
 }
 
 /// Gives nothing once either end has finished. NVMe/TCP has no use for half a connection.
@@ -77,4 +68,13 @@ fn carry(guest: &mut Socket<'_>, mut target: &TcpStream) -> Option<()> {
         }
     }
     guest.may_recv().then_some(())
+}
+
+/// The bytes that a call on a socket moved without waiting, or nothing if the socket has ended.
+fn moved(result: io::Result<usize>) -> Option<usize> {
+    match result.map_err(|error| error.kind()) {
+        Err(ErrorKind::WouldBlock) => Some(0),
+        Ok(0) | Err(_) => None,
+        Ok(count) => Some(count),
+    }
 }
