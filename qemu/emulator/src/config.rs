@@ -15,6 +15,7 @@ use anyhow::{Context, Result, bail, ensure};
 use nvme_csd_ebpf::Mode;
 
 use crate::counters::Counters;
+use crate::engines::EngineCount;
 use crate::fault::Faults;
 use crate::namespace::{ComputeLimits, Definition};
 use crate::pcie::{Cmb, Function};
@@ -38,7 +39,7 @@ const EBPF_MODES: [(&str, Option<Mode>); 4] = [
 enum Kind {
     Computational {
         memory: u64,
-        engines: usize,
+        engines: EngineCount,
         limits: ComputeLimits,
     },
     Ssd,
@@ -64,9 +65,16 @@ impl Device {
         let mut settings = Settings::parse(text)?;
         let cores = thread::available_parallelism().map_or(2, NonZeroUsize::get);
         let usual = ComputeLimits::default();
+        // A model of a drive has only the engines that it is given.
+        let is_model = settings.has("engines") || settings.has("engine-rate");
+        let mut short = [("on", true), ("off", false)];
+        short.rotate_left(is_model.into());
         let kind = Kind::Computational {
             memory: settings.size("memory", 4 << 10..=1 << 40, 1 << 30)?,
-            engines: settings.number("engines", 1..=256, cores.clamp(2, 256))?,
+            engines: EngineCount {
+                general: settings.number("engines", 1..=256, cores.clamp(2, 256))?,
+                short: settings.choice("short-engine", &short)?,
+            },
             limits: ComputeLimits {
                 active_programs: settings.number("maxact", 1..=0xfffe, usual.active_programs)?,
                 range_sets: settings.number("maxmemrs", 1..=0xfffe, usual.range_sets)?,
@@ -153,7 +161,7 @@ impl Device {
                 namespaces.extend([compute, memory]);
                 ("CSD", *engines)
             }
-            Kind::Ssd => ("SSD", 0),
+            Kind::Ssd => ("SSD", EngineCount::default()),
         };
         Ok(Blueprint {
             serial: self

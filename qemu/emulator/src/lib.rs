@@ -13,6 +13,7 @@ pub mod config;
 pub mod control;
 pub mod controller;
 pub mod counters;
+pub mod engines;
 pub mod fault;
 mod health;
 pub mod namespace;

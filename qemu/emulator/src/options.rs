@@ -32,7 +32,7 @@ pub struct Options {
 
     /// A computational device; repeatable. Keys: block, cmb, ebpf, engine-rate, engines, images,
     /// latency, link-rate, lpg, maxact, maxmemr, maxmemrs, maxpb, mdts, memory, mrsg, serial, sgl,
-    /// socket, sync, transport, unreachable
+    /// short-engine, socket, sync, transport, unreachable
     #[arg(long, value_name = "KEY=VALUE[,KEY=VALUE]...", value_parser = Device::csd)]
     csd: Vec<Device>,
 

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 
 use crate::attachments::Attachments;
 use crate::counters::Counters;
+use crate::engines::{EngineCount, Engines};
 use crate::fault::Faults;
 use crate::health::Health;
 use crate::namespace::{Definition, LocalMemory};
@@ -24,8 +25,8 @@ pub struct Blueprint {
     pub serial: String,
     /// The most bytes that one command may transfer: a power of two, at least 8 KiB.
     pub max_transfer: u64,
-    /// How many programs run at once. At least one, if there is a compute namespace.
-    pub engines: usize,
+    /// How many programs run at once.
+    pub engines: EngineCount,
     /// How slow it is.
     pub timing: Timing,
     /// The namespaces, by NSID.
@@ -45,7 +46,7 @@ pub struct Subsystem {
     pub(crate) faults: Arc<Faults>,
     pub(crate) pace: Arc<Pace>,
     /// Run programs, and nothing else.
-    pub(crate) engines: Workers,
+    pub(crate) engines: Arc<Engines>,
     /// Move data for commands that are too slow for a front end's thread, or had to wait.
     pub(crate) movers: Workers,
     compiler: Mutex<Option<Workers>>,
@@ -69,7 +70,7 @@ impl Subsystem {
             counters,
             faults,
             pace: Arc::new(Pace::new(blueprint.timing)?),
-            engines: Workers::spawn("engine", blueprint.engines)?,
+            engines: Arc::new(Engines::spawn(blueprint.engines)?),
             movers: Workers::spawn("mover", MOVERS)?,
         }))
     }
@@ -87,7 +88,7 @@ impl Subsystem {
             counters: Arc::clone(&self.counters),
             faults: Arc::clone(&self.faults),
             pace: Arc::clone(&self.pace),
-            engines: self.engines.clone(),
+            engines: Arc::clone(&self.engines),
             movers: self.movers.clone(),
         })
     }

@@ -34,6 +34,10 @@ impl<'a> Settings<'a> {
         })
     }
 
+    pub(super) fn has(&self, key: &str) -> bool {
+        self.unread.contains_key(key)
+    }
+
     pub(super) fn take(&mut self, key: &'static str) -> Option<&'a str> {
         self.known.push(key);
         self.unread.remove(key)

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex};
 use nvme_csd_emulator::buffer::{Buffer, Direction};
 use nvme_csd_emulator::controller::{Controller, Port, Selection};
 use nvme_csd_emulator::counters::Counters;
+use nvme_csd_emulator::engines::EngineCount;
 use nvme_csd_emulator::fault::Faults;
 use nvme_csd_emulator::namespace::{ComputeLimits, Definition, Disk};
 use nvme_csd_emulator::nvme::{Command, Outcome, Status};
@@ -29,6 +30,13 @@ pub struct Device {
     pub faults: Arc<Faults>,
 }
 
+pub fn general(general: usize) -> EngineCount {
+    EngineCount {
+        general,
+        short: false,
+    }
+}
+
 impl Device {
     pub fn new(limits: ComputeLimits, engines: usize, block_size: u64) -> Self {
         Self::timed(limits, engines, block_size, Timing::default())
@@ -36,13 +44,13 @@ impl Device {
 
     pub fn timed(limits: ComputeLimits, engines: usize, block_size: u64, timing: Timing) -> Self {
         let disk = Disk::new(memory_file(DISK_LEN).unwrap(), block_size).unwrap();
-        Self::with_disk(disk, limits, engines, timing)
+        Self::with_disk(disk, limits, general(engines), timing)
     }
 
     pub fn with_disk(
         disk: Arc<Disk>,
         limits: ComputeLimits,
-        engines: usize,
+        engines: EngineCount,
         timing: Timing,
     ) -> Self {
         let namespaces = [
@@ -65,6 +73,15 @@ impl Device {
             counters,
             faults,
         }
+    }
+
+    pub fn with_short_engine() -> Self {
+        let disk = Disk::new(memory_file(DISK_LEN).unwrap(), 512).unwrap();
+        let engines = EngineCount {
+            short: true,
+            ..general(1)
+        };
+        Self::with_disk(disk, ComputeLimits::default(), engines, Timing::default())
     }
 
     pub fn plain() -> Self {
@@ -207,11 +224,12 @@ impl DirectHost {
         self.start_program(index, cparam1, ranges).wait().0
     }
 
-    /// Keeps one engine busy until the result is dropped.
+    /// Keeps one general engine busy until the result is dropped.
     pub fn occupy_engine(&self) -> Sender<()> {
         let (release, linger) = mpsc::channel();
-        let sqe = wire::execute(self.activate(wire::INFLATE), 0, 0, 0);
-        let _ = self.send(1, sqe, &[], Some(linger)).wait();
+        let data = wire::operands(&[(MEMORY_LEN / 2, 1 << 20)]);
+        let sqe = wire::execute(self.activate(wire::INFLATE), 0, 1, data.len());
+        let _ = self.send(1, sqe, &data, Some(linger)).wait();
         release
     }
 }

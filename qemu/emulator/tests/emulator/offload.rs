@@ -6,7 +6,7 @@ use nvme_csd_emulator::controller::Selection;
 use nvme_csd_emulator::namespace::{Disk, Traits};
 use nvme_csd_emulator::sys::memory_file;
 
-use crate::direct_host::{DISK_LEN, Device, DirectHost, MAX_TRANSFER, MEMORY_LEN};
+use crate::direct_host::{DISK_LEN, Device, DirectHost, MAX_TRANSFER, MEMORY_LEN, general};
 use crate::wire::{BLOCK, COMPUTE, MEMORY, Reply, Sqe, block_io, get_log, identify, noise, sqe};
 
 const LAST: u64 = DISK_LEN / 512 - 1;
@@ -19,7 +19,7 @@ fn enable(host: &DirectHost, formats: u8) {
 
 fn host_with(traits: Traits) -> DirectHost {
     let disk = Disk::with_traits(memory_file(DISK_LEN).unwrap(), 512, traits).unwrap();
-    let device = Device::with_disk(disk, Default::default(), 1, Default::default());
+    let device = Device::with_disk(disk, Default::default(), general(1), Default::default());
     let host = DirectHost::on(device, Selection::All);
     enable(&host, 0x14);
     host

@@ -31,6 +31,19 @@ fn a_program_runs_while_another_engine_is_busy() {
 }
 
 #[test]
+fn the_short_engine_takes_short_runs_and_no_others() {
+    const SHORT: u32 = 256 << 10;
+    let host = DirectHost::on(Device::with_short_engine(), Selection::All);
+    let crc = host.activate(CRC32);
+    let busy = host.occupy_engine();
+    let long = host.start_program(crc, 0, &[(1 << 20, SHORT + 4)]);
+    assert!(host.run(crc, 0, &[(0, SHORT)]).is_ok());
+    assert!(long.is_outstanding());
+    drop(busy);
+    assert!(long.wait().0.is_ok());
+}
+
+#[test]
 fn memory_commands_overtake_programs_unless_they_overlap() {
     let host = with_engines(1);
     let crc = host.activate(CRC32);

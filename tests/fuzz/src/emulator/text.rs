@@ -14,7 +14,7 @@ use nvme_csd_emulator::control::Control;
 use crate::choices::Choices;
 
 const KEYS: &str = "serial mdts sgl cmb memory engines mrsg maxmemr maxmemrs maxact image block \
-    images engine-rate link-rate latency ebpf maxpb lpg sync unreachable";
+    images engine-rate link-rate latency ebpf maxpb lpg sync unreachable short-engine";
 const VALUES: &str = "1 0 2 20 129 512 4096 65535 on off 8K 2m 64M 3M 1G 1024G -1 80us 10001ms \
     18446744073709551615 18446744073709551616 17179869184G";
 const REQUESTS: &str = "counters,fault,fault clear,fault corrupt,fault hold,fault reset,\

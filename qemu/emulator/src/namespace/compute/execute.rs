@@ -11,7 +11,7 @@ use super::range_sets::{DESCRIPTOR_LEN, RangeSet};
 use super::resident::Resident;
 use crate::fault::{Fault, Point};
 use crate::namespace::Namespaces;
-use crate::namespace::local_memory::Lease;
+use crate::namespace::local_memory::{Lease, Span};
 use crate::nvme::{Command, Outcome, Status, require};
 use crate::request::{Outage, Request};
 use crate::sync::lock;
@@ -34,9 +34,9 @@ pub(super) fn submit(namespace: &Arc<ComputeNamespace>, namespaces: &Namespaces,
         Err(status) => return request.complete(Err(status)),
     };
     let spans = run.ranges.spans.clone();
-    let engines = request.subsystem.engines.clone();
+    let engines = Arc::clone(&request.subsystem.engines);
     namespaces.local_memory.claim(&spans, move |lease| {
-        engines.run(move || on_engine(run, lease, request));
+        engines.run(run.bytes(), move || on_engine(run, lease, request));
     });
 }
 
@@ -75,9 +75,11 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
 }
 
 fn hold(run: Run, lease: Lease, request: Request) {
-    let engines = request.subsystem.engines.clone();
+    let engines = Arc::clone(&request.subsystem.engines);
     Arc::clone(&request.subsystem.faults).hold(move || {
-        engines.run(move || request.finish(|request| run.perform(lease, request, false)));
+        engines.run(run.bytes(), move || {
+            request.finish(|request| run.perform(lease, request, false))
+        });
     });
 }
 
@@ -118,6 +120,10 @@ impl Run {
             ranges,
             data,
         })
+    }
+
+    fn bytes(&self) -> usize {
+        self.ranges.spans.iter().map(Span::len).sum()
     }
 
     fn perform(self, mut lease: Lease, request: &Request, corrupt: bool) -> Outcome {

@@ -35,6 +35,7 @@ const PAUSE: Duration = Duration::from_millis(3);
 #[derive(Default)]
 struct Passthrough([u32; 18]);
 
+nix::ioctl_none!(namespace_id, b'N', 0x40);
 nix::ioctl_readwrite!(io_command, b'N', 0x43, Passthrough);
 
 /// Milliseconds.
@@ -76,11 +77,12 @@ fn in_guest() -> Result<serde_json::Value> {
     let device = Device::open(&device::nodes()?[0])?;
     let info = device.info()?;
     // A controller's first character device may be of either namespace, and a Flush suits both.
-    let namespace = format!("ng{}n1", info.controller);
-    let node = File::open(format!("/dev/{namespace}"))?;
+    let node = File::open(format!("/dev/ng{}n1", info.controller))?;
+    // SAFETY: The call has no argument.
+    let nsid = unsafe { namespace_id(node.as_raw_fd()) }?;
     let empty = || {
         let mut flush = Passthrough::default();
-        flush.0[1] = info.compute_nsid;
+        flush.0[1] = nsid as u32;
         // SAFETY: `flush` has the size of the structure, and names no memory.
         let status = unsafe { io_command(node.as_raw_fd(), &mut flush) }?;
         ensure!(status == 0, "a Flush gave status {status:#x}");
@@ -132,9 +134,11 @@ fn percentile(
 fn rows() -> Result<Vec<Row>> {
     const MS: Unit = Unit(" ms", 2);
     let rounds: Vec<Round> = measure_in_guest(&BENCHMARK, &[])?;
+    let in_order: Vec<Round> = measure_in_guest(&BENCHMARK, &["--csd=short-engine=off"])?;
     let of = |value: fn(&Round) -> f64| Figure::of(&rounds, value);
     let (empty, chain) = (of(|round| round.empty), of(|round| round.chain));
-    let delay = of(|round| round.tail_beside - round.tail_alone);
+    let [delay, delay_in_order] = [&rounds, &in_order]
+        .map(|rounds| Figure::of(rounds, |round| round.tail_beside - round.tail_alone));
     Ok(vec![
         Row::new("An empty passthrough command", empty, MS),
         Row::new(
@@ -146,6 +150,8 @@ fn rows() -> Result<Vec<Row>> {
             .goal(Goal::Under(8.0)),
         Row::new("Its p99 alone", of(|round| round.tail_alone), MS),
         Row::new("What a saturating compress job adds to its p99", delay, MS)
+            .goal(Goal::Under(50.0)),
+        Row::new("The same with no engine for short runs", delay_in_order, MS)
             .goal(Goal::Under(50.0)),
     ])
 }
