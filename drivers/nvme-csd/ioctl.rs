@@ -19,7 +19,7 @@ use crate::{
     quota::Quota,
     route::Route,
     sys::{event::Event, file::DataFile, node::OpenFile, workers::USER},
-    target::Target,
+    target::{Caching, Target},
     uapi,
 };
 use handles::Handles;
@@ -185,7 +185,13 @@ impl Session {
         }
         let file = DataFile::from_fd(request.fd.try_into().map_err(|_| EBADF)?)?;
         let queue = self.queue.clone();
-        let target = Target::new(&self.controller, file, queue, Event::wait_killable)?;
+        let target = Target::new(
+            &self.controller,
+            file,
+            Caching::SmallOrUnaligned,
+            queue,
+            Event::wait_killable,
+        )?;
         let (path, reason) = codes::path_and_reason(Some(target.route));
         let (load_alignment, store_alignment, distance) = match target.route {
             Route::Peer(peer) => (Align::DWORD.bytes(), peer.write_unit.bytes(), peer.distance),

@@ -41,6 +41,14 @@ pub(crate) struct Target {
     known_data: SpinLock<Range<u64>>,
 }
 
+/// Which of the pieces that are staged in host memory go through the page cache.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Caching {
+    /// Kernel callers are promised this, so that their own cached I/O never races with direct I/O.
+    All,
+    SmallOrUnaligned,
+}
+
 /// What a file holds from some position on, and where that ends.
 pub(crate) enum Run {
     Data { end: u64 },
@@ -53,6 +61,7 @@ impl Target {
     pub(crate) fn new(
         controller: &Arc<Controller>,
         file: DataFile,
+        caching: Caching,
         pledge: impl Send + 'static,
         wait: impl FnOnce(&Event) -> Result,
     ) -> Outcome<Arc<Self>> {
@@ -80,7 +89,7 @@ impl Target {
             Route::Host(_) => None,
         };
         let target = pin_init!(Self {
-            direct_unit: file.direct_unit(),
+            direct_unit: file.direct_unit().filter(|_| caching != Caching::All),
             file,
             route,
             offload,

@@ -11,7 +11,7 @@ use crate::{
     },
     route::Route,
     sys::{file::DataFile, without_io},
-    target::Target,
+    target::{Caching, Target},
 };
 use core::ptr::null_mut;
 use kernel::{
@@ -120,7 +120,7 @@ export! {
         give(device.and_then(|device| {
             let patience = crate::module_parameters::call_timeout_ms.value();
             let file = DataFile::new(file.into())?;
-            let target = Target::new(&device.controller, file, (), |done| done.wait_ms(patience))?;
+            let target = Target::new(&device.controller, file, Caching::All, (), |done| done.wait_ms(patience))?;
             Ok(Arc::new(BoundTarget { device, target }, GFP_KERNEL)?)
         }))
     }

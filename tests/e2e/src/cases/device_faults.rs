@@ -125,10 +125,6 @@ fn a_job_returns_to_a_device_that_was_pulled_removed_or_detached() -> Result<()>
             slot.wait_for_node(false)?;
             clear()
         })?;
-        // Through the page cache, an SSD sees no write until the device's work is done.
-        if best_path() != "p2p" {
-            continue;
-        }
         // An SSD holds the job up, so that no time-out gets in ahead of the removal.
         redone(
             &input,

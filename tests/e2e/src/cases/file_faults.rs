@@ -13,7 +13,7 @@ use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
 
 use crate::registry::tests;
-use crate::support::csdctl::{best_path, require_best};
+use crate::support::csdctl::require_best;
 use crate::support::data::{MIB, names};
 use crate::support::faults::{arm, clear};
 use crate::support::workload::Kind::{Compress, Decode, Decompress, Encode, Hash};
@@ -52,10 +52,6 @@ fn a_media_error_or_a_full_drive_fails_the_job_and_leaves_nothing() -> Result<()
                 "cannot write: the drive reports a media error",
             ),
         ] {
-            // The page cache has the source, and would retry in reads too small to fail.
-            if transfer.starts_with("read") && best_path() != "p2p" {
-                continue;
-            }
             let armed = arm(&format!("fail --every 1 --at {transfer} --min-bytes 65536"))?;
             let job = input.run(kind, OUT, &[])?;
             // To decoding, an unreadable block is one more lost block.

@@ -20,13 +20,14 @@ tests! {
     a_store_changes_only_its_range: [STANDARD, ODD_LIMITS, NO_CMB, DEBUG],
     a_load_past_the_end_says_how_far_it_got: [STANDARD, NO_CMB],
     holes_load_as_zeros_and_the_file_position_stays: [STANDARD, DEBUG],
+    large_staged_pieces_bypass_the_page_cache_and_agree_with_it: [NO_CMB],
     a_block_device_goes_peer_to_peer: [STANDARD, DEBUG],
     each_completion_reports_its_own_path: [STANDARD],
     a_file_whose_data_the_cpu_must_see_is_staged: [STANDARD],
 }
 
-/// Offsets and lengths around a dword, a block and a window of the CMB.
-const RANGES: [(usize, usize); 8] = [
+/// Offsets and lengths around a dword, a block, a window of the CMB and a piece in host memory.
+const RANGES: [(usize, usize); 10] = [
     (0, 0),
     (0, 1),
     (1, 4096),
@@ -35,6 +36,8 @@ const RANGES: [(usize, usize); 8] = [
     (4096, 4096),
     (8192, 8195),
     (4100, 2 * MIB + 3),
+    (4096, MIB + 70_001),
+    (MIB, MIB + 4097),
 ];
 const FILE_BYTES: usize = 2 * MIB + 8192;
 
@@ -113,6 +116,32 @@ fn holes_load_as_zeros_and_the_file_position_stays() -> Result<()> {
         assert_eq!(is_p2p, best_path() == "p2p");
         expect_file(path, &node.read(buffer, MIB + 3)?)?;
         assert_eq!(file.stream_position()?, 0);
+    }
+    Ok(())
+}
+
+fn large_staged_pieces_bypass_the_page_cache_and_agree_with_it() -> Result<()> {
+    let (node, old, new) = (Node::open()?, random(MIB + 5001), random(MIB));
+    for path in ["/mnt/src/file", "/mnt/dst/file"] {
+        // It is still dirty in the cache, and ends within a block.
+        fs::write(path, &old)?;
+        let file = node.add_file(read_write(path)?)?.file;
+        let buffer = node.alloc(2 * MIB)?;
+        let load = node.run(&[Op::load_file(part(buffer, 0, 2 * MIB), file, 0)])?[0];
+        assert_eq!(
+            (load.outcome, load.result),
+            (sys::NVME_CSD_END_OF_FILE, old.len() as u64)
+        );
+        let mut expected = old.clone();
+        expected.resize(2 * MIB, 0);
+        expect_same(path, &node.read(buffer, 2 * MIB)?, &expected)?;
+
+        expect_file(path, &old)?;
+        let (buffer, before) = (node.buffer_of(&new)?, counters::read()?.host_bytes);
+        node.done(Op::store_file(part(buffer, 0, MIB), file, 0))?;
+        // From the device, and at once to the SSD.
+        assert!(counters::read()?.host_bytes - before >= 2 * MIB as u64);
+        expect_file(path, &[&new, &old[MIB..]].concat())?;
     }
     Ok(())
 }
