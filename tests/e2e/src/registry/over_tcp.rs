@@ -64,9 +64,6 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
     ),
 ];
 
-/// fio uses System V shared memory, which the debug kernel lacks.
-const NEEDS_STOCK: &str = "fabric::fio_";
-
 fn lack(test: &Test) -> Option<&'static str> {
     let names = |starts: &[&str]| starts.iter().any(|start| test.name().starts_with(start));
     let entry = PCIE_ONLY.iter().find(|(_, starts)| names(starts));
@@ -90,7 +87,7 @@ pub fn convert(schedule: Schedule) -> Result<Schedule> {
                 println!("left out {}: only PCIe has {what}", test.label(rig));
                 false
             }
-            None if *rig == TCP => test.rigs == [TCP] && !test.name().starts_with(NEEDS_STOCK),
+            None if *rig == TCP => test.rigs == [TCP],
             None => true,
         });
         let (kernel, suffix) = if *rig == TCP {
