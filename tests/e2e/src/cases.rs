@@ -51,6 +51,7 @@ mod spreading;
 mod stale_data;
 mod teardown;
 mod verification;
+mod wide_turns;
 
 use crate::registry::Test;
 
@@ -63,6 +64,7 @@ pub const MODULES: &[&[Test]] = &[
     endpoints::TESTS,
     stale_data::TESTS,
     verification::TESTS,
+    wide_turns::TESTS,
     bad_input::TESTS,
     fallback::TESTS,
     spreading::TESTS,

@@ -20,6 +20,8 @@ pub struct Counters {
     pub net_bytes: u64,
     /// Interrupts raised.
     pub interrupts: u64,
+    /// Execute commands that reached an engine.
+    pub program_runs: u64,
 }
 
 /// Does some work with cold caches, and returns its result and what moved meanwhile.
@@ -35,6 +37,7 @@ pub fn during<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Counters)> {
         peer_bytes: after.peer_bytes - before.peer_bytes,
         net_bytes: after.net_bytes - before.net_bytes,
         interrupts: after.interrupts - before.interrupts,
+        program_runs: after.program_runs - before.program_runs,
     };
     Ok((result, moved))
 }

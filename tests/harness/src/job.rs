@@ -27,6 +27,8 @@ pub struct Report {
     pub path: String,
     /// Why the path is not `p2p`.
     pub reason: Option<String>,
+    /// How often work was redone.
+    pub retries: u64,
 }
 
 /// A job that succeeded.

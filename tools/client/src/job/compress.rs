@@ -18,6 +18,9 @@ use super::sink::Sink;
 use super::source::{CHUNK_BYTES, Chunk, Round, Source};
 use super::{Endpoint, Error, ErrorKind, Options, Report};
 
+/// Above it, a chunk can take seconds after one that took none, and a queue of wide turns would time out.
+const MAX_WIDE_LEVEL: u8 = 9;
+
 /// Members are padded at least to this on every path, so that a file can later be read
 /// peer-to-peer from any common drive.
 const MIN_PAD_UNIT: usize = 4096;
@@ -93,6 +96,10 @@ pub(super) fn write<'a>(
     pair.run(how.programs().0, |lanes, source, sink| {
         let alignment = sink.file().map_or(1, |to| lanes.store_alignment(to));
         let pad_unit = alignment.clamp(MIN_PAD_UNIT, MAX_PAD_UNIT);
+        let turns = match how.level {
+            ..=MAX_WIDE_LEVEL => Turns::MayWiden,
+            _ => Turns::Narrow,
+        };
         let mut end = 0;
         source.in_rounds(sink.is_pipe(), |round| {
             let job = Job {
@@ -103,7 +110,7 @@ pub(super) fn write<'a>(
                 how,
             };
             let (buffers, units) = (job.buffers(), round.units());
-            end = lanes.run_in(Turns::MayWiden, &buffers, units, end, |engine, turn| {
+            end = lanes.run_in(turns, &buffers, units, end, |engine, turn| {
                 job.unit(engine, turn)
             })?;
             sink.commit(end)
@@ -156,7 +163,7 @@ impl Job<'_> {
         let room = Region::start_of(PACKED, count * each);
         let members = Members {
             pad_unit: pad_unit as u32,
-            input_bytes: CHUNK_BYTES as u32,
+            input_bytes: if count > 1 { CHUNK_BYTES as u32 } else { 0 },
         };
         let operands = [plain, room];
 

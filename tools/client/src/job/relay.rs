@@ -48,7 +48,9 @@ pub(super) struct Turn<'a, T> {
     /// How many units it does as one, and the first that belongs to another turn.
     width: u64,
     limit: u64,
+    /// The baton for its present unit, and that for its first.
     received: Option<T>,
+    first: Option<T>,
     /// What it has passed on in its latest attempt, and what the next turn was given.
     passed: Option<T>,
     promised: Option<T>,
@@ -91,6 +93,7 @@ impl<T> Relay<T> {
             width,
             limit: unit + width,
             received: None,
+            first: None,
             passed: None,
             promised: None,
             waited: Duration::ZERO,
@@ -187,6 +190,7 @@ impl<T: Copy> Turn<'_, T> {
             self.must_make_way = self.unit < state.end;
             return Err(Fault::Superseded);
         }
+        self.first = Some(state.baton);
         Ok(*self.received.insert(state.baton))
     }
 
@@ -229,6 +233,11 @@ impl<T: Copy> Turn<'_, T> {
         T: PartialEq,
     {
         self.unit + self.width == self.limit && self.passed != self.promised
+    }
+
+    /// The baton that it began with, and the one that the next turn was given.
+    pub(super) fn promise(&self) -> Option<(T, T)> {
+        self.first.zip(self.promised)
     }
 
     /// Ends the job with `outcome`, unless an earlier unit ends it too.

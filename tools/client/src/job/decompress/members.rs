@@ -82,9 +82,13 @@ impl Stretch<'_> {
         let baton = turn.receive()?;
         let width = turn.width().min(self.max_units.saturating_sub(turn.unit()));
         if baton.header.is_none() || width == 0 {
-            return Ok(ControlFlow::Break(baton));
+            return Ok(end_at(baton, turn));
         }
-        let loaded = self.load(engine, baton, width)?;
+        let loaded = match self.load(engine, baton, width) {
+            // It may have read further than the members go.
+            Err(Fault::File(_)) if width > 1 => return Err(Fault::TooWide),
+            loaded => loaded?,
+        };
         let next = loaded.next;
         turn.pass(next);
         let mean = (next.at.packed - origin).div_ceil(turn.unit() + width);
@@ -96,14 +100,14 @@ impl Stretch<'_> {
                 return Err(Fault::Engine(format!("{name} refused a sound member")));
             }
             return match width {
-                1 => Ok(ControlFlow::Break(baton)),
+                1 => Ok(end_at(baton, turn)),
                 _ => Err(Fault::TooWide),
             };
         };
         self.sink.store(engine, plain, baton.at.plain)?;
         self.source.meter.reach(next.at.packed);
         Ok(if turn.has_misled() {
-            ControlFlow::Break(next)
+            end_at(next, turn)
         } else {
             ControlFlow::Continue(())
         })
@@ -194,6 +198,14 @@ impl Stretch<'_> {
     }
 }
 
+/// Ends the run at `baton`, or where the turn began if later turns may have stored before `baton`.
+fn end_at(baton: Baton, turn: &Turn<'_, Baton>) -> ControlFlow<Baton> {
+    ControlFlow::Break(match turn.promise() {
+        Some((first, promised)) if promised.at.plain < baton.at.plain => first,
+        _ => baton,
+    })
+}
+
 fn packed(bytes: Range<usize>) -> Region {
     Region {
         buffer: PACKED,
@@ -234,7 +246,14 @@ fn inflate(
         Err(fault) => return Err(fault),
     };
     if done[1].result != u64::from(member::joint_crc(&loaded.trailers)) {
-        return Err(Fault::Program(program, Failure::Difference));
+        return match loaded.trailers.len() {
+            1 => Err(Fault::Program(program, Failure::Difference)),
+            // One header may have claimed two members, and hidden a trailer.
+            _ => Ok(None),
+        };
     }
     Ok(Some(plain))
 }
+
+#[cfg(test)]
+mod tests;

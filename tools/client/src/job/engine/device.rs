@@ -1,23 +1,25 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The engine of the `p2p` and `host-memory` paths: one open node.
 
-use std::collections::HashMap;
+mod blame;
+mod resources;
+
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::{io, thread};
 
-use nix::libc::{ENODEV, ENOMEM};
-use nvme_csd_ebpf::FaultKind;
+use blame::{blame, blame_refusal, file_of, staged};
 use nvme_csd_programs::Program;
+use resources::{Resources, params_of};
 
 use super::fit::{Limits, Rank};
 use super::holding::Holding;
 use super::line::Place;
-use super::loadable::{Loaded, ebpf_type};
-use super::{Done, Engine, Fault, Operands, Region, Step, exact_lengths, spare};
-use crate::device::{Buffer, Completion, Device, Failure, File, Op, Operand, Staging, SubmitError};
+use super::loadable::ebpf_type;
+use super::{Done, Engine, Fault, Operands, Step, spare};
+use crate::device::{Buffer, Completion, Device, File, Staging};
+use crate::job::Reason;
 use crate::job::file::JobFile;
-use crate::job::{ErrorKind, Reason};
 
 pub(in crate::job) struct DeviceEngine {
     device: Device,
@@ -31,17 +33,6 @@ pub(in crate::job) struct DeviceEngine {
     resources: Resources,
     staging: Option<Reason>,
     place: Place,
-}
-
-/// What operations borrow, apart from the device that they are submitted to.
-#[derive(Default)]
-struct Resources {
-    buffers: Vec<Buffer>,
-    holding: Holding,
-    /// By [`JobFile::key`].
-    files: HashMap<u64, File>,
-    program: Loaded,
-    require_p2p: bool,
 }
 
 impl DeviceEngine {
@@ -287,118 +278,6 @@ impl Engine for DeviceEngine {
     fn store_alignment(&self, file: &JobFile) -> usize {
         self.resources.files[&file.key()].store_alignment() as usize
     }
-}
-
-impl Resources {
-    fn op<'a>(&'a self, step: Step<'a>, params: &'a [u8]) -> Op<'a> {
-        let file_op = |op: Op<'a>| {
-            if self.require_p2p {
-                op.require_p2p()
-            } else {
-                op
-            }
-        };
-        match step {
-            Step::Load { file, position, to } => {
-                let file = &self.files[&file.key()];
-                file_op(Op::load_file(file, position, self.operand(to)))
-            }
-            Step::Execute {
-                program,
-                operands,
-                cparams,
-            } => Op::execute(program.id, &self.ranges(operands), cparams, params),
-            Step::Run {
-                operands, cparams, ..
-            } => Op::run(self.program.get(), &self.ranges(operands), cparams, params),
-            Step::Store {
-                from,
-                file,
-                position,
-            } => {
-                let file = &self.files[&file.key()];
-                file_op(Op::store_file(self.operand(from), file, position))
-            }
-            Step::Fetch { from } => Op::store_memory(self.operand(from)),
-            Step::Put { bytes, to } => Op::load_memory(bytes, self.operand(to)),
-            Step::Fill { to } => Op::fill(self.operand(to)),
-        }
-    }
-
-    /// A device takes no empty range. The parameter block still says 0.
-    fn ranges(&self, operands: &[Region]) -> Vec<Operand<'_>> {
-        let range = |&region: &Region| {
-            let length = region.length.max(1);
-            self.operand(Region { length, ..region })
-        };
-        operands.iter().map(range).collect()
-    }
-
-    fn operand(&self, region: Region) -> Operand<'_> {
-        self.buffers[region.buffer].part(region.offset as u64, region.length as u64)
-    }
-}
-
-fn params_of(step: &Step<'_>) -> Vec<u8> {
-    match step {
-        Step::Execute { operands, .. } => exact_lengths(operands),
-        Step::Run {
-            operands,
-            parameters,
-            ..
-        } => [&exact_lengths(operands), *parameters].concat(),
-        _ => Vec::new(),
-    }
-}
-
-/// The file that a step uses, and the verb for what it does to it.
-fn file_of(step: Step<'_>) -> Option<(&JobFile, &'static str)> {
-    match step {
-        Step::Load { file, .. } => Some((file, "read")),
-        Step::Store { file, .. } => Some((file, "write")),
-        Step::Execute { .. } | Step::Run { .. } => None,
-        Step::Fetch { .. } | Step::Put { .. } | Step::Fill { .. } => None,
-    }
-}
-
-fn blame(step: Step<'_>, failure: Failure) -> Fault {
-    match (failure, file_of(step), step) {
-        (Failure::File(errno), Some((file, action)), _) if errno != ENOMEM => {
-            Fault::File(file.io_error(action, io::Error::from_raw_os_error(errno)))
-        }
-        (Failure::EndOfFile(_), Some((file, _)), _) => Fault::File(file.error(ErrorKind::Changed)),
-        (Failure::NotP2p(why), Some((file, _)), _) => Fault::Path(staged(file, why)),
-        (Failure::Device(status), _, Step::Execute { program, .. }) => {
-            match nvme_csd_programs::Failure::from_status(status) {
-                Some(failure) => Fault::Program(program, failure),
-                None => Fault::Engine(format!("{}: {failure}", program.name)),
-            }
-        }
-        (Failure::Device(status), _, Step::Run { .. }) => match FaultKind::from_status(status) {
-            Some(kind) => Fault::Ebpf(kind.into()),
-            None => Fault::Engine(format!("eBPF: {failure}")),
-        },
-        _ => Fault::Engine(failure.to_string()),
-    }
-}
-
-fn blame_refusal(chain: &[Step<'_>], error: SubmitError) -> Fault {
-    let file = error.operation.and_then(|index| file_of(chain[index]));
-    match (error.cause.kind(), file) {
-        (io::ErrorKind::FileTooLarge | io::ErrorKind::PermissionDenied, Some((file, action))) => {
-            Fault::File(file.io_error(action, error.cause))
-        }
-        _ if error.cause.raw_os_error() == Some(ENODEV) => Fault::Engine(Failure::Gone.to_string()),
-        _ => Fault::Engine(format!("the driver refused {error}")),
-    }
-}
-
-fn staged(file: &JobFile, why: Staging) -> Reason {
-    let name = file.name().to_owned();
-    if file.is_spool() {
-        return Reason::Stream { name };
-    }
-    Reason::Staged { file: name, why }
 }
 
 fn unusable(node: &Path, why: impl Display) -> Reason {

@@ -149,11 +149,11 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
 
     /// How many units `engine` takes next. It then has the buffers for them.
     fn next_width(&self, engine: &mut dyn Engine) -> u64 {
-        let (Turns::MayWiden, Some(quickest)) = (self.turns, self.roster().quickest_alone()) else {
+        let (Turns::MayWiden, Some(pace)) = (self.turns, self.roster().pace_alone()) else {
             return 1;
         };
         let (taken, units) = self.relay.progress();
-        let width = width::choose(units, taken, quickest);
+        let width = width::choose(units, taken, pace);
         let wide = self.buffers.iter().map(|size| size * MAX_WIDTH as usize);
         if width > 1 && !self.places.has_retried() && engine.widen(&wide.collect::<Vec<_>>()) {
             width

@@ -34,7 +34,6 @@ struct Team {
     depth: usize,
     /// The time for its first unit, which had the shortest queue.
     first: Option<Duration>,
-    quickest: Option<Duration>,
     /// A running mean of the time for a unit.
     pace: Option<Duration>,
     /// The same for the time from one unit's end to the next's, and how many it is over.
@@ -64,10 +63,10 @@ impl Roster {
         self.vacancies
     }
 
-    /// The least time that a unit has taken, if the job has only one device.
-    pub(super) fn quickest_alone(&self) -> Option<Duration> {
+    /// The time that a unit has lately taken, if the job has only one device.
+    pub(super) fn pace_alone(&self) -> Option<Duration> {
         match &self.teams[..] {
-            [team] => team.quickest,
+            [team] => team.pace,
             _ => None,
         }
     }
@@ -81,7 +80,6 @@ impl Roster {
             lanes: lanes as usize,
             depth,
             first: None,
-            quickest: None,
             pace: None,
             spacing: (Duration::ZERO, 0),
             last_unit: None,
@@ -124,7 +122,6 @@ impl Roster {
 impl Team {
     /// Counts a unit, and gives the new pace and spacing.
     fn note(&mut self, busy: Duration, now: Instant) -> (Duration, Duration) {
-        self.quickest = Some(self.quickest.map_or(busy, |time| time.min(busy)));
         let pace = self.pace.map_or(busy, |pace| (3 * pace + busy) / 4);
         let gap = self.last_unit.map_or(busy, |last| busy.min(now - last));
         let earlier = self.spacing.1.min(SPACINGS - 1);

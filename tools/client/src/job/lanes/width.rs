@@ -11,16 +11,16 @@ pub(super) const MAX_WIDTH: u64 = 4;
 const MIN_UNITS: u64 = 32;
 /// Turns get narrow toward the end, so that this many engines finish together.
 const ENGINES: u64 = 4;
-/// Far below the time after which the driver gives up a command, even behind a full queue of them.
-const LONGEST_TURN: Duration = Duration::from_secs(1);
+/// Far below the time after which the driver gives up a command.
+const LONGEST_TURN: Duration = Duration::from_secs(2);
 
-/// For a job of `units` of which `taken` have had their turns, on one device that has done a unit
-/// in `quickest`.
-pub(super) fn choose(units: u64, taken: u64, quickest: Duration) -> u64 {
+/// For a job of `units` of which `taken` have had their turns, on one device where a unit takes
+/// `pace`, its time in the queue included.
+pub(super) fn choose(units: u64, taken: u64, pace: Duration) -> u64 {
     if units < MIN_UNITS {
         return 1;
     }
-    let by_time = LONGEST_TURN.div_duration_f32(quickest) as u64;
+    let by_time = LONGEST_TURN.div_duration_f32(pace) as u64;
     let by_rest = units.saturating_sub(taken).div_ceil(ENGINES);
     by_time.min(by_rest).clamp(1, MAX_WIDTH)
 }
@@ -49,7 +49,7 @@ mod tests {
     #[test]
     fn a_small_job_or_a_slow_device_has_narrow_turns() {
         assert_eq!(widths(31, 10), [1; 31]);
-        assert_eq!(widths(40, 600), [1; 40]);
-        assert_eq!(widths(40, 400)[0], 2);
+        assert_eq!(widths(40, 1200), [1; 40]);
+        assert_eq!(widths(40, 800)[0], 2);
     }
 }

@@ -69,3 +69,37 @@ fn a_call_for_room_reaches_only_later_units() {
     });
     assert!(!fourth.has_to_make_way());
 }
+
+#[test]
+fn a_split_turn_keeps_its_batons_until_its_last_unit() {
+    let relay = Relay::new(10, 0);
+    let [mut wide, mut next] = [3, 1].map(|width| relay.take_turn(width).unwrap());
+    assert_eq!(next.unit(), 3);
+    wide.split();
+    for unit in 0..3 {
+        assert_eq!(relay.lock().holder, 0);
+        assert_eq!((wide.unit(), wide.receive().unwrap()), (unit, 10 + unit));
+        wide.pass(11 + unit);
+        assert!(!wide.has_misled());
+        assert_eq!(wide.advance(), unit < 2);
+    }
+    assert_eq!(next.receive().unwrap(), 13);
+}
+
+#[test]
+fn a_turn_that_is_redone_knows_whether_it_has_misled_the_next() {
+    for (last, has_misled) in [(2, false), (5, true)] {
+        let relay = Relay::new(0, 0);
+        let [mut wide, mut next] = [2, 1].map(|width| relay.take_turn(width).unwrap());
+        wide.receive().unwrap();
+        wide.pass(2);
+        wide.split();
+        wide.pass(1);
+        assert!(!wide.has_misled() && wide.advance());
+        wide.pass(last);
+        assert_eq!(
+            (wide.has_misled(), next.receive().unwrap()),
+            (has_misled, 2)
+        );
+    }
+}
