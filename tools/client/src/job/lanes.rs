@@ -8,6 +8,7 @@ mod crew;
 mod places;
 mod redo;
 mod roster;
+mod shares;
 mod width;
 
 use std::ops::ControlFlow;

@@ -5,10 +5,11 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::thread::{self, Scope};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use super::places::Places;
 use super::roster::{Next, Roster};
+use super::shares::{Seat, Shares};
 use super::width::{self, MAX_WIDTH};
 use super::{Flow, Turns, redo};
 use crate::job::Error;
@@ -22,6 +23,9 @@ const TRIAL_LANES: usize = 2;
 /// Bounds the memory of the `cpu` path on a large machine.
 const MAX_CPU_LANES: usize = 16;
 
+/// How long a lane stays out while its device has its share. The lanes that hold it go straight on.
+const PAUSE: Duration = Duration::from_millis(100);
+
 type Work<'a, T> = &'a (dyn Fn(&mut dyn Engine, &mut Turn<'_, T>) -> Flow<T> + Sync);
 
 pub(super) struct Crew<'a, T> {
@@ -31,6 +35,7 @@ pub(super) struct Crew<'a, T> {
     work: Work<'a, T>,
     relay: Relay<T>,
     roster: Mutex<Roster>,
+    shares: Shares,
 }
 
 impl<'a, T: Copy + Send> Crew<'a, T> {
@@ -51,13 +56,15 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
             work,
             relay: Relay::new(baton, max_lanes),
             roster: Mutex::new(Roster::new(max_lanes)),
+            shares: Shares::default(),
         };
         thread::scope(|scope| {
             match first.node() {
                 Some(node) => crew.start_on_devices(scope, node, first.staging().is_none()),
                 None => crew.start_on_the_cpu(scope, max_lanes),
             }
-            while crew.run_unit(scope, first) {}
+            let mut seat = crew.shares.seat();
+            while crew.run_unit(scope, first, &mut seat) {}
         });
         crew.relay.into_outcome()
     }
@@ -110,8 +117,8 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
 
     /// A lane other than the first, which leaves when another job waits for its memory.
     fn serve<'s>(&'s self, scope: &'s Scope<'s, '_>, mut engine: Box<dyn Engine>) {
-        let mut has_worked = false;
-        while !engine.is_in_demand() && self.run_unit(scope, &mut engine) {
+        let (mut has_worked, mut seat) = (false, self.shares.seat());
+        while !engine.is_in_demand() && self.run_unit(scope, &mut engine, &mut seat) {
             has_worked = true;
         }
         // The path of an engine that came too late is not the job's.
@@ -121,7 +128,17 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
     }
 
     /// Says whether there may be another.
-    fn run_unit<'s>(&'s self, scope: &'s Scope<'s, '_>, engine: &mut Box<dyn Engine>) -> bool {
+    fn run_unit<'s>(
+        &'s self,
+        scope: &'s Scope<'s, '_>,
+        engine: &mut Box<dyn Engine>,
+        seat: &mut Seat<'_>,
+    ) -> bool {
+        let (taken, units) = self.relay.progress();
+        if !seat.take(engine.node(), units.saturating_sub(taken)) {
+            self.relay.rest(PAUSE);
+            return !self.relay.has_ended();
+        }
         let width = self.next_width(engine.as_mut());
         let Some(mut turn) = self.relay.take_turn(width) else {
             return false;
@@ -135,9 +152,12 @@ impl<'a, T: Copy + Send> Crew<'a, T> {
         if turn.is_superseded() {
             return false;
         }
+        let busy = start.elapsed().saturating_sub(turn.waited());
+        seat.finish(start..start + busy);
         if let Some(node) = engine.node() {
-            let busy = start.elapsed().saturating_sub(turn.waited()) / width as u32;
-            let next = self.roster().after_unit(node, busy, Instant::now());
+            let next = self
+                .roster()
+                .after_unit(node, busy / width as u32, Instant::now());
             match next {
                 Next::GoOn => {}
                 Next::Grow => self.add_lane(scope, node.to_owned()),
