@@ -11,15 +11,22 @@ use nvme_csd_harness::{MIB, checkout, cmd, sample};
 use serde::{Deserialize, Serialize};
 
 use crate::figure::Figure;
-use crate::native::Peer;
+use crate::native::{Input, Peer};
 use crate::table::{Goal, Row, SPEED, TIMES, Unit};
-use crate::trial::{Trial, speed};
+use crate::trial::{Trial, speed_on};
 use crate::{Benchmark, RUNS, guest, measure_in_guest};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "compress",
     rows,
-    in_guest,
+    in_guest: || in_guest(Input::Whole),
+};
+
+/// A job of a second or so, in which its start and its end count.
+pub const SHORT: Benchmark = Benchmark {
+    name: "short-job",
+    rows: short_rows,
+    in_guest: || in_guest(Input::Sample),
 };
 
 const SRC: &str = "/mnt/src/linux.tar";
@@ -45,64 +52,94 @@ struct Round {
     native: BTreeMap<String, f64>,
 }
 
-fn in_guest() -> Result<serde_json::Value> {
-    sample::copy_to(SRC, sample::BYTES)?;
+fn in_guest(input: Input) -> Result<serde_json::Value> {
+    input.copy_in_guest(SRC)?;
     let first = job::run(&["compress", "-l6", "--require=p2p"], SRC, PACKED)?;
-    let rounds = (0..RUNS).map(|_| round()).collect::<Result<Vec<_>>>()?;
+    let rounds = (0..RUNS)
+        .map(|_| round(input))
+        .collect::<Result<Vec<_>>>()?;
     Ok(serde_json::to_value((first, rounds))?)
 }
 
-fn round() -> Result<Round> {
+fn round(input: Input) -> Result<Round> {
     let trial = |command: &mut _| {
         let trial = Trial::of(command)?;
         fs::remove_file(DST)?;
         anyhow::Ok(trial)
     };
     let csdctl = |words: &[&str]| trial(cmd!("csdctl").args(words).args([DST, "--require=p2p"]));
-    let packers = [PIGZ_6, BGZIP, PIGZ_1, IGZIP].map(|name| (name, Peer::Packer(name.into())));
-    let others = [
-        (PROGRAMS, Peer::Programs(6)),
-        (PIGZ_D, Peer::Unpacker(PIGZ_D.into())),
-    ];
-    let peers = packers.into_iter().chain(others);
-    let native = peers.map(|(name, peer)| Ok((name.into(), guest::time_natively(peer)?)));
+    let mut native = BTreeMap::new();
+    let mut time = |name: &str, peer: Peer| {
+        native.insert(name.to_owned(), guest::time_natively(peer, input)?);
+        anyhow::Ok(())
+    };
+    let packer = |name: &str| Peer::Packer(name.into());
     let mut dd = cmd!("dd", format!("if={SRC}"), format!("of={DST}"));
+
+    // Each job runs next to the peers that it has a goal against.
+    time(BGZIP, packer(BGZIP))?;
+    time(PIGZ_6, packer(PIGZ_6))?;
+    let level_6 = csdctl(&["compress", "-l6", SRC])?;
+    time(PROGRAMS, Peer::Programs(6))?;
+    let dd = trial(dd.args(["bs=1M", "iflag=direct", "oflag=direct"]))?;
+    time(IGZIP, packer(IGZIP))?;
+    time(PIGZ_1, packer(PIGZ_1))?;
+    let level_1 = csdctl(&["compress", "-l1", SRC])?;
+    time(PIGZ_D, Peer::Unpacker(PIGZ_D.into()))?;
+    let decompress = csdctl(&["decompress", PACKED])?;
     Ok(Round {
-        native: native.collect::<Result<_>>()?,
-        level_6: csdctl(&["compress", "-l6", SRC])?,
-        level_1: csdctl(&["compress", "-l1", SRC])?,
-        decompress: csdctl(&["decompress", PACKED])?,
-        dd: trial(dd.args(["bs=1M", "iflag=direct", "oflag=direct"]))?,
+        level_6,
+        level_1,
+        decompress,
+        dd,
+        native,
     })
 }
 
+fn short_rows() -> Result<Vec<Row>> {
+    let (_, rounds): (Job, Vec<Round>) = measure_in_guest(&SHORT, &[])?;
+    let ratio = |what: &str, ours: fn(&Round) -> &Trial, peer: &str| {
+        let speeds = speed_on(sample::BYTES, &rounds, |round| ours(round).seconds)
+            / speed_on(sample::BYTES, &rounds, |round| round.native[peer]);
+        Row::new(
+            format!("{what} on 256 MiB against native {peer}"),
+            speeds,
+            TIMES,
+        )
+    };
+    Ok(vec![
+        ratio("Compress -l 6", |round| &round.level_6, PIGZ_6),
+        ratio("Compress -l 6", |round| &round.level_6, PROGRAMS),
+        ratio("Compress -l 1", |round| &round.level_1, PIGZ_1),
+        ratio("Decompress", |round| &round.decompress, PIGZ_D),
+    ])
+}
+
 fn rows() -> Result<Vec<Row>> {
+    let plain = Input::Whole.on_host()?;
     let (first, rounds): (Job, Vec<Round>) = measure_in_guest(&BENCHMARK, &[])?;
-    let mut rows = speeds(&rounds);
-    rows.extend(costs(&rounds));
+    let bytes = first.report.bytes_in;
+    let mut rows = speeds(bytes, &rounds);
+    rows.extend(costs(bytes, &rounds));
 
     let size = first.report.bytes_out as f64;
     let mut gzip = checkout::native("gzip");
-    let growth = size / gzip.arg("-6nc").arg(sample::on_host()?).bytes()?.len() as f64 - 1.0;
+    let growth = size / gzip.arg("-6nc").arg(plain).bytes()?.len() as f64 - 1.0;
     let resident = first.resident_bytes as f64 / MIB as f64;
     rows.extend([
-        Row::new(
-            "Compression ratio",
-            sample::BYTES as f64 / size,
-            Unit("", 2),
-        ),
+        Row::new("Compression ratio", bytes as f64 / size, Unit("", 2)),
         Row::new("Size over that of gzip -6", 100.0 * growth, Unit("%", 2)).goal(Goal::Under(3.0)),
         Row::new("Peak resident size of csdctl", resident, Unit(" MiB", 1)).goal(Goal::Under(32.0)),
     ]);
     Ok(rows)
 }
 
-fn speeds(rounds: &[Round]) -> Vec<Row> {
+fn speeds(bytes: u64, rounds: &[Round]) -> Vec<Row> {
     let mut rows = Vec::new();
     let mut compare = |what, ours: Figure, peers: &[(&str, Option<f64>)]| {
         rows.push(Row::new(format!("{what}, in the guest"), ours, SPEED));
         for &(peer, goal) in peers {
-            let theirs = speed(rounds, |round| round.native[peer]);
+            let theirs = speed_on(bytes, rounds, |round| round.native[peer]);
             rows.push(Row::new(format!("Native {peer}"), theirs, SPEED));
             rows.extend(goal.map(|least| {
                 let ratio = Row::new(
@@ -116,23 +153,23 @@ fn speeds(rounds: &[Round]) -> Vec<Row> {
     };
     compare(
         "Compress -l 6",
-        speed(rounds, |round| round.level_6.seconds),
+        speed_on(bytes, rounds, |round| round.level_6.seconds),
         &[(PIGZ_6, Some(2.0)), (BGZIP, None), (PROGRAMS, Some(0.85))],
     );
     compare(
         "Compress -l 1",
-        speed(rounds, |round| round.level_1.seconds),
+        speed_on(bytes, rounds, |round| round.level_1.seconds),
         &[(PIGZ_1, Some(1.25)), (IGZIP, None)],
     );
     compare(
         "Decompress",
-        speed(rounds, |round| round.decompress.seconds),
+        speed_on(bytes, rounds, |round| round.decompress.seconds),
         &[(PIGZ_D, Some(1.5))],
     );
     rows
 }
 
-fn costs(rounds: &[Round]) -> Vec<Row> {
+fn costs(bytes: u64, rounds: &[Round]) -> Vec<Row> {
     type Side = (&'static str, fn(&Round) -> &Trial);
     type Cost = (&'static str, fn(&Trial) -> f64, Unit);
     const SIDES: [Side; 4] = [
@@ -160,7 +197,7 @@ fn costs(rounds: &[Round]) -> Vec<Row> {
         ),
     ];
     let for_a_gibibyte = |(_, trial): Side, (_, cost, _): Cost| {
-        Figure::of(rounds, |round| cost(trial(round))) * (1024 * MIB / sample::BYTES) as f64
+        Figure::of(rounds, |round| cost(trial(round))) * ((1024 * MIB) as f64 / bytes as f64)
     };
     let mut rows = Vec::new();
     for cost in COSTS {
@@ -172,7 +209,7 @@ fn costs(rounds: &[Round]) -> Vec<Row> {
     let ([compress, .., dd], [qemu, ..]) = (SIDES, COSTS);
     let host_cost = for_a_gibibyte(compress, qemu) / for_a_gibibyte(dd, qemu);
     let host_bytes = Figure::of(rounds, |round| round.level_6.counters.host_bytes as f64);
-    let share = host_bytes * (100.0 / sample::BYTES as f64);
+    let share = host_bytes * (100.0 / bytes as f64);
     rows.extend([
         Row::new(
             "QEMU's CPU time for compress -l 6 against dd",

@@ -22,7 +22,7 @@ use crate::{Benchmark, native, trial};
 #[derive(Serialize, Deserialize)]
 enum Line {
     CpuTimes,
-    Native(native::Peer),
+    Native(native::Peer, native::Input),
     Result(Value),
 }
 
@@ -46,7 +46,7 @@ pub fn measure_in_guest<T: DeserializeOwned>(benchmark: &Benchmark, options: &[&
     for line in BufReader::new(lines).lines() {
         let answer = match serde_json::from_str(&line?)? {
             Line::CpuTimes => serde_json::to_string(&CpuTimes::below(rig.id())?)?,
-            Line::Native(peer) => peer.seconds()?.to_string(),
+            Line::Native(peer, input) => peer.seconds(input)?.to_string(),
             Line::Result(value) => {
                 result = Some(value);
                 continue;
@@ -65,8 +65,8 @@ pub fn report(benchmark: &Benchmark) -> Result<()> {
 }
 
 /// In the guest: has the host run `peer`, and gives its time in seconds.
-pub fn time_natively(peer: native::Peer) -> Result<f64> {
-    ask(&Line::Native(peer))
+pub fn time_natively(peer: native::Peer, input: native::Input) -> Result<f64> {
+    ask(&Line::Native(peer, input))
 }
 
 /// In the guest: does some work, and gives its result and what it cost the host.

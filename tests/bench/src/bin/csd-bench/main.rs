@@ -46,6 +46,7 @@ struct Benchmark {
 
 const BENCHMARKS: &[Benchmark] = &[
     compress::BENCHMARK,
+    compress::SHORT,
     scaling::BENCHMARK,
     scaling::SMALL_DEVICE,
     network::BENCHMARK,

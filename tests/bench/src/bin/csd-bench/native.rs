@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! What jobs are compared with on the host. Each reads the sample from memory and drops its output.
+//! What jobs are compared with on the host. Each reads its input from memory and drops its output.
 
 use std::fs::{self, File};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::thread;
 use std::time::Instant;
@@ -27,26 +27,49 @@ pub enum Peer {
     Programs(u8),
 }
 
-impl Peer {
-    pub fn seconds(&self) -> Result<f64> {
+/// How much of the kernel's source tar.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub enum Input {
+    Whole,
+    Sample,
+}
+
+impl Input {
+    pub fn on_host(self) -> Result<PathBuf> {
         match self {
-            Self::Packer(command) => time_command(command, sample::on_host()?),
-            Self::Unpacker(command) => time_command(command, packed_sample()?),
-            Self::Programs(level) => time_programs(*level),
+            Self::Whole => sample::whole_on_host(),
+            Self::Sample => sample::on_host(),
+        }
+    }
+
+    pub fn copy_in_guest(self, path: &str) -> Result<()> {
+        match self {
+            Self::Whole => sample::copy_to(path, u64::MAX),
+            Self::Sample => sample::copy_to(path, sample::BYTES),
+        }
+    }
+}
+
+impl Peer {
+    pub fn seconds(&self, input: Input) -> Result<f64> {
+        let plain = input.on_host()?;
+        match self {
+            Self::Packer(command) => time_command(command, &plain),
+            Self::Unpacker(command) => time_command(command, &packed(&plain)?),
+            Self::Programs(level) => time_programs(*level, &plain),
         }
     }
 }
 
 /// The clock is inside the rig's root, so that entering it does not count against the peer.
-fn time_command(command: &str, input: PathBuf) -> Result<f64> {
+fn time_command(command: &str, input: &Path) -> Result<f64> {
     let script = format!("TIMEFORMAT=%R; {{ time {command} >/dev/null; }} 2>&1");
     let mut shell = checkout::native("bash");
     shell.args(["-c", &script]).stdin(File::open(input)?);
     Ok(shell.text()?.trim().parse()?)
 }
 
-fn packed_sample() -> Result<PathBuf> {
-    let plain = sample::on_host()?;
+fn packed(plain: &Path) -> Result<PathBuf> {
     let packed = plain.with_extension("tar.gz");
     if !packed.exists() {
         checkout::native("pigz").arg("-6k").arg(plain).succeed()?;
@@ -54,8 +77,8 @@ fn packed_sample() -> Result<PathBuf> {
     Ok(packed)
 }
 
-fn time_programs(level: u8) -> Result<f64> {
-    let mut input = fs::read(sample::on_host()?)?;
+fn time_programs(level: u8, plain: &Path) -> Result<f64> {
+    let mut input = fs::read(plain)?;
     let chunks = Mutex::new(input.chunks_mut(CHUNK_BYTES));
     let next = || chunks.lock().ok()?.next();
     let engine = || {

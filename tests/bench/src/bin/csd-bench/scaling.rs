@@ -8,29 +8,31 @@ use nvme_csd::device;
 use nvme_csd_harness::{cmd, sample};
 
 use crate::table::{Goal, Row, SPEED, TIMES};
-use crate::trial::{Trial, speed};
+use crate::trial::{Trial, speed, speed_on};
 use crate::{Benchmark, LONG_RUNS, measure_in_guest};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "scaling",
     rows,
     // At level 6, four devices would need all of two slow cores.
-    in_guest: || in_guest("-l1"),
+    in_guest: || in_guest("-l1", SCALING_BYTES),
 };
 
 pub const SMALL_DEVICE: Benchmark = Benchmark {
     name: "small-device",
     rows: small_device_rows,
-    in_guest: || in_guest("-l6"),
+    in_guest: || in_guest("-l6", sample::BYTES),
 };
 
 const SRC: &str = "/mnt/src/linux.tar";
 const DST: &str = "/mnt/dst/linux.tar.gz";
+/// The whole tar would keep one device for minutes.
+const SCALING_BYTES: u64 = 2 * sample::BYTES;
 const COUNTS: [usize; 3] = [1, 2, 4];
 
 /// Gives the seconds of each run, for each of the counts of devices that the guest has.
-fn in_guest(level: &str) -> Result<serde_json::Value> {
-    sample::copy_to(SRC, sample::BYTES)?;
+fn in_guest(level: &str, bytes: u64) -> Result<serde_json::Value> {
+    sample::copy_to(SRC, bytes)?;
     let nodes = device::nodes()?;
     let runs_on = |nodes: &[_]| {
         let once = |_| {
@@ -51,8 +53,9 @@ fn in_guest(level: &str) -> Result<serde_json::Value> {
 fn rows() -> Result<Vec<Row>> {
     // The check costs the engine as much as deflate does, so each device does 20 MiB/s.
     let options = ["--devices=4", "--csd=engines=1,engine-rate=40M"];
+    sample::whole_on_host()?;
     let runs: [Vec<f64>; 3] = measure_in_guest(&BENCHMARK, &options)?;
-    let [one, two, four] = runs.map(|runs| speed(runs, |seconds| seconds));
+    let [one, two, four] = runs.map(|runs| speed_on(SCALING_BYTES, runs, |seconds| seconds));
     Ok(vec![
         Row::new(
             "Compress -l 1 on one device, capped at 20 MiB/s",

@@ -58,9 +58,18 @@ pub fn pin_programs() -> Result<()> {
     cmd!("sh", "-ec", SCRIPT).succeed().map(drop)
 }
 
-/// MB/s of runs over the whole sample.
+/// MB/s of runs over the sample.
 pub fn speed<T>(runs: impl IntoIterator<Item = T>, seconds: impl Fn(T) -> f64) -> Figure {
-    Figure::of(runs, |run| sample::BYTES as f64 / 1e6 / seconds(run))
+    speed_on(sample::BYTES, runs, seconds)
+}
+
+/// MB/s of runs over that many bytes.
+pub fn speed_on<T>(
+    bytes: u64,
+    runs: impl IntoIterator<Item = T>,
+    seconds: impl Fn(T) -> f64,
+) -> Figure {
+    Figure::of(runs, |run| bytes as f64 / 1e6 / seconds(run))
 }
 
 fn context_switches() -> Result<u64> {
