@@ -49,7 +49,7 @@ impl Trial {
 /// which is slower than any drive, and QEMU translates code anew each time it lands in a new page.
 pub fn pin_programs() -> Result<()> {
     const SCRIPT: &str = r#"
-        programs=$(which csdctl dd time)
+        programs=$(which csdctl dd env grep time)
         for file in $(realpath $programs $(ldd $programs | grep -o '/[^ :]* ') | sort -u); do
             copy=/run/pinned-${file##*/}
             cp "$file" "$copy"
