@@ -28,6 +28,7 @@ tests! {
 
 const INJECTORS: [&str; 2] = ["failslab", "fail_page_alloc"];
 const BYTES: usize = 20_000;
+const SWEEPS: usize = 4;
 
 fn configure(injector: &str, setting: &str, value: u32) -> Result<Undo> {
     set(format!("/sys/kernel/debug/{injector}/{setting}"), value)
@@ -48,8 +49,19 @@ fn prepare() -> Result<Vec<Undo>> {
     Ok(undo)
 }
 
-/// Fails the first allocation of `call`, then the second, and so on until it has no more.
+/// A slab cache that refills itself during a call adds allocations that the call can do without,
+/// and so moves the others' numbers. One sweep may therefore miss some.
 fn fail_each_allocation<T>(what: &str, call: impl Fn() -> nix::Result<T>) -> Result<()> {
+    let failures = (0..SWEEPS).map(|_| sweep(what, &call));
+    let failures = failures.collect::<Result<Vec<_>>>()?;
+    let reached_several = failures.iter().any(|&count| count >= 2);
+    assert!(reached_several, "{what} failed {failures:?} times");
+    Ok(())
+}
+
+/// Fails the first allocation of `call`, then the second, and so on until it has no more. Gives
+/// how often the call failed.
+fn sweep<T>(what: &str, call: impl Fn() -> nix::Result<T>) -> Result<usize> {
     let mut options = File::options();
     let countdown = options
         .read(true)
@@ -72,8 +84,7 @@ fn fail_each_allocation<T>(what: &str, call: impl Fn() -> nix::Result<T>) -> Res
         );
         failures += usize::from(result.is_err());
     }
-    assert!(failures >= 2, "{what} failed {failures} times");
-    Ok(())
+    Ok(failures)
 }
 
 /// A client with a chain that has every kind of operation, by both paths.
