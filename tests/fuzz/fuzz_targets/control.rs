@@ -2,6 +2,6 @@
 //! See [`nvme_csd_fuzz::control`].
 #![no_main]
 
-libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+libfuzzer_sys::fuzz_target!(init: nvme_csd_fuzz::ignore_sigpipe(), |bytes: &[u8]| {
     _ = nvme_csd_fuzz::control(bytes);
 });

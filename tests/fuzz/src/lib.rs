@@ -29,6 +29,8 @@ mod tcp_host;
 #[path = "../../../qemu/emulator/tests/emulator/wire.rs"]
 mod wire;
 
+use nix::sys::signal::{SigHandler, Signal, signal};
+
 pub use disk::disk;
 pub use ebpf::{machine, objects};
 pub use emulator::commands::{commands, registers};
@@ -45,4 +47,11 @@ fn scratch() -> tempfile::TempDir {
     tempfile::tempdir_in("/dev/shm")
         .or_else(|_| tempfile::tempdir())
         .unwrap()
+}
+
+/// Has a write to a closed socket give an error, as in the emulator itself. Rust's own `main`
+/// arranges that, and libFuzzer's does not.
+pub fn ignore_sigpipe() {
+    // SAFETY: No handler is installed.
+    unsafe { signal(Signal::SIGPIPE, SigHandler::SigIgn) }.unwrap();
 }
