@@ -158,15 +158,17 @@ fn a_missing_command_gives_status_127() -> Result<()> {
 }
 
 fn ctrl_c_leaves_nothing_behind() -> Result<()> {
-    leaves_nothing_behind(Signal::SIGINT)
+    leaves_nothing_behind(Signal::SIGINT, &[], "/var/tmp")
 }
 
 fn sigkill_leaves_nothing_behind() -> Result<()> {
-    leaves_nothing_behind(Signal::SIGKILL)
+    // Blank images take no room, of which `/dev/shm` may have little.
+    let options = ["--in-memory", "--disk=src,fs=none", "--disk=dst,fs=none"];
+    leaves_nothing_behind(Signal::SIGKILL, &options, "/dev/shm")
 }
 
-fn leaves_nothing_behind(signal: Signal) -> Result<()> {
-    let mut runner = start(["--", "sh", "-c", "echo up; sleep 1000"])?;
+fn leaves_nothing_behind(signal: Signal, options: &[&str], place: &str) -> Result<()> {
+    let mut runner = start([options, &["--", "sh", "-c", "echo up; sleep 1000"]].concat())?;
     runner
         .stdout
         .as_mut()
@@ -189,7 +191,10 @@ fn leaves_nothing_behind(signal: Signal) -> Result<()> {
         .nth(1)
         .context("no control socket")?;
     let scratch = Path::new(control).with_file_name("");
-    assert!(scratch.exists());
+    assert!(
+        scratch.exists() && scratch.starts_with(place),
+        "{scratch:?}"
+    );
 
     kill(Pid::from_raw(runner.id().cast_signed()), signal)?;
     assert!(!runner.wait()?.success());

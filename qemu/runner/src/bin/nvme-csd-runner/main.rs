@@ -45,7 +45,7 @@ fn main() -> ExitCode {
 
 fn run(options: &Options) -> Result<u8> {
     let artifacts = Artifacts::build(options)?;
-    let scratch = Scratch::create()?;
+    let scratch = Scratch::create(options.in_memory)?;
     let plan = stage::prepare(options, &artifacts, &scratch)?;
     let devices = options.own_devices();
     let namespaces = devices.iter().flat_map(|serial| options.disks_of(serial));

@@ -50,6 +50,9 @@ pub struct Options {
     /// Keep the SSDs' images in this folder, and use those that are there
     #[arg(long, value_name = "DIR", value_parser = folder)]
     pub images: Option<PathBuf>,
+    /// Hold the SSDs' images in /dev/shm, so that the host's disk does not set their speed
+    #[arg(long, conflicts_with = "images")]
+    pub in_memory: bool,
     /// The number of computational devices
     #[arg(long, value_name = "N", default_value_t = 1)]
     devices: u8,

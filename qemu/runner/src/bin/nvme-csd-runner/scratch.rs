@@ -9,7 +9,8 @@ use anyhow::{Context, Result};
 use nix::unistd::mkdtemp;
 
 /// Short enough for sockets, and on a disk, which /tmp often is not.
-const TEMPLATE: &str = "/var/tmp/csd-rig.XXXXXX";
+const ON_DISK: &str = "/var/tmp/csd-rig.XXXXXX";
+const IN_MEMORY: &str = "/dev/shm/csd-rig.XXXXXX";
 
 pub struct Scratch {
     path: PathBuf,
@@ -18,8 +19,9 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    pub fn create() -> Result<Self> {
-        let path = mkdtemp(TEMPLATE).with_context(|| format!("creating {TEMPLATE}"))?;
+    pub fn create(in_memory: bool) -> Result<Self> {
+        let template = if in_memory { IN_MEMORY } else { ON_DISK };
+        let path = mkdtemp(template).with_context(|| format!("creating {template}"))?;
         let janitor = Command::new("sh")
             .args(["-c", r#"read -r _; exec rm -rf "$0""#])
             .arg(&path)

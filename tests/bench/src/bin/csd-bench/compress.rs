@@ -14,7 +14,7 @@ use crate::figure::Figure;
 use crate::native::{Input, Peer};
 use crate::table::{Goal, Row, SPEED, TIMES, Unit};
 use crate::trial::{Trial, speed_on};
-use crate::{Benchmark, RUNS, guest, measure_in_guest};
+use crate::{Benchmark, RUNS, guest, measure_in_guest, ssds};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "compress",
@@ -54,6 +54,7 @@ struct Round {
 
 fn in_guest(input: Input) -> Result<serde_json::Value> {
     input.copy_in_guest(SRC)?;
+    ssds::precondition("/mnt/dst")?;
     let first = job::run(&["compress", "-l6", "--require=p2p"], SRC, PACKED)?;
     let rounds = (0..RUNS)
         .map(|_| round(input))
@@ -97,7 +98,7 @@ fn round(input: Input) -> Result<Round> {
 }
 
 fn short_rows() -> Result<Vec<Row>> {
-    let (_, rounds): (Job, Vec<Round>) = measure_in_guest(&SHORT, &[])?;
+    let (_, rounds): (Job, Vec<Round>) = measure_in_guest(&SHORT, &["--disk=dst,size=1G"])?;
     let ratio = |what: &str, ours: fn(&Round) -> &Trial, peer: &str| {
         let speeds = speed_on(sample::BYTES, &rounds, |round| ours(round).seconds)
             / speed_on(sample::BYTES, &rounds, |round| round.native[peer]);
@@ -117,7 +118,7 @@ fn short_rows() -> Result<Vec<Row>> {
 
 fn rows() -> Result<Vec<Row>> {
     let plain = Input::Whole.on_host()?;
-    let (first, rounds): (Job, Vec<Round>) = measure_in_guest(&BENCHMARK, &[])?;
+    let (first, rounds): (Job, Vec<Round>) = measure_in_guest(&BENCHMARK, &["--disk=dst,size=4G"])?;
     let bytes = first.report.bytes_in;
     let mut rows = speeds(bytes, &rounds);
     rows.extend(costs(bytes, &rounds));

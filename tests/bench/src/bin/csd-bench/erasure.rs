@@ -11,7 +11,7 @@ use nvme_csd_harness::job::{self, Job};
 use nvme_csd_harness::{MIB, sample};
 
 use crate::table::{Goal, Row, Unit};
-use crate::{Benchmark, RUNS, measure_in_guest, trial};
+use crate::{Benchmark, RUNS, measure_in_guest, ssds, trial};
 
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "erasure",
@@ -30,6 +30,8 @@ type Round = [(Job, Counters); 4];
 fn in_guest() -> Result<serde_json::Value> {
     sample::copy_to(SRC, sample::BYTES)?;
     let folders = DISKS.map(|disk| format!("/mnt/{disk}"));
+    ssds::precondition("/mnt/dst")?;
+    folders.iter().try_for_each(ssds::precondition)?;
     let shards = folders.iter().enumerate();
     let shards: Vec<_> = shards
         .map(|(i, folder)| format!("{folder}/linux.tar.{i:02}.shard"))
@@ -51,8 +53,10 @@ fn in_guest() -> Result<serde_json::Value> {
 }
 
 fn rows() -> Result<Vec<Row>> {
-    let disks = DISKS.map(|disk| format!("--disk={disk},fs=xfs"));
-    let rounds: Vec<Round> = measure_in_guest(&BENCHMARK, &disks.each_ref().map(String::as_str))?;
+    let disks = DISKS.map(|disk| format!("--disk={disk},fs=xfs,size=512M"));
+    let mut options = vec!["--disk=dst,size=1G"];
+    options.extend(disks.iter().map(String::as_str));
+    let rounds: Vec<Round> = measure_in_guest(&BENCHMARK, &options)?;
     let input = sample::BYTES as f64;
     let [copy, encode, decode, hash] =
         [0, 1, 2, 3].map(|i| trial::speed(&rounds, |round| round[i].0.elapsed_seconds));

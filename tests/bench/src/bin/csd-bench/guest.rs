@@ -17,7 +17,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Benchmark, native, trial};
+use crate::{Benchmark, native, ssds, trial};
 
 #[derive(Serialize, Deserialize)]
 enum Line {
@@ -38,7 +38,7 @@ pub struct CpuTimes {
 /// Boots a guest that has the sample, with further `qemu/run` options, and runs a benchmark's guest half.
 pub fn measure_in_guest<T: DeserializeOwned>(benchmark: &Benchmark, options: &[&str]) -> Result<T> {
     let sample = sample::rig_option()?;
-    let mut rig = checkout::self_in_guest([options, &[&sample]].concat())?;
+    let mut rig = checkout::self_in_guest([options, ssds::rig_options(), &[&sample]].concat())?;
     rig.args(["--in-guest", benchmark.name]);
     let mut rig = rig.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
     let (mut answers, lines) = (rig.stdin.take().zip(rig.stdout.take())).context("no pipes")?;

@@ -16,6 +16,7 @@ mod native;
 mod network;
 mod offload;
 mod scaling;
+mod ssds;
 mod table;
 mod trial;
 

@@ -2,6 +2,7 @@
 //! What jobs are compared with on the host. Each reads its input from memory and drops its output.
 
 use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::thread;
@@ -63,6 +64,8 @@ impl Peer {
 
 /// The clock is inside the rig's root, so that entering it does not count against the peer.
 fn time_command(command: &str, input: &Path) -> Result<f64> {
+    // A host may drop pages that have been idle, and the peer must not wait for its disk.
+    io::copy(&mut File::open(input)?, &mut io::sink())?;
     let script = format!("TIMEFORMAT=%R; {{ time {command} >/dev/null; }} 2>&1");
     let mut shell = checkout::native("bash");
     shell.args(["-c", &script]).stdin(File::open(input)?);
