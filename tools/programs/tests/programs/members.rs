@@ -6,7 +6,7 @@ use nvme_csd_programs::{
     ZSTD, ZSTD_CHECK, member,
 };
 
-use crate::support::{noise, python, run, text};
+use crate::support::{noise, pack, python, run, text};
 
 const EACH: usize = 64 << 10;
 const PADDED: Members = Members {
@@ -24,23 +24,6 @@ const WRITERS: [(Format, &Program, &Program, u64); 3] = [
     (Format::Lz4, &LZ4, &LZ4_CHECK, 0),
 ];
 
-fn write(
-    program: &Program,
-    cparams: [u64; 2],
-    input: &[u8],
-    room: usize,
-) -> Result<Vec<u8>, Failure> {
-    let mut output = vec![0xa5; room];
-    let length = run(
-        program,
-        &mut [&mut input.to_vec(), &mut output],
-        cparams,
-        &[],
-    )?;
-    output.truncate(length as usize);
-    Ok(output)
-}
-
 #[test]
 fn one_run_writes_what_a_run_for_each_member_does() {
     let data = [text(EACH), noise(EACH), text(EACH + 1)].concat();
@@ -48,9 +31,9 @@ fn one_run_writes_what_a_run_for_each_member_does() {
         let cparam1 = low | 1 << 8 | SKIP_INCOMPRESSIBLE;
         for length in [1, EACH, 3 * EACH, 3 * EACH + 1] {
             let input = &data[..length];
-            let one = |piece| write(program, [cparam1, PADDED.cparam2()], piece, 2 * EACH).unwrap();
+            let one = |piece| pack(program, [cparam1, PADDED.cparam2()], piece, 2 * EACH).unwrap();
             let expected: Vec<_> = input.chunks(EACH).flat_map(one).collect();
-            let all = |room| write(program, [cparam1, SEVERAL.cparam2()], input, room);
+            let all = |room| pack(program, [cparam1, SEVERAL.cparam2()], input, room);
             assert!(all(4 * format.bound(EACH, 512)).unwrap() == expected);
             assert_eq!(all(expected.len() - 1), Err(Failure::NoRoom));
 
@@ -81,7 +64,7 @@ fn small_members_and_members_of_another_framing_are_refused() {
             pad_unit: 0,
             input_bytes,
         };
-        write(program, [cparam1, members.cparam2()], b"data", 4096) == Err(Failure::InvalidField)
+        pack(program, [cparam1, members.cparam2()], b"data", 4096) == Err(Failure::InvalidField)
     };
     for (_, program, check, low) in WRITERS {
         for (bytes, is_refused) in [(1, true), (0xffff, true), (1 << 16, false), (!0, false)] {

@@ -5,7 +5,7 @@ use nvme_csd_programs::{
     DEFLATE, DEFLATE_CHECK, Failure, Format, LZ4, LZ4_CHECK, Program, ZSTD, ZSTD_CHECK,
 };
 
-use crate::support::{noise, run, text};
+use crate::support::{noise, pack, run, text};
 
 const SKIP: u64 = 1 << 16;
 const LEVEL_1: u64 = 1 << 8;
@@ -18,23 +18,6 @@ const KINDS: [(Format, &Program, &Program, u64); 5] = [
     (Format::Zstd, &ZSTD, &ZSTD_CHECK, 0),
     (Format::Lz4, &LZ4, &LZ4_CHECK, 0),
 ];
-
-fn pack(
-    program: &Program,
-    cparams: [u64; 2],
-    input: &[u8],
-    room: usize,
-) -> Result<Vec<u8>, Failure> {
-    let mut output = vec![0xa5; room];
-    let written = run(
-        program,
-        &mut [&mut input.to_vec(), &mut output],
-        cparams,
-        &[],
-    )?;
-    output.truncate(written as usize);
-    Ok(output)
-}
 
 /// Looks random but compresses well, so the size of the output tells whether anything was tried.
 fn repeated_noise(length: usize) -> Vec<u8> {

@@ -29,6 +29,24 @@ pub fn lengths(lengths: &[u32]) -> Vec<u8> {
     lengths.iter().flat_map(|n| n.to_le_bytes()).collect()
 }
 
+/// What a compressor writes into that much room.
+pub fn pack(
+    program: &Program,
+    cparams: [u64; 2],
+    input: &[u8],
+    room: usize,
+) -> Result<Vec<u8>, Failure> {
+    let mut output = vec![0xa5; room];
+    let written = run(
+        program,
+        &mut [&mut input.to_vec(), &mut output],
+        cparams,
+        &[],
+    )?;
+    output.truncate(written as usize);
+    Ok(output)
+}
+
 /// What [`Program::output`] says of a run on ranges of 256 bytes with these exact lengths.
 pub fn output(
     program: &Program,
