@@ -6,7 +6,7 @@ use nvme_csd_programs::{
     UNLZ4_CHECK, UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK,
 };
 
-use crate::support::{noise, python, run, text};
+use crate::support::{noise, python, run, text, write};
 
 const WRITERS: [(Format, &Program, &Program); 2] = [
     (Format::Zstd, &ZSTD, &ZSTD_CHECK),
@@ -35,24 +35,6 @@ fn pair(program: &Program, first: &[u8], second: &[u8], cparams: [u64; 2]) -> Re
         cparams,
         &[],
     )
-}
-
-/// Range 2 as far as it was written, and the high half of the result.
-fn write(
-    program: &Program,
-    input: &[u8],
-    room: usize,
-    cparams: [u64; 2],
-) -> Result<(Vec<u8>, usize), Failure> {
-    let mut output = vec![0xa5; room];
-    let result = run(
-        program,
-        &mut [&mut input.to_vec(), &mut output],
-        cparams,
-        &[],
-    )?;
-    output.truncate(result as u32 as usize);
-    Ok((output, (result >> 32) as usize))
 }
 
 #[test]

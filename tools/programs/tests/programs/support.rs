@@ -29,21 +29,33 @@ pub fn lengths(lengths: &[u32]) -> Vec<u8> {
     lengths.iter().flat_map(|n| n.to_le_bytes()).collect()
 }
 
-/// What a compressor writes into that much room.
+/// Range 2 as far as it was written, and the high half of the result.
+pub fn write(
+    program: &Program,
+    input: &[u8],
+    room: usize,
+    cparams: [u64; 2],
+) -> Result<(Vec<u8>, usize), Failure> {
+    let mut output = vec![0xa5; room];
+    let result = run(
+        program,
+        &mut [&mut input.to_vec(), &mut output],
+        cparams,
+        &[],
+    )?;
+    output.truncate(result as u32 as usize);
+    Ok((output, (result >> 32) as usize))
+}
+
+/// What a compressor writes into that much room. Its result is that length and nothing else.
 pub fn pack(
     program: &Program,
     cparams: [u64; 2],
     input: &[u8],
     room: usize,
 ) -> Result<Vec<u8>, Failure> {
-    let mut output = vec![0xa5; room];
-    let written = run(
-        program,
-        &mut [&mut input.to_vec(), &mut output],
-        cparams,
-        &[],
-    )?;
-    output.truncate(written as usize);
+    let (output, high_half) = write(program, input, room, cparams)?;
+    assert_eq!(high_half, 0);
     Ok(output)
 }
 
