@@ -28,6 +28,7 @@ tests! {
     a_missing_command_gives_status_127: [HOST],
     ctrl_c_leaves_nothing_behind: [HOST],
     sigkill_leaves_nothing_behind: [HOST],
+    a_killed_run_in_memory_leaves_nothing_behind: [HOST],
     what_the_rig_cannot_do_is_refused_before_the_boot: [HOST],
 }
 
@@ -162,6 +163,10 @@ fn ctrl_c_leaves_nothing_behind() -> Result<()> {
 }
 
 fn sigkill_leaves_nothing_behind() -> Result<()> {
+    leaves_nothing_behind(Signal::SIGKILL, &[], "/var/tmp")
+}
+
+fn a_killed_run_in_memory_leaves_nothing_behind() -> Result<()> {
     // Blank images take no room, of which `/dev/shm` may have little.
     let options = ["--in-memory", "--disk=src,fs=none", "--disk=dst,fs=none"];
     leaves_nothing_behind(Signal::SIGKILL, &options, "/dev/shm")
