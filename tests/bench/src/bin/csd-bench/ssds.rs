@@ -24,7 +24,7 @@ pub fn rig_options() -> &'static [&'static str] {
 }
 
 /// In the guest: fills the filesystem once. An image is sparse, and the first write to a block of
-/// it also waits for the host to find memory, which can take longer than the job itself.
+/// it also waits for the host to find memory, which can take as long as the job itself.
 pub fn precondition(folder: impl AsRef<Path>) -> Result<()> {
     let mebibytes = free_bytes(&folder)?.saturating_sub(RESERVE_BYTES) / MIB;
     let filler = folder.as_ref().join("filler");
