@@ -29,6 +29,8 @@ tests! {
 const INJECTORS: [&str; 2] = ["failslab", "fail_page_alloc"];
 const BYTES: usize = 20_000;
 const SWEEPS: usize = 4;
+/// More allocations than the workers make for one chain, so that its last ones fail too.
+const LONGEST_INTERVAL: u32 = 128;
 
 fn configure(injector: &str, setting: &str, value: u32) -> Result<Undo> {
     set(format!("/sys/kernel/debug/{injector}/{setting}"), value)
@@ -199,24 +201,27 @@ fn set_interval(allocations: u32) -> Result<Vec<Undo>> {
 
 fn allocations_of_the_workers_can_fail() -> Result<()> {
     let (mut client, _prepared) = (Client::new()?, prepare()?);
-    let (mut chains, mut allocs) = (Vec::new(), Vec::new());
     let rarely = set_interval(u32::MAX)?;
     let starved = starve_workers()?;
-    for allocations in 2..80 {
-        let _often = set_interval(allocations)?;
-        chains.push(client.try_chain()?);
-        allocs.push(client.node.alloc(4).and_then(|b| client.node.free(b)));
+
+    // ALLOC's worker allocates so little that longer intervals mostly miss it.
+    let often = set_interval(2)?;
+    let allocs = (0..64).map(|_| client.node.alloc(4).and_then(|b| client.node.free(b)));
+    let errors: Vec<_> = allocs.filter_map(Result::err).collect();
+    drop(often);
+    assert!(!errors.is_empty(), "no failure reached ALLOC");
+    assert!(errors.iter().all(|&e| e == Errno::ENOMEM), "{errors:?}");
+
+    // Whether one starved chain fails depends on which allocation is hit. The next must work.
+    let mut failed_chains = 0;
+    for allocations in 2..LONGEST_INTERVAL {
+        let often = set_interval(allocations)?;
+        failed_chains += usize::from(!client.try_chain()?);
+        drop(often);
+        assert!(client.try_chain()?, "after failing one in {allocations}");
     }
     drop((starved, rarely));
-    assert!(
-        chains.contains(&true) && chains.contains(&false),
-        "{chains:?}"
-    );
-    allocs.retain(Result::is_err);
-    assert!(
-        !allocs.is_empty() && allocs.iter().all(|a| *a == Err(Errno::ENOMEM)),
-        "{allocs:?}"
-    );
+    assert!(failed_chains > 0, "no failure reached a chain");
     client.finish()
 }
 
