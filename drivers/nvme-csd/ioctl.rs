@@ -2,6 +2,7 @@
 
 //! The character device: a thin front on [`crate::chain`]. See `Documentation/ioctl.md`.
 
+mod calls;
 mod completion;
 mod describe;
 mod handles;
@@ -18,10 +19,11 @@ use crate::{
     program::Program,
     quota::Quota,
     route::Route,
-    sys::{event::Event, file::DataFile, node::OpenFile, workers::USER},
+    sys::{event::Event, file::DataFile, node::OpenFile},
     target::{Caching, Target},
     uapi,
 };
+use calls::Calls;
 use handles::Handles;
 use kernel::{
     bindings::{POLLHUP, POLLIN, POLLRDNORM},
@@ -50,6 +52,7 @@ pub(crate) struct Session {
     /// Counts programs from before they are loaded until their last run has ended.
     images: Arc<Quota>,
     queue: Arc<Queue>,
+    calls: Arc<Calls>,
     #[pin]
     buffers: Handles<Buffer>,
     #[pin]
@@ -69,6 +72,7 @@ impl OpenFile for Session {
             None
         };
         let (open_file, memory) = share.map(|share| (share.open_file, share.memory)).unzip();
+        let queue = Queue::new(controller.clone(), open_file)?;
         let session = try_pin_init!(Self {
             controller: controller.clone(),
             writable,
@@ -76,7 +80,8 @@ impl OpenFile for Session {
             staged: Quota::new(MAX_STAGED_BYTES)?,
             ops: Quota::new(MAX_OPS.into())?,
             images: Quota::new(MAX_PROGRAMS.into())?,
-            queue: Queue::new(controller.clone(), open_file)?,
+            calls: Calls::new(queue.clone())?,
+            queue,
             buffers <- Handles::new(MAX_BUFFERS),
             files <- Handles::new(MAX_FILES),
             programs <- Handles::new(MAX_PROGRAMS),
@@ -143,7 +148,7 @@ impl Session {
         }
         let (controller, quota) = (self.controller.clone(), self.memory.clone());
         let allocate = move || Buffer::zeroed(&controller, request.size, &quota);
-        let buffer = USER.call(allocate, Event::wait_killable)??;
+        let buffer = self.calls.run(allocate)??;
         self.buffers.insert(buffer, |buffer| {
             user::write(argument, &uapi::nvme_csd_alloc { buffer, ..request })
         })
@@ -162,13 +167,8 @@ impl Session {
             &self.images,
             |image| user::read_bytes(user::pointer(request.image)?, image),
         )?;
-        // If the caller is killed, the queue has its file count against its user until the end.
-        let queue = self.queue.clone();
-        let offer = move || {
-            let _queue = queue;
-            program.offer().map(|()| program)
-        };
-        let program = USER.call(offer, Event::wait_killable)??;
+        let offer = move || program.offer().map(|()| program);
+        let program = self.calls.run(offer)??;
         self.programs.insert(program, |program| {
             user::write(
                 argument,
@@ -184,12 +184,11 @@ impl Session {
             return Err(EINVAL);
         }
         let file = DataFile::from_fd(request.fd.try_into().map_err(|_| EBADF)?)?;
-        let queue = self.queue.clone();
         let target = Target::new(
             &self.controller,
             file,
             Caching::SmallOrUnaligned,
-            queue,
+            || self.calls.take_turn(),
             Event::wait_killable,
         )?;
         let (path, reason) = codes::path_and_reason(Some(target.route));

@@ -10,6 +10,7 @@ pub(crate) mod module;
 pub(crate) mod namespace;
 pub(crate) mod node;
 pub(crate) mod pci;
+pub(crate) mod semaphore;
 pub(crate) mod trace;
 pub(crate) mod watch;
 pub(crate) mod workers;
@@ -17,7 +18,9 @@ pub(crate) mod workers;
 #[allow(dead_code, improper_ctypes, non_camel_case_types, unreachable_pub)]
 #[allow(clippy::undocumented_unsafe_blocks)]
 mod shim {
-    use kernel::bindings::{class, device, file, pci_dev, request_queue, workqueue_struct};
+    use kernel::bindings::{
+        class, device, file, pci_dev, request_queue, semaphore, workqueue_struct,
+    };
 
     include!(concat!(env!("NVME_CSD_GENERATED"), "/shim_generated.rs"));
 }

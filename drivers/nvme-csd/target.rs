@@ -57,17 +57,17 @@ pub(crate) enum Run {
 
 impl Target {
     /// If `file` is a namespace of the device, a worker asks the device about it during `wait`,
-    /// and keeps `pledge` until it has the answer.
-    pub(crate) fn new(
+    /// and keeps what `pledge` gives until it has the answer.
+    pub(crate) fn new<P: Send + 'static>(
         controller: &Arc<Controller>,
         file: DataFile,
         caching: Caching,
-        pledge: impl Send + 'static,
+        pledge: impl FnOnce() -> Result<P>,
         wait: impl FnOnce(&Event) -> Result,
     ) -> Outcome<Arc<Self>> {
         let blocks = Blocks::of(&file, controller.number());
         let offload = match blocks {
-            Some(blocks) => Offload::arrange(controller, blocks, pledge, wait)?,
+            Some(blocks) => Offload::arrange(controller, blocks, pledge()?, wait)?,
             None => None,
         };
         let (mut route, loan) = match (offload, controller.staging()) {

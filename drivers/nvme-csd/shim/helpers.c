@@ -3,6 +3,7 @@
 
 #include <linux/pci.h>
 #include <linux/sched/mm.h>
+#include <linux/semaphore.h>
 #include <linux/workqueue.h>
 
 #include "shim.h"
@@ -15,6 +16,11 @@ const char *csd_pci_name(struct pci_dev *function)
 struct workqueue_struct *csd_alloc_workqueue(const char *name, bool reclaim, int max_active)
 {
 	return alloc_workqueue("%s", WQ_UNBOUND | (reclaim ? WQ_MEM_RECLAIM : 0), max_active, name);
+}
+
+void csd_sema_init(struct semaphore *semaphore, int count)
+{
+	sema_init(semaphore, count);
 }
 
 bool csd_in_reclaim(void)

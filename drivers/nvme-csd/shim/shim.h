@@ -16,6 +16,7 @@ struct file;
 struct mem_cgroup;
 struct pci_dev;
 struct request_queue;
+struct semaphore;
 struct workqueue_struct;
 
 /* References that keep a namespace's queues allocated. They block neither removal nor reset. */
@@ -109,6 +110,7 @@ void csd_trace_complete(__u32 controller, const void *op, __u32 opcode, __u32 ou
 
 const char *csd_pci_name(struct pci_dev *function);
 struct workqueue_struct *csd_alloc_workqueue(const char *name, bool reclaim, int max_active);
+void csd_sema_init(struct semaphore *semaphore, int count);
 bool csd_in_reclaim(void);
 unsigned int csd_noio_save(bool for_writeback);
 void csd_noio_restore(unsigned int flags);

@@ -10,7 +10,7 @@ use crate::{
         devices::{self, Device},
     },
     route::Route,
-    sys::{file::DataFile, without_io},
+    sys::{event::Event, file::DataFile, without_io},
     target::{Caching, Target},
 };
 use core::ptr::null_mut;
@@ -120,7 +120,8 @@ export! {
         give(device.and_then(|device| {
             let patience = crate::module_parameters::call_timeout_ms.value();
             let file = DataFile::new(file.into())?;
-            let target = Target::new(&device.controller, file, Caching::All, (), |done| done.wait_ms(patience))?;
+            let wait = |done: &Event| done.wait_ms(patience);
+            let target = Target::new(&device.controller, file, Caching::All, || Ok(()), wait)?;
             Ok(Arc::new(BoundTarget { device, target }, GFP_KERNEL)?)
         }))
     }

@@ -4,6 +4,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::iter::repeat_with;
+use std::thread;
 
 use anyhow::Result;
 use nix::errno::Errno;
@@ -13,6 +14,7 @@ use nvme_csd_sys::bindings as sys;
 
 use crate::registry::tests;
 use crate::support::data::MIB;
+use crate::support::faults::{Bench, arm, clear};
 use crate::support::machine::{FROZEN_WRITE, wait_for_sleepers, wait_until};
 use crate::support::raw::{Node, Op, part};
 use crate::support::undo::freeze;
@@ -23,6 +25,7 @@ tests! {
     an_open_file_gets_1024_buffers_and_1024_files: [STANDARD],
     an_open_file_gets_1024_operations_until_it_reaps: [STANDARD],
     an_open_file_stages_64_mib_until_it_reaps: [STANDARD, TCP],
+    an_open_file_gets_four_workers_for_its_calls: [STANDARD, DEBUG],
     a_program_gets_128_operands_and_4096_bytes_of_parameters: [STANDARD],
     a_user_gets_three_quarters_of_the_local_memory: [STANDARD, DEBUG],
     a_user_gets_128_open_files_counting_those_that_still_work: [STANDARD, DEBUG],
@@ -86,6 +89,32 @@ fn an_open_file_stages_64_mib_until_it_reaps() -> Result<()> {
     node.reap(1, sys::NVME_CSD_WAIT_FOREVER)?;
     assert_eq!(load(1), Ok(()));
     Ok(())
+}
+
+/// An `ALLOC` takes its memory when it gets a worker, and then waits for the device to clear it.
+fn an_open_file_gets_four_workers_for_its_calls() -> Result<()> {
+    const CALLERS: usize = 12;
+    let (bench, node) = (Bench::new()?, Node::open()?);
+    node.wait_until_memory_is_free()?;
+    node.alloc(MIB)?;
+    let free = node.info()?.memory_free;
+    let started = || anyhow::Ok((free - node.info()?.memory_free) / MIB as u64);
+
+    let stalled = arm("stall --at command --every 1")?;
+    thread::scope(|scope| {
+        let callers = Vec::from_iter((0..CALLERS).map(|_| scope.spawn(|| node.alloc(MIB))));
+        let seen = wait_for_sleepers("sys_ioctl", CALLERS)
+            .and_then(|()| wait_until("four have started", || Ok(started()? >= 4)))
+            .and_then(|()| stalled.wait())
+            .and_then(|()| started());
+        clear()?;
+        bench.slot.reset()?;
+        assert_eq!(seen?, 4);
+        for caller in callers {
+            caller.join().unwrap()?;
+        }
+        Ok(())
+    })
 }
 
 fn a_program_gets_128_operands_and_4096_bytes_of_parameters() -> Result<()> {

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The calls of one open file that wait for a worker.
+//!
+//! A worker outlives a caller that is killed, so the number of callers is no limit on them.
+
+use super::queue::Queue;
+use crate::sys::{event::Event, semaphore::Semaphore, workers::USER};
+use kernel::{prelude::*, sync::Arc};
+
+/// The most that have a worker at once. The rest wait in their own threads.
+const MAX_RUNNING: u16 = 4;
+
+#[pin_data]
+pub(super) struct Calls {
+    /// Has the open file count against its user until the last worker ends.
+    _queue: Arc<Queue>,
+    #[pin]
+    turns: Semaphore,
+}
+
+/// The right to one worker, which keeps it until it is done.
+pub(super) struct Turn(Arc<Calls>);
+
+impl Drop for Turn {
+    fn drop(&mut self) {
+        self.0.turns.up();
+    }
+}
+
+impl Calls {
+    pub(super) fn new(queue: Arc<Queue>) -> Result<Arc<Self>> {
+        let calls = pin_init!(Self {
+            _queue: queue,
+            turns <- Semaphore::new(MAX_RUNNING),
+        });
+        Arc::pin_init(calls, GFP_KERNEL_ACCOUNT)
+    }
+
+    /// Fails if the caller is killed first.
+    pub(super) fn take_turn(self: &Arc<Self>) -> Result<Turn> {
+        self.turns.down_killable()?;
+        Ok(Turn(self.clone()))
+    }
+
+    /// Has a worker call `work`. If the caller is killed, the worker carries on.
+    pub(super) fn run<T: Send + Unpin + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce() -> T + Send + 'static,
+    ) -> Result<T> {
+        let turn = self.take_turn()?;
+        let work = move || {
+            let _turn = turn;
+            work()
+        };
+        USER.call(work, Event::wait_killable)
+    }
+}
