@@ -16,6 +16,7 @@ use crate::support::csdctl::{PLAIN, best_path, require_best};
 use crate::support::data::{MIB, expect_file, expect_same, text};
 use crate::support::faults::{arm, clear};
 use crate::support::machine;
+use crate::support::namespace::quieten_ssds;
 use crate::support::undo::Undo;
 
 tests! {
@@ -76,6 +77,7 @@ fn only_the_entropy_of_a_large_file_reaches_the_host() -> Result<()> {
     (0..copies).try_for_each(|_| file.write_all(&block))?;
     file.write_all(&vec![0xff; rest as usize])?;
 
+    quieten_ssds()?;
     let entropy = || run(&["--json", "entropy", ON_XFS]).json::<Value>();
     let (report, moved) = counters::during(entropy)?;
     expect_entropy(report["output"].as_str().context("no output")?, &counts)?;

@@ -26,6 +26,8 @@ const CHUNK: usize = 4 * MIB;
 const CHUNKS: usize = 34;
 /// With so few lanes, only the first two turns are narrow, and a busy host does not make them slow.
 const DEPTH: &str = "--depth=2";
+/// More than one lane's buffers, which a job counts as its own just before it has them.
+const COMPANY: usize = 4 * CHUNK;
 
 /// Mostly holes. The members differ in size, so that one is now and then far larger than the last.
 fn write_plain() -> Result<()> {
@@ -53,7 +55,7 @@ fn a_job_alone_writes_the_same_file_in_fewer_runs() -> Result<()> {
     write_plain()?;
     let node = Node::open()?;
     for format in ["--format=gzip", "--format=zstd", "--format=lz4"] {
-        let (words, company) = (["compress", "-l1", format], node.alloc(MIB)?);
+        let (words, company) = (["compress", "-l1", format], node.alloc(COMPANY)?);
         let (_, narrow) = job(&words, PLAIN, PACKED)?;
         assert_eq!(narrow, 2 * CHUNKS as u64);
         let expected = fs::read(PACKED)?;
