@@ -5,7 +5,7 @@
 use crate::quota::{Charge, Quota};
 use kernel::{prelude::*, sync::Arc, task::Kuid};
 
-/// With their running chains and calls, these take three quarters of the workers at most.
+/// With their running chains and calls, these take three quarters of a host's workers at most.
 const MAX_OPEN_FILES: u64 = 128;
 
 /// The users who hold anything of one controller.
