@@ -73,6 +73,9 @@ pub const LENDER: Rig = stock(
 
 pub const NO_ROUTE: Rig = stock("no-route", &["--topology=no-route"]);
 
+/// Two computational devices, of which CSD0 is further from the SSDs.
+pub const CASCADE: Rig = stock("cascade", &["--topology=cascade", "--devices=2"]);
+
 /// Six more SSDs, for one test that removes some of them.
 pub const SIX_SSDS: Rig = stock(
     "six-ssds",

@@ -12,7 +12,7 @@ use crate::registry::tests;
 use crate::support::csdctl::{PACKED, PLAIN, best_path, expect_gunzip, require_best, run_on};
 use crate::support::data::{MIB, text};
 use crate::support::faults::{arm, clear};
-use crate::support::machine::{Controller, wait_until};
+use crate::support::machine::{Controller, csd_nodes, wait_until};
 use crate::support::raw::Node;
 
 tests! {
@@ -21,6 +21,7 @@ tests! {
     a_remote_device_stays_out_of_a_job_that_must_go_peer_to_peer: [NEAR_AND_FAR],
     a_pinned_job_uses_only_its_device: [QEMU_SSD],
     a_small_job_goes_to_the_device_with_less_load: [QEMU_SSD],
+    a_small_job_goes_to_the_nearer_of_two_idle_devices: [CASCADE],
 }
 
 /// More units than the first device starts with.
@@ -104,5 +105,15 @@ fn a_small_job_goes_to_the_device_with_less_load() -> Result<()> {
     node.wait_until_memory_is_free()?;
     node.alloc(64 * MIB)?;
     assert_eq!(used_by(&[])?, [false, true]);
+    Ok(())
+}
+
+fn a_small_job_goes_to_the_nearer_of_two_idle_devices() -> Result<()> {
+    fs::write(PLAIN, text(MIB)?)?;
+    let [far, _] = devices()?;
+    // A tie would go to the first node, and the far device is as able.
+    assert_eq!(csd_nodes()?.first(), Some(&far.csd_node()));
+    assert_eq!(used_by(&[])?, [false, true]);
+    assert_eq!(used_by(&["--device", &far.csd_node()])?, [true, false]);
     Ok(())
 }

@@ -5,10 +5,10 @@ use anyhow::{Result, ensure};
 
 use super::Test;
 use crate::driver::Schedule;
-use crate::rigs::{HOST, LENDER, NEAR_AND_FAR, NO_CMB, NO_ROUTE, Rig, TCP};
+use crate::rigs::{CASCADE, HOST, LENDER, NEAR_AND_FAR, NO_CMB, NO_ROUTE, Rig, TCP};
 
 /// These start guests of their own, differ from another rig only on PCIe, or have both transports.
-const OTHER_RIGS: [Rig; 5] = [HOST, LENDER, NO_CMB, NO_ROUTE, NEAR_AND_FAR];
+const OTHER_RIGS: [Rig; 6] = [HOST, CASCADE, LENDER, NO_CMB, NO_ROUTE, NEAR_AND_FAR];
 
 /// What only PCIe has, and the start of the name of each test that is about it.
 const PCIE_ONLY: &[(&str, &[&str])] = &[

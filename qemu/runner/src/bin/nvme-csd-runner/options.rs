@@ -139,6 +139,8 @@ enum Transport {
 pub enum Topology {
     /// All below one switch
     Switch,
+    /// The same, but the first device is further away, below a second switch
+    Cascade,
     /// A root port each, on a host bridge that Linux does not trust with peer-to-peer traffic
     NoRoute,
 }

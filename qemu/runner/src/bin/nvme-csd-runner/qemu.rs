@@ -74,8 +74,8 @@ impl Qemu {
         let cpu = match options.topology {
             // Linux trusts every recent AMD host bridge, and KVM shows the host's vendor unless told.
             Topology::NoRoute => "Haswell,vendor=GenuineIntel,check=off",
-            Topology::Switch if kvm => "host",
-            Topology::Switch => "EPYC,check=off",
+            Topology::Switch | Topology::Cascade if kvm => "host",
+            Topology::Switch | Topology::Cascade => "EPYC,check=off",
         };
         self.0.args([
             "-nodefaults",
@@ -159,13 +159,16 @@ impl Qemu {
     }
 
     fn storage(&mut self, options: &Options, scratch: &Scratch) {
-        if options.topology == Topology::Switch {
+        if options.topology != Topology::NoRoute {
             self.option("-device", "pcie-root-port,id=uplink,chassis=1");
             self.option("-device", "x3130-upstream,id=switch,bus=uplink");
         }
         let devices = options.local_devices();
         for (slot, serial) in devices.iter().enumerate() {
-            let bus = self.slot(options.topology, slot);
+            let mut bus = self.slot(options.topology, slot);
+            if options.topology == Topology::Cascade && slot == 0 {
+                bus = self.second_switch(&bus);
+            }
             self.emulated(&bus, &scratch.socket(serial));
         }
         for (slot, disk) in (devices.len()..).zip(options.disks()) {
@@ -180,7 +183,7 @@ impl Qemu {
     /// Adds a port for one function, and returns the name of its bus.
     fn slot(&mut self, topology: Topology, slot: usize) -> String {
         let port = match topology {
-            Topology::Switch => "xio3130-downstream,bus=switch",
+            Topology::Switch | Topology::Cascade => "xio3130-downstream,bus=switch",
             Topology::NoRoute => "pcie-root-port",
         };
         self.option(
@@ -188,6 +191,16 @@ impl Qemu {
             format!("{port},id=slot{slot},chassis=2,slot={slot}"),
         );
         format!("slot{slot}")
+    }
+
+    /// Adds a switch with one port to `bus`, and returns the name of that port's bus.
+    fn second_switch(&mut self, bus: &str) -> String {
+        self.option("-device", format!("x3130-upstream,id=second,bus={bus}"));
+        self.option(
+            "-device",
+            "xio3130-downstream,id=further,bus=second,chassis=3",
+        );
+        "further".into()
     }
 
     fn emulated(&mut self, bus: &str, socket: &Path) {
