@@ -50,6 +50,7 @@ const BENCHMARKS: &[Benchmark] = &[
     compress::SHORT,
     scaling::BENCHMARK,
     scaling::SMALL_DEVICE,
+    scaling::ENGINE_USE,
     network::BENCHMARK,
     latency::BENCHMARK,
     growth::BENCHMARK,

@@ -7,7 +7,8 @@ use anyhow::Result;
 use nvme_csd::device;
 use nvme_csd_harness::{cmd, sample};
 
-use crate::table::{Goal, Row, SPEED, TIMES};
+use crate::figure::Figure;
+use crate::table::{Goal, Row, SPEED, TIMES, Unit};
 use crate::trial::{Trial, speed, speed_on};
 use crate::{Benchmark, LONG_RUNS, measure_in_guest};
 
@@ -24,11 +25,21 @@ pub const SMALL_DEVICE: Benchmark = Benchmark {
     in_guest: || in_guest("-l6", sample::BYTES),
 };
 
+pub const ENGINE_USE: Benchmark = Benchmark {
+    name: "engine-use",
+    rows: engine_use_rows,
+    in_guest: || in_guest("-l1", sample::BYTES),
+};
+
 const SRC: &str = "/mnt/src/linux.tar";
 const DST: &str = "/mnt/dst/linux.tar.gz";
 /// The whole tar would keep one device for minutes.
 const SCALING_BYTES: u64 = 2 * sample::BYTES;
 const COUNTS: [usize; 3] = [1, 2, 4];
+const SMALL_DEVICES: [(&str, &str); 2] = [
+    ("a CMB of 16 MiB", "--csd=cmb=16M"),
+    ("a transfer limit of 128 KiB", "--csd=mdts=128K"),
+];
 
 /// Gives the seconds of each run, for each of the counts of devices that the guest has.
 fn in_guest(level: &str, bytes: u64) -> Result<serde_json::Value> {
@@ -73,9 +84,20 @@ fn small_device_rows() -> Result<Vec<Row>> {
         let what = format!("Compress -l 6 on a device with {what}");
         Ok(Row::new(what, speed(runs, |seconds| seconds), SPEED))
     };
-    let devices = [
-        ("a CMB of 16 MiB", "--csd=cmb=16M"),
-        ("a transfer limit of 128 KiB", "--csd=mdts=128K"),
-    ];
-    devices.into_iter().map(row).collect()
+    SMALL_DEVICES.into_iter().map(row).collect()
+}
+
+/// Capped engines take a known time over the input, which leaves them idle for the rest of the job.
+fn engine_use_rows() -> Result<Vec<Row>> {
+    // Four of them each do 20 MiB/s, with the check.
+    const ENGINES: &str = "--csd=engines=4,engine-rate=40M,short-engine=off";
+    const BUSY_SECONDS: f64 = sample::BYTES as f64 / (80 << 20) as f64;
+    let row = |(what, setting)| {
+        let [runs]: [Vec<f64>; 1] = measure_in_guest(&ENGINE_USE, &[ENGINES, setting])?;
+        let busy = Figure::of(runs, |seconds| 100.0 * BUSY_SECONDS / seconds);
+        let what = format!("Use of four capped engines with {what}");
+        Ok(Row::new(what, busy, Unit("%", 0)))
+    };
+    let usual = ("the usual limits", ENGINES);
+    [usual].into_iter().chain(SMALL_DEVICES).map(row).collect()
 }
