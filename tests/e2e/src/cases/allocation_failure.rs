@@ -1,7 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! When the kernel has no memory, a call or an operation fails cleanly, and the next one works.
-//!
-//! These come before the test that looks for leaks on the same rig, so it covers them too.
 
 use std::fs::{self, File};
 use std::io;
@@ -15,6 +13,7 @@ use nvme_csd_sys::bindings as sys;
 
 use crate::registry::tests;
 use crate::support::data::{expect_same, names, random};
+use crate::support::kmemleak;
 use crate::support::loaded::answering;
 use crate::support::machine::{self, Controller, csd_nodes};
 use crate::support::raw::{Node, Op, part};
@@ -24,6 +23,7 @@ tests! {
     each_allocation_of_each_call_can_fail: [LEAKS],
     allocations_of_the_workers_can_fail: [LEAKS],
     allocations_can_fail_while_a_device_is_bound: [LEAKS],
+    failed_allocations_leak_nothing: [LEAKS],
 }
 
 const INJECTORS: [&str; 2] = ["failslab", "fail_page_alloc"];
@@ -204,11 +204,14 @@ fn allocations_of_the_workers_can_fail() -> Result<()> {
     let rarely = set_interval(u32::MAX)?;
     let starved = starve_workers()?;
 
-    // ALLOC's worker allocates so little that longer intervals mostly miss it.
-    let often = set_interval(2)?;
-    let allocs = (0..64).map(|_| client.node.alloc(4).and_then(|b| client.node.free(b)));
-    let errors: Vec<_> = allocs.filter_map(Result::err).collect();
-    drop(often);
+    // ALLOC's worker allocates so little that longer intervals mostly miss it. A single interval
+    // could keep in step with an allocation that is dispensable, such as kmemleak's record.
+    let mut errors = Vec::new();
+    for allocations in [2, 3] {
+        let _often = set_interval(allocations)?;
+        let allocs = (0..32).map(|_| client.node.alloc(4).and_then(|b| client.node.free(b)));
+        errors.extend(allocs.filter_map(Result::err));
+    }
     assert!(!errors.is_empty(), "no failure reached ALLOC");
     assert!(errors.iter().all(|&e| e == Errno::ENOMEM), "{errors:?}");
 
@@ -241,4 +244,12 @@ fn allocations_can_fail_while_a_device_is_bound() -> Result<()> {
     machine::unload_module()?;
     machine::load_module()?;
     Client::new()?.finish()
+}
+
+fn failed_allocations_leak_nothing() -> Result<()> {
+    each_allocation_of_each_call_can_fail()?;
+    allocations_of_the_workers_can_fail()?;
+    allocations_can_fail_while_a_device_is_bound()?;
+    machine::unload_module()?;
+    kmemleak::expect_no_leak()
 }

@@ -9,6 +9,7 @@ use crate::driver::Schedule;
 const LONG: &[&str] = &[
     "standard/round_trip::a_file_over_4_gib",
     "standard/endpoints::a_tree_of_5000",
+    "leaks/allocation_failure::failed_allocations_leak",
     "leaks/teardown::fifty_rounds",
     "leaks/soak::",
     "host/install::",
