@@ -19,6 +19,8 @@
 /* nvme_csd_info.features */
 /* NVME_CSD_IOC_PROGRAM_TYPES, _LOAD_PROGRAM and _UNLOAD_PROGRAM, and NVME_CSD_F_LOADED_PROGRAM */
 #define NVME_CSD_FEATURE_LOAD_PROGRAM	(1U << 0)
+/* NVME_CSD_IOC_PROVE_FILE */
+#define NVME_CSD_FEATURE_PROVE_FILE	(1U << 1)
 
 /**
  * struct nvme_csd_info - the device, and the limits of one open file
@@ -162,7 +164,7 @@ struct nvme_csd_alloc {
 #define NVME_CSD_REASON_FILESYSTEM	3 /* neither ext4, XFS nor a block device */
 #define NVME_CSD_REASON_FILE		4 /* DAX, encrypted, verity, inline, journalled, realtime */
 #define NVME_CSD_REASON_INTEGRITY	5 /* the CPU checksums this drive's data */
-#define NVME_CSD_REASON_DRIVE		6 /* no single PCIe drive that can do P2P DMA holds it */
+#define NVME_CSD_REASON_DRIVE		6 /* not on PCIe NVMe drives, directly or by md RAID 0 */
 #define NVME_CSD_REASON_NO_ROUTE	7 /* PCIe does not route between the drive and the device */
 #define NVME_CSD_REASON_UNALIGNED	8 /* see load_alignment and store_alignment */
 #define NVME_CSD_REASON_CMB_BUSY	9 /* file I/O that is stuck holds all of the CMB */
@@ -170,9 +172,14 @@ struct nvme_csd_alloc {
 #define NVME_CSD_REASON_DEVICE		11 /* only for a job: the device failed, or was full */
 #define NVME_CSD_REASON_CMB_LOST	12 /* the function that lends its CMB was reset or unbound */
 #define NVME_CSD_REASON_UNREACHABLE	13 /* its own namespace, but it cannot copy it now */
+#define NVME_CSD_REASON_UNPROVEN	14 /* test data did not get between its drive and the CMB */
+#define NVME_CSD_REASON_DROPPED		15 /* a transfer to the CMB succeeded, but did not arrive */
+#define NVME_CSD_REASON_IO_ERROR	16 /* the drive failed a peer-to-peer transfer */
+#define NVME_CSD_REASON_CMB_DEAD	17 /* the device cannot move data through the CMB */
+#define NVME_CSD_REASON_MERGING		18 /* md, under an IOMMU, on drives that merge requests */
 
 /**
- * struct nvme_csd_file - argument of NVME_CSD_IOC_ADD_FILE
+ * struct nvme_csd_file - argument of NVME_CSD_IOC_ADD_FILE and NVME_CSD_IOC_PROVE_FILE
  * @fd: a regular file or a block device; it needs no O_DIRECT, and may be closed afterwards
  * @flags: none is defined
  * @file: out: a handle, never 0, that means something only to this open file
@@ -407,5 +414,7 @@ struct nvme_csd_counters {
 #define NVME_CSD_IOC_LOAD_PROGRAM	_IOWR(NVME_CSD_IOC_TYPE, 0xcb, struct nvme_csd_load_program)
 /* The argument points to the handle. Operations in flight keep the program until they end. */
 #define NVME_CSD_IOC_UNLOAD_PROGRAM	_IOW(NVME_CSD_IOC_TYPE, 0xcc, __u32)
+/* Answers as ADD_FILE would, but from a new proof of the route. It adds nothing: @file is 0. */
+#define NVME_CSD_IOC_PROVE_FILE		_IOWR(NVME_CSD_IOC_TYPE, 0xcd, struct nvme_csd_file)
 
 #endif /* _UAPI_LINUX_NVME_CSD_H */

@@ -116,6 +116,14 @@ impl Device {
         File::new(&self.node, file.as_fd())
     }
 
+    /// Sends test data over the route between a file's drives and the device, even if that route
+    /// has carried data before, and says why the file cannot go peer-to-peer; `None` if it can.
+    /// Nothing is written to the drives.
+    pub fn prove_file(&self, file: impl AsFd) -> io::Result<Option<Staging>> {
+        let answer = self.node.prove_file(file.as_fd())?;
+        Ok(Staging::on_path(answer.path, answer.reason))
+    }
+
     /// Starts a batch, whole or not at all. Operations joined by [`Op::link`] form a chain and run
     /// in order; separate chains run at the same time.
     pub fn submit(&mut self, batch: &[Op<'_>]) -> Result<(), SubmitError> {

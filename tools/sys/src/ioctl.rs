@@ -42,4 +42,5 @@ requests! {
     program_types: NVME_CSD_IOC_PROGRAM_TYPES = request_code_readwrite(0xca, nvme_csd_programs);
     load_program: NVME_CSD_IOC_LOAD_PROGRAM = request_code_readwrite(0xcb, nvme_csd_load_program);
     unload_program: NVME_CSD_IOC_UNLOAD_PROGRAM = request_code_write(0xcc, u32);
+    prove_file: NVME_CSD_IOC_PROVE_FILE = request_code_readwrite(0xcd, nvme_csd_file);
 }

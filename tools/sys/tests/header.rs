@@ -95,7 +95,8 @@ fn request_numbers_are_the_headers() {
         NVME_CSD_IOC_COUNT_JOB,
         NVME_CSD_IOC_PROGRAM_TYPES,
         NVME_CSD_IOC_LOAD_PROGRAM,
-        NVME_CSD_IOC_UNLOAD_PROGRAM
+        NVME_CSD_IOC_UNLOAD_PROGRAM,
+        NVME_CSD_IOC_PROVE_FILE
     );
     assert_in_c(&[], &requests);
 }

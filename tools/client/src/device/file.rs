@@ -32,7 +32,7 @@ pub enum Staging {
     File,
     /// The CPU checksums its drive's data.
     Integrity,
-    /// No single PCIe drive that can do peer-to-peer DMA holds it.
+    /// It is not on PCIe NVMe drives that can do peer-to-peer DMA, directly or through md RAID 0.
     Drive,
     /// PCIe does not route between its drive and the device.
     NoRoute,
@@ -46,6 +46,16 @@ pub enum Staging {
     Unreachable,
     /// A reason that is newer than this library.
     Unknown,
+    /// Test data did not get between one of its drives and the CMB.
+    Unproven,
+    /// A transfer to the CMB succeeded, but its data did not arrive.
+    Dropped,
+    /// Its drive failed a peer-to-peer transfer.
+    IoError,
+    /// The device cannot move data through the CMB.
+    CmbDead,
+    /// It is on md RAID 0 under an IOMMU, and a member of the array merges requests.
+    Merging,
 }
 
 impl File {
@@ -95,7 +105,7 @@ impl Staging {
         staged.then(|| Self::from_raw(reason))
     }
 
-    const CODES: [(Self, u32); 11] = [
+    const CODES: [(Self, u32); 16] = [
         (Self::NoCmb, sys::NVME_CSD_REASON_NO_CMB),
         (Self::Fabrics, sys::NVME_CSD_REASON_FABRICS),
         (Self::Filesystem, sys::NVME_CSD_REASON_FILESYSTEM),
@@ -107,6 +117,11 @@ impl Staging {
         (Self::CmbBusy, sys::NVME_CSD_REASON_CMB_BUSY),
         (Self::CmbLost, sys::NVME_CSD_REASON_CMB_LOST),
         (Self::Unreachable, sys::NVME_CSD_REASON_UNREACHABLE),
+        (Self::Unproven, sys::NVME_CSD_REASON_UNPROVEN),
+        (Self::Dropped, sys::NVME_CSD_REASON_DROPPED),
+        (Self::IoError, sys::NVME_CSD_REASON_IO_ERROR),
+        (Self::CmbDead, sys::NVME_CSD_REASON_CMB_DEAD),
+        (Self::Merging, sys::NVME_CSD_REASON_MERGING),
     ];
 
     pub(super) fn from_raw(reason: u32) -> Self {
@@ -130,13 +145,22 @@ impl fmt::Display for Staging {
             Self::Filesystem => "its filesystem is neither ext4 nor XFS",
             Self::File => "it is a DAX, encrypted, verity, inline, journalled or realtime file",
             Self::Integrity => "the CPU checksums its drive's data",
-            Self::Drive => "it is not on a single PCIe drive that can do peer-to-peer DMA",
+            Self::Drive => {
+                "it is not on a PCIe drive that can do peer-to-peer DMA, or an md RAID 0 of those"
+            }
             Self::NoRoute => "PCIe does not route between its drive and the device",
             Self::Unaligned => "some of its data is not aligned for direct I/O",
             Self::CmbBusy => "file I/O that is stuck, as on a frozen filesystem, holds the CMB",
             Self::CmbLost => "the drive whose CMB the device borrows was reset or removed",
             Self::Unreachable => {
                 "the device cannot copy between that namespace and its local memory"
+            }
+            Self::Unproven => "test data did not get between its drive and the CMB",
+            Self::Dropped => "a transfer to the CMB succeeded, but its data did not arrive",
+            Self::IoError => "its drive gave an I/O error on the peer-to-peer path",
+            Self::CmbDead => "the device cannot move data through the CMB",
+            Self::Merging => {
+                "it is on md RAID 0 under an IOMMU, and the array's drives merge requests"
             }
             Self::Unknown => "the driver gave a reason that is newer than this program",
         })

@@ -136,6 +136,16 @@ impl Node {
         Ok(request)
     }
 
+    pub(super) fn prove_file(&self, file: BorrowedFd<'_>) -> io::Result<nvme_csd_file> {
+        let mut request = nvme_csd_file {
+            fd: file.as_raw_fd(),
+            ..Default::default()
+        };
+        // SAFETY: By the invariant the call touches only `request`.
+        unsafe { ioctl::prove_file(self.fd(), &mut request) }?;
+        Ok(request)
+    }
+
     pub(super) fn remove_file(&self, mut file: u32) -> io::Result<()> {
         // SAFETY: By the invariant the call only reads `file`.
         unsafe { ioctl::remove_file(self.fd(), &mut file) }?;
