@@ -50,6 +50,8 @@ enum Kind {
 pub struct Device {
     /// Where QEMU connects. A device that is offered over NVMe/TCP has none.
     pub socket: Option<PathBuf>,
+    /// That of a multipath SSD's second controller.
+    second_socket: Option<PathBuf>,
     serial: Option<String>,
     cmb: u64,
     max_transfer: u64,
@@ -93,7 +95,21 @@ impl Device {
     pub fn ssd(text: &str) -> Result<Self> {
         let mut settings = Settings::parse(text)?;
         let media = Media::of_ssd(&mut settings)?;
-        Self::new(settings, Kind::Ssd, media, 0)
+        let second_socket = settings.take("second-socket").map(PathBuf::from);
+        let device = Self::new(settings, Kind::Ssd, media, 0)?;
+        ensure!(
+            second_socket.is_none() || (device.socket.is_some() && device.media.is_shared()),
+            "second-socket goes with socket and multipath=on"
+        );
+        Ok(Self {
+            second_socket,
+            ..device
+        })
+    }
+
+    /// Where QEMU connects to each of its functions.
+    pub fn sockets(&self) -> impl Iterator<Item = &PathBuf> {
+        self.socket.iter().chain(&self.second_socket)
     }
 
     fn new(mut settings: Settings<'_>, kind: Kind, media: Media, usual_cmb: u64) -> Result<Self> {
@@ -110,6 +126,7 @@ impl Device {
         };
         let device = Self {
             socket,
+            second_socket: None,
             serial: settings.take("serial").map(str::to_owned),
             cmb: settings.size("cmb", 0..=64 << 30, usual_cmb)?,
             max_transfer: settings.size("mdts", 8 << 10..=64 << 20, 4 << 20)?,
@@ -179,7 +196,7 @@ impl Device {
 /// Devices, in the order in which they were given.
 #[derive(Default)]
 pub struct Built {
-    /// Those that have a socket, all on one bus.
+    /// One for each socket, all on one bus.
     pub functions: Vec<Arc<Function>>,
     /// The others, for an NVMe/TCP target.
     pub remote: Vec<Arc<Subsystem>>,
@@ -209,11 +226,14 @@ pub fn build(devices: &[Device], counters: &Arc<Counters>, faults: &Arc<Faults>)
             built.remote.push(subsystem);
             continue;
         }
-        let mut peers = cmbs.clone();
-        let own = peers.remove(&position);
-        let peers = peers.into_values().collect();
-        let function = Function::new(subsystem, device.sgl, own, peers);
-        built.functions.push(function);
+        for (id, _) in (1..).zip(device.sockets()) {
+            let mut peers = cmbs.clone();
+            // Only a device's first function has its CMB.
+            let own = (id == 1).then(|| peers.remove(&position)).flatten();
+            let peers = peers.into_values().collect();
+            let function = Function::numbered(id, Arc::clone(&subsystem), device.sgl, own, peers);
+            built.functions.push(function);
+        }
     }
     Ok(built)
 }

@@ -84,7 +84,8 @@ impl Control {
                 let local = self.functions.iter().map(|function| function.serial());
                 let remote = self.target.iter().flat_map(|target| target.subsystems());
                 let remote = remote.map(|subsystem| subsystem.serial.as_str());
-                let serials: Vec<_> = local.chain(remote).collect();
+                let mut serials: Vec<_> = local.chain(remote).collect();
+                serials.dedup();
                 self.faults.obey(kind, words, &serials)?;
             }
             _ => return Err(format!("'{}' is not a request", request.join(" "))),

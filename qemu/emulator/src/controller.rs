@@ -14,11 +14,11 @@ mod logs;
 use std::io;
 use std::sync::{Arc, Mutex};
 
-use crate::fault::{Fault, Point};
+use crate::fault::{Fault, Payload, Point};
 use crate::namespace::{LocalMemory, Namespace, Namespaces};
-use crate::nvme::opcode::{FLUSH, admin};
+use crate::nvme::opcode::{FLUSH, admin, memory};
 use crate::nvme::{ALL_NAMESPACES, CommandSet, Outcome, Status};
-use crate::request::{Outage, Request};
+use crate::request::{CmbData, Outage, Request};
 use crate::subsystem::Subsystem;
 use crate::sync::lock;
 
@@ -32,6 +32,8 @@ pub(crate) use features::NUMBER_OF_QUEUES;
 pub struct Port {
     /// The PCI vendor identifier.
     pub vendor: u16,
+    /// CNTLID.
+    pub controller_id: u16,
     /// How many I/O queue pairs the host may create; at least one.
     pub io_queues: u16,
     /// The SGLS field of Identify Controller.
@@ -133,8 +135,16 @@ impl Controller {
 
     fn io(&self, mut request: Request) {
         let nsid = request.command.nsid();
-        if let Ok(Namespace::Memory(_) | Namespace::Compute(_)) = self.namespaces.active(nsid) {
-            match request.fault_at(Point::Command, 0) {
+        let len = request.command.dword(12).into();
+        let payload = match (self.namespaces.active(nsid), request.command.opcode()) {
+            (Ok(Namespace::Memory(_)), memory::READ) => Some(Payload::Read(len)),
+            (Ok(Namespace::Memory(_)), memory::WRITE) => Some(Payload::Write(len)),
+            (Ok(Namespace::Memory(_) | Namespace::Compute(_)), _) => Some(Payload::Internal(0)),
+            _ => None,
+        };
+        if let Some(payload) = payload {
+            match request.fault_at(Point::Command, payload) {
+                Some(Fault::Drop) => request.in_cmb = CmbData::Dropped,
                 Some(Fault::Fail) => return request.complete(Err(Status::INTERNAL_ERROR)),
                 Some(Fault::Stall) => return,
                 Some(Fault::Detach) => self.subsystem.attachments.detach(nsid),

@@ -44,6 +44,10 @@ pub struct Counters {
     pub syncs: Counter,
     /// Armed faults that struck.
     pub faults_fired: Counter,
+    /// Bytes that Compare commands checked against blocks.
+    pub compared_bytes: Counter,
+    /// Commands whose data was lost on its way to or from a CMB.
+    pub dropped_transfers: Counter,
 }
 
 impl Counters {
@@ -61,6 +65,8 @@ impl Counters {
             ("resets", &self.resets),
             ("syncs", &self.syncs),
             ("faults_fired", &self.faults_fired),
+            ("compared_bytes", &self.compared_bytes),
+            ("dropped_transfers", &self.dropped_transfers),
         ]
         .map(|(name, counter)| format!("\"{name}\":{}", counter.get()));
         format!("{{{}}}", members.join(","))

@@ -5,7 +5,7 @@
 mod lie;
 mod words;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::mem;
 use std::num::NonZeroU64;
 use std::sync::Mutex;
@@ -13,12 +13,15 @@ use std::sync::Mutex;
 pub use lie::Lie;
 pub(crate) use lie::Topic;
 
+use crate::buffer::Direction;
 use crate::request::Request;
 use crate::sync::lock;
 
 /// What goes wrong, mildest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Fault {
+    /// The data to or from a CMB is lost, and the command goes on as if it had arrived.
+    Drop,
     /// One output bit flips, and the status says success.
     Corrupt,
     /// The result is longer than any buffer, and the status says success.
@@ -40,7 +43,7 @@ pub enum Fault {
 }
 
 /// The kind of command that a fault counts and strikes.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Point {
     /// A program run, as it reaches an engine.
     #[default]
@@ -53,6 +56,34 @@ pub enum Point {
     Write,
 }
 
+/// The bytes that a command moves.
+#[derive(Clone, Copy)]
+pub(crate) enum Payload {
+    /// They stay inside the device.
+    Internal(u64),
+    /// They go to the command's data buffer.
+    Read(u64),
+    /// They come from it.
+    Write(u64),
+    /// They come from it, and change nothing.
+    Compare(u64),
+}
+
+impl Payload {
+    fn len(self) -> u64 {
+        let (Self::Internal(len) | Self::Read(len) | Self::Write(len) | Self::Compare(len)) = self;
+        len
+    }
+
+    fn is_in_cmb(self, request: &Request) -> bool {
+        match self {
+            Self::Internal(_) => false,
+            Self::Read(len) => request.uses_cmb(len, Direction::ToHost),
+            Self::Write(len) | Self::Compare(len) => request.uses_cmb(len, Direction::FromHost),
+        }
+    }
+}
+
 /// The commands that a fault counts. The default is the program runs of all devices.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
@@ -62,6 +93,10 @@ pub struct Target {
     pub serial: Option<String>,
     /// Only reads and writes of at least this many bytes.
     pub min_bytes: u64,
+    /// Only those whose data is in a CMB.
+    pub peer: bool,
+    /// Only those that came by this path of a multipath drive, from 1.
+    pub path: Option<u16>,
 }
 
 /// When a fault strikes, in its target's commands from the moment it is armed.
@@ -83,9 +118,12 @@ type Resume = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 struct State {
-    armed: BTreeMap<Fault, Armed>,
+    /// A route can lose data in both directions, so only [`Fault::Drop`] has a point in its key.
+    armed: BTreeMap<(Fault, Option<Point>), Armed>,
     lie: Option<Lie>,
     keep_memory: bool,
+    /// The serial numbers of the devices that cannot use their own CMB.
+    dead_cmbs: BTreeSet<String>,
     /// `None` unless a hold has been armed since the last clearing.
     held: Option<Vec<Resume>>,
 }
@@ -101,7 +139,10 @@ impl Faults {
     }
 
     /// The same for any target. Where [`Fault::can_strike`] says no, the command is unharmed.
-    pub fn aim(&self, fault: Fault, schedule: Schedule, target: Target) {
+    pub fn aim(&self, fault: Fault, schedule: Schedule, mut target: Target) {
+        let drops = fault == Fault::Drop;
+        target.peer |= drops;
+        let key = (fault, drops.then_some(target.point));
         let mut state = lock(&self.0);
         if fault == Fault::Hold {
             state.held.get_or_insert_default();
@@ -111,7 +152,7 @@ impl Faults {
             schedule,
             seen: 0,
         };
-        state.armed.insert(fault, armed);
+        state.armed.insert(key, armed);
     }
 
     /// Has every device tell `lie`, instead of any other.
@@ -124,6 +165,11 @@ impl Faults {
         lock(&self.0).keep_memory = true;
     }
 
+    /// Has a device fail the commands whose data is in its own CMB, as if that were disabled.
+    pub fn kill_cmb(&self, serial: &str) {
+        lock(&self.0).dead_cmbs.insert(serial.into());
+    }
+
     /// Disarms everything, ends the quirks, and lets held commands go on.
     pub fn clear(&self) {
         let state = mem::take(&mut *lock(&self.0));
@@ -132,6 +178,10 @@ impl Faults {
 
     pub(crate) fn keeps_memory(&self) -> bool {
         lock(&self.0).keep_memory
+    }
+
+    pub(crate) fn has_dead_cmb(&self, serial: &str) -> bool {
+        lock(&self.0).dead_cmbs.contains(serial)
     }
 
     /// Calls `resume` when the faults are cleared, which they may just have been.
@@ -149,24 +199,43 @@ impl Fault {
     /// Whether it means anything there.
     pub fn can_strike(self, point: Point) -> bool {
         match point {
+            _ if self == Self::Drop => point != Point::Run,
             Point::Run => true,
             Point::Command => self >= Self::Fail,
             Point::Read | Point::Write => matches!(self, Self::Hold | Self::Fail | Self::Pull),
         }
     }
+
+    fn counts(self, point: Point, payload: Payload) -> bool {
+        match (point, payload) {
+            (_, Payload::Compare(_)) => self == Self::Drop,
+            (Point::Command, Payload::Write(_)) => self != Self::Drop,
+            _ => true,
+        }
+    }
 }
 
 impl Request {
-    /// Counts this command, which moves `bytes` of blocks, and gives the worst fault that is due.
-    pub(crate) fn fault_at(&self, point: Point, bytes: u64) -> Option<Fault> {
+    /// Counts this command and gives the worst fault that is due.
+    pub(crate) fn fault_at(&self, point: Point, payload: Payload) -> Option<Fault> {
         let subsystem = &self.subsystem;
+        let state = &subsystem.faults.0;
+        // Finding the buffer costs a walk of its pointers, and takes a lock of its own.
+        let place_matters = lock(state).armed.values().any(|armed| armed.target.peer);
+        let in_cmb = place_matters && payload.is_in_cmb(self);
+        let is_target = |target: &Target| {
+            target.point == point
+                && target
+                    .serial
+                    .as_ref()
+                    .is_none_or(|on| *on == subsystem.serial)
+                && target.path.is_none_or(|path| path == self.path())
+                && payload.len() >= target.min_bytes
+                && (in_cmb || !target.peer)
+        };
         let mut worst = None;
-        lock(&subsystem.faults.0).armed.retain(|&fault, armed| {
-            let Target {
-                serial, min_bytes, ..
-            } = &armed.target;
-            let elsewhere = serial.as_ref().is_some_and(|on| *on != subsystem.serial);
-            if armed.target.point != point || elsewhere || bytes < *min_bytes {
+        lock(state).armed.retain(|&(fault, _), armed| {
+            if !is_target(&armed.target) || !fault.counts(point, payload) {
                 return true;
             }
             let (Schedule::After(period) | Schedule::Every(period)) = armed.schedule;

@@ -13,7 +13,7 @@ use std::sync::{Arc, mpsc};
 use std::{fs, io, panic, thread};
 
 use anyhow::{Context, Result};
-use nvme_csd_emulator::config::{self, Built};
+use nvme_csd_emulator::config::{self, Built, Device};
 use nvme_csd_emulator::control::Control;
 use nvme_csd_emulator::sys::StopSignals;
 use nvme_csd_emulator::tcp::Target;
@@ -74,7 +74,7 @@ fn run(options: Options) -> Result<()> {
 
     let (end, ended) = mpsc::channel();
     let mut sockets = Sockets::default();
-    let paths = devices.into_iter().filter_map(|device| device.socket);
+    let paths = devices.iter().flat_map(Device::sockets).cloned();
     for (path, function) in paths.zip(functions.clone()) {
         let listener = sockets.listen(&path)?;
         spawn("vfio-user", &end, move || {

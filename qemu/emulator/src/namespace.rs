@@ -120,6 +120,10 @@ impl Namespaces {
         })
     }
 
+    pub(crate) fn can_compare(&self) -> bool {
+        self.disks().any(|disk| disk.can_compare())
+    }
+
     fn get(&self, nsid: u32) -> Option<&Namespace> {
         let namespace = self.enabled.get(&nsid);
         namespace.filter(|_| self.attachments.is_attached(nsid))

@@ -30,14 +30,14 @@ pub struct Options {
     #[arg(long, value_name = "SOCKET")]
     pub control: Option<PathBuf>,
 
-    /// A computational device; repeatable. Keys: block, cmb, ebpf, engine-rate, engines, images,
-    /// latency, link-rate, lpg, maxact, maxmemr, maxmemrs, maxpb, mdts, memory, mrsg, serial, sgl,
-    /// short-engine, socket, sync, transport, unreachable
+    /// A computational device; repeatable. Keys: block, cmb, compare, ebpf, engine-rate, engines,
+    /// images, latency, link-rate, lpg, maxact, maxmemr, maxmemrs, maxpb, mdts, memory, mrsg, serial,
+    /// sgl, short-engine, socket, sync, transport, unreachable
     #[arg(long, value_name = "KEY=VALUE[,KEY=VALUE]...", value_parser = Device::csd)]
     csd: Vec<Device>,
 
-    /// A plain SSD; repeatable. Keys: block, cmb, image, latency, link-rate, mdts, serial, sgl,
-    /// socket, transport
+    /// A plain SSD; repeatable. Keys: block, cmb, compare, image, latency, link-rate, mdts,
+    /// multipath, second-socket, serial, sgl, socket, transport
     #[arg(long, value_name = "KEY=VALUE[,KEY=VALUE]...", value_parser = Device::ssd)]
     ssd: Vec<Device>,
 

@@ -21,6 +21,17 @@ pub enum Outage {
     Pulled,
 }
 
+/// What becomes of the part of a command's data that is in a CMB.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CmbData {
+    /// It moves, and counts as peer bytes.
+    Counted,
+    /// It moves, but is no payload.
+    Uncounted,
+    /// The CMB is not written, and reads from it give zeros.
+    Dropped,
+}
+
 /// What a transport does with a data buffer once it has found it.
 pub type BufferWork<'a> = &'a mut dyn FnMut(&Buffer<'_>) -> Result<(), Status>;
 
@@ -31,8 +42,19 @@ pub trait Transport: Send {
         &self,
         len: usize,
         direction: Direction,
+        in_cmb: CmbData,
         work: BufferWork<'_>,
     ) -> Result<(), Status>;
+
+    /// Whether any of the command's data buffer, of `len` bytes, is in a CMB.
+    fn uses_cmb(&self, _len: usize, _direction: Direction) -> bool {
+        false
+    }
+
+    /// Which of its subsystem's PCIe functions has the command, from 1.
+    fn path(&self) -> u16 {
+        1
+    }
 
     /// Runs `work` unless the command's queue has gone, and keeps the queue from going meanwhile.
     /// Once it has, the command can neither move data nor complete.
@@ -58,6 +80,7 @@ pub struct Request {
     pub(crate) subsystem: Arc<Subsystem>,
     /// What befalls the controller as the command completes.
     pub(crate) sequel: Option<Outage>,
+    pub(crate) in_cmb: CmbData,
     /// When its data has crossed a link that has a rate.
     arrival: Cell<Option<Instant>>,
     transport: Box<dyn Transport>,
@@ -77,6 +100,7 @@ impl Request {
             queue,
             subsystem: Arc::clone(subsystem),
             sequel: None,
+            in_cmb: CmbData::Counted,
             arrival: Cell::new(None),
             transport,
         }
@@ -101,7 +125,17 @@ impl Request {
             let arrival = self.subsystem.pace.cross_link(direction, len);
             self.arrival.set(arrival.max(self.arrival.get()));
         }
-        self.transport.transfer(len, direction, &mut work)
+        self.transport
+            .transfer(len, direction, self.in_cmb, &mut work)
+    }
+
+    pub(crate) fn uses_cmb(&self, len: u64, direction: Direction) -> bool {
+        let len = self.check_len(len);
+        len.is_ok_and(|len| len > 0 && self.transport.uses_cmb(len, direction))
+    }
+
+    pub(crate) fn path(&self) -> u16 {
+        self.transport.path()
     }
 
     pub(crate) fn receive_into(&self, target: &mut [u8]) -> Result<(), Status> {

@@ -17,7 +17,9 @@ const PATIENCE: Duration = Duration::from_secs(60);
 const USAGE: &str = "\
 usage: rigctl [--socket PATH] counters
        rigctl [--socket PATH] fault KIND [--after N | --every N]
-                              [--at COMMANDS] [--on SERIAL] [--min-bytes N]
+                              [--at COMMANDS] [--on SERIAL] [--path 1|2]
+                              [--min-bytes N] [--peer]
+       rigctl [--socket PATH] fault dead-cmb [--on SERIAL]
        rigctl [--socket PATH] fault lie LIE | keep-memory | clear
 
 counters     Print the emulator's totals as one JSON object.
@@ -32,10 +34,18 @@ fault KIND   Arm a fault at the Nth program run from now (by default the next),
                reset     a fatal status; memory and programs are lost
                cut       the same, by a lost connection (on PCIe, as reset)
                pull      the device stops answering
+fault drop   Lose the data of an SSD's read into a CMB, and report success. With
+             --at write, a Write or Compare from a CMB gets zeros. With
+             --at command, a Memory Read into a CMB is lost.
 --at         Count and strike other commands than program runs:
                command      any to a compute or memory namespace (fail to pull)
-               read, write  an SSD's (hold and fail), of at least --min-bytes
+               read, write  an SSD's (hold, fail and pull)
 --on         Only on the device with this serial number.
+--path       Only on this path of a multipath SSD.
+--min-bytes  Only commands that read or write at least this much.
+--peer       Only commands whose data is in a CMB.
+fault dead-cmb
+             Fail every command whose data is in its own device's CMB.
 fault lie    Give a false answer from now on: huge-unit, no-memory, more-memory,
              huge-memory, no-programs, more-programs, huge-programs or
              all-reachable.

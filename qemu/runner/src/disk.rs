@@ -26,6 +26,18 @@ impl Filesystem {
     }
 }
 
+/// The paths of an SSD that are wired as the topology says. Linux has no peer-to-peer route from
+/// the others.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Route {
+    /// Every path.
+    All,
+    /// Only the first of two.
+    First,
+    /// No path.
+    None,
+}
+
 /// The value of `--disk`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Disk {
@@ -39,8 +51,14 @@ pub struct Disk {
     pub size: u64,
     /// Bytes of controller memory buffer.
     pub cmb: u64,
+    /// Whether its namespace is shared, so that Linux gives it a multipath head.
+    pub multipath: bool,
+    /// Its PCIe functions.
+    pub paths: u8,
+    /// Which of them can have a route to a CMB.
+    pub route: Route,
     /// Settings that only the emulator knows, each with a comma before it.
-    pub timing: String,
+    pub emulator_settings: String,
 }
 
 impl Disk {
@@ -57,8 +75,16 @@ impl Disk {
             block: 512,
             size: 20 << 30,
             cmb: 0,
-            timing: String::new(),
+            multipath: false,
+            paths: 1,
+            route: Route::All,
+            emulator_settings: String::new(),
         }
+    }
+
+    /// Whether that path, counted from 1, is wired as the topology says.
+    pub fn has_route(&self, path: u8) -> bool {
+        self.route == Route::All || (self.route, path) == (Route::First, 1)
     }
 
     /// One with no filesystem.
@@ -77,6 +103,7 @@ impl FromStr for Disk {
     fn from_str(text: &str) -> Result<Self> {
         let mut parts = text.split(',');
         let mut disk = Self::named(words::name(parts.next().unwrap_or_default())?);
+        let mut multipath = None;
         for setting in parts {
             match setting.split_once('=') {
                 Some(("fs", "ext4")) => disk.filesystem = Some(Filesystem::Ext4),
@@ -90,17 +117,31 @@ impl FromStr for Disk {
                         disk.cmb.is_power_of_two() && (2 << 20..=1 << 30).contains(&disk.cmb);
                     ensure!(fits, "cmb must be a power of two from 2M to 1G");
                 }
-                Some(("link-rate" | "latency", _)) => disk.timing.extend([",", setting]),
+                Some(("multipath", state @ ("on" | "off"))) => multipath = Some(state == "on"),
+                Some(("paths", count @ ("1" | "2"))) => disk.paths = count.parse()?,
+                Some(("route", "all")) => disk.route = Route::All,
+                Some(("route", "first")) => disk.route = Route::First,
+                Some(("route", "none")) => disk.route = Route::None,
+                Some(("link-rate" | "latency", _) | ("compare", "on" | "off")) => {
+                    disk.emulator_settings.extend([",", setting]);
+                }
                 _ => bail!("unknown setting '{setting}'"),
             }
         }
+        let has_two = disk.paths == 2;
+        disk.multipath = multipath.unwrap_or(has_two);
+        ensure!(disk.multipath || !has_two, "paths=2 needs multipath=on");
+        ensure!(
+            disk.route != Route::First || has_two,
+            "route=first needs paths=2"
+        );
         Ok(disk)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Disk, Filesystem};
+    use super::{Disk, Filesystem, Route};
 
     #[test]
     fn settings_replace_only_the_defaults_that_they_name() {
@@ -110,9 +151,18 @@ mod tests {
             block: 4096,
             size: 3 << 30,
             cmb: 0,
-            timing: String::new(),
+            multipath: false,
+            paths: 1,
+            route: Route::All,
+            emulator_settings: String::new(),
         };
         assert_eq!("dst,block=4096,size=3G".parse::<Disk>().unwrap(), expected);
+    }
+
+    #[test]
+    fn two_paths_imply_multipath_and_each_has_its_own_route() {
+        let disk: Disk = "a,paths=2,route=first".parse().unwrap();
+        assert!(disk.multipath && disk.has_route(1) && !disk.has_route(2));
     }
 
     #[test]
@@ -127,6 +177,10 @@ mod tests {
             "a,size=99999999999T",
             "a,cmb=3M",
             "a,",
+            "a,paths=3",
+            "a,paths=2,multipath=off",
+            "a,route=first",
+            "a,compare=maybe",
         ] {
             assert!(text.parse::<Disk>().is_err(), "{text}");
         }

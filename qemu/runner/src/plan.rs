@@ -64,6 +64,8 @@ pub struct Disk {
     pub name: String,
     /// The type of the filesystem on it.
     pub filesystem: Option<String>,
+    /// The number of its controllers.
+    pub paths: u8,
 }
 
 /// A host folder.

@@ -21,13 +21,17 @@ pub(super) struct Media {
     images: BTreeMap<u32, PathBuf>,
     block_size: u64,
     syncs: bool,
+    compares: bool,
+    shared: bool,
     /// The NSIDs of those that local memory cannot reach.
     unreachable: Vec<u32>,
 }
 
 impl Media {
     pub(super) fn of_ssd(settings: &mut Settings<'_>) -> Result<Self> {
-        Self::new(vec![settings.path("image")?], settings)
+        let media = Self::new(vec![settings.path("image")?], settings)?;
+        let shared = settings.choice("multipath", &[("off", false), ("on", true)])?;
+        Ok(Self { shared, ..media })
     }
 
     pub(super) fn of_csd(settings: &mut Settings<'_>) -> Result<Self> {
@@ -55,12 +59,18 @@ impl Media {
         }
     }
 
+    pub(super) fn is_shared(&self) -> bool {
+        self.shared
+    }
+
     fn new(images: Vec<PathBuf>, settings: &mut Settings<'_>) -> Result<Self> {
         let nsids = [1].into_iter().chain(MEMORY_NSID + 1..);
         Ok(Self {
             images: nsids.zip(images).collect(),
             block_size: settings.choice("block", &[("512", 512), ("4096", 4096)])?,
             syncs: false,
+            compares: settings.choice("compare", &[("on", true), ("off", false)])?,
+            shared: false,
             unreachable: Vec::new(),
         })
     }
@@ -71,6 +81,8 @@ impl Media {
             let traits = Traits {
                 syncs: self.syncs,
                 unreachable: self.unreachable.contains(&nsid),
+                lacks_compare: !self.compares,
+                shared: self.shared,
                 fingerprint: crc32c::crc32c(image.as_os_str().as_encoded_bytes()),
             };
             let disk = file.and_then(|file| Disk::with_traits(file, self.block_size, traits));

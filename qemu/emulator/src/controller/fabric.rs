@@ -7,8 +7,6 @@ use crate::nvme::fields::put;
 /// A controller that is one of several in its subsystem, and takes commands in capsules.
 #[derive(Clone, Copy)]
 pub struct Fabric {
-    /// CNTLID.
-    pub controller_id: u16,
     /// The most entries in a queue.
     pub queue_entries: u16,
     /// The most data in a command capsule on an I/O queue: a multiple of 16.
@@ -22,7 +20,6 @@ impl Fabric {
     /// Completes the data of Identify Controller.
     pub(crate) fn describe(self, page: &mut [u8]) {
         page[76] = 0b10; // CMIC: the subsystem may have several controllers.
-        put(page, 78, self.controller_id.to_le_bytes());
         page[96] |= 0x41; // CTRATT: 128-bit host identifiers, and any command keeps it alive.
         put(page, 320, 10u16.to_le_bytes()); // KAS: the timer is good to a second.
         put(page, 514, self.queue_entries.to_le_bytes()); // MAXCMD

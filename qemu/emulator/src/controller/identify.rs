@@ -85,8 +85,10 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
 
 /// On a fabric, the hosts have blocks in common and nothing else.
 fn is_shared(controller: &Controller, nsid: u32) -> Result<bool, Status> {
-    let has_blocks = matches!(controller.namespaces.find(nsid)?, Some(Namespace::Block(_)));
-    Ok(has_blocks && controller.port.fabric.is_some())
+    Ok(match controller.namespaces.find(nsid)? {
+        Some(Namespace::Block(disk)) => disk.is_shared() || controller.port.fabric.is_some(),
+        _ => false,
+    })
 }
 
 fn list_namespaces(
@@ -119,8 +121,11 @@ fn describe_controller(controller: &Controller, page: &mut [u8]) {
     put_text(page, 4, 20, &subsystem.serial);
     put_text(page, 24, 40, model);
     put_text(page, 64, 8, FIRMWARE);
+    if controller.namespaces.disks().any(|disk| disk.is_shared()) {
+        page[76] = 0b11; // CMIC: the subsystem may have several ports and controllers.
+    }
     page[77] = (subsystem.max_transfer / PAGE as u64).ilog2() as u8; // MDTS
-    put(page, 78, 1u16.to_le_bytes()); // CNTLID
+    put(page, 78, port.controller_id.to_le_bytes());
     put(page, 80, VERSION.to_le_bytes());
     put(page, 92, (1u32 << 8).to_le_bytes()); // OAES: namespace attribute notices.
     page[111] = 1; // CNTRLTYPE: an I/O controller.
@@ -134,6 +139,7 @@ fn describe_controller(controller: &Controller, page: &mut [u8]) {
     put(page, 512, [0x66, 0x44]); // SQES and CQES: 64 and 16 bytes.
     put(page, 516, subsystem.last_nsid().to_le_bytes());
     page[520] = 0b1_1100; // ONCS: Dataset Management, Write Zeroes, SEL in Get Features.
+    page[520] |= u8::from(controller.namespaces.can_compare());
     let has_cache = controller.namespaces.disks().any(|disk| disk.has_cache());
     page[525] = 0b110 | u8::from(has_cache); // VWC: Flush takes the broadcast NSID.
     if subsystem.is_computational() {

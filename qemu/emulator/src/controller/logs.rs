@@ -118,6 +118,9 @@ fn effects(controller: &Controller, set: CommandSet) -> Vec<u8> {
         CommandSet::Block => {
             let writes = [block::WRITE, block::WRITE_ZEROES, block::DATASET_MANAGEMENT];
             mark(1024, &[block::READ], SUPPORTED);
+            if controller.namespaces.can_compare() {
+                mark(1024, &[block::COMPARE], SUPPORTED);
+            }
             if controller.subsystem.is_computational() {
                 mark(1024, &[block::COPY], CHANGES_CONTENTS);
             }

@@ -10,12 +10,12 @@ use std::sync::Arc;
 use super::Namespaces;
 use super::copy::{MAX_SOURCES, Transfer};
 use crate::buffer::Direction;
-use crate::fault::{Fault, Point};
+use crate::fault::{Fault, Payload, Point};
 use crate::nvme::fields::{put, u32_at, u64_at};
 use crate::nvme::opcode::FLUSH;
-use crate::nvme::opcode::block::{COPY, DATASET_MANAGEMENT, READ, WRITE, WRITE_ZEROES};
+use crate::nvme::opcode::block::{COMPARE, COPY, DATASET_MANAGEMENT, READ, WRITE, WRITE_ZEROES};
 use crate::nvme::{Command, Outcome, Status, require};
-use crate::request::{Outage, Request};
+use crate::request::{CmbData, Outage, Request};
 use crate::sys;
 
 /// Up to this many bytes, waking another thread costs more than the copy.
@@ -36,6 +36,10 @@ pub struct Traits {
     pub syncs: bool,
     /// Nothing can be copied between it and local memory.
     pub unreachable: bool,
+    /// It refuses the Compare command.
+    pub lacks_compare: bool,
+    /// Several controllers may have it, so a host gives it a multipath device.
+    pub shared: bool,
     /// Tells its image from others, and goes into its UUID.
     pub fingerprint: u32,
 }
@@ -79,6 +83,14 @@ impl Disk {
         !self.traits.unreachable
     }
 
+    pub(crate) fn can_compare(&self) -> bool {
+        !self.traits.lacks_compare
+    }
+
+    pub(crate) fn is_shared(&self) -> bool {
+        self.traits.shared
+    }
+
     pub(crate) fn has_cache(&self) -> bool {
         self.traits.syncs
     }
@@ -107,11 +119,16 @@ impl Disk {
         self: &Arc<Self>,
         namespaces: &Namespaces,
         copy_formats: u16,
-        request: Request,
+        mut request: Request,
     ) {
-        let point = match request.command.opcode() {
-            READ => Point::Read,
-            WRITE => Point::Write,
+        let len = self.addressed(&request.command).map_or(0, |it| it.len);
+        let (point, payload) = match request.command.opcode() {
+            READ => (Point::Read, Payload::Read(len)),
+            WRITE => (Point::Write, Payload::Write(len)),
+            COMPARE if self.can_compare() => {
+                request.in_cmb = CmbData::Uncounted;
+                (Point::Write, Payload::Compare(len))
+            }
             COPY if request.subsystem.is_computational() => {
                 return match Transfer::to_blocks(self, namespaces, copy_formats, &request) {
                     Ok(transfer) => transfer.start(namespaces, request),
@@ -121,19 +138,22 @@ impl Disk {
             FLUSH if !self.has_cache() => return request.complete(Ok(0)),
             _ => return self.start(request),
         };
-        let len = self.addressed(&request.command).map_or(0, |it| it.len);
         let disk = Arc::clone(self);
-        Self::admit(request, point, len, move |request| disk.start(request));
+        Self::admit(request, point, payload, move |request| disk.start(request));
     }
 
     /// Calls `start` for a read or write of a medium, unless a fault fails or holds it.
     pub(super) fn admit(
-        request: Request,
+        mut request: Request,
         point: Point,
-        len: u64,
+        payload: Payload,
         start: impl FnOnce(Request) + Send + 'static,
     ) {
-        match (request.fault_at(point, len), point) {
+        match (request.fault_at(point, payload), point) {
+            (Some(Fault::Drop), _) => {
+                request.in_cmb = CmbData::Dropped;
+                start(request);
+            }
             (Some(Fault::Fail), Point::Read) => {
                 request.complete(Err(Status::UNRECOVERED_READ_ERROR))
             }
@@ -152,7 +172,8 @@ impl Disk {
     fn start(self: &Arc<Self>, request: Request) {
         let command = &request.command;
         let small = |extent: Extent| extent.len <= INLINE_BYTES;
-        let is_quick = matches!(command.opcode(), READ | WRITE) && !self.must_sync(command);
+        let is_quick =
+            matches!(command.opcode(), READ | WRITE | COMPARE) && !self.must_sync(command);
         if is_quick && self.addressed(command).is_ok_and(small) {
             return request.finish(|request| self.serve(request));
         }
@@ -166,6 +187,7 @@ impl Disk {
         match command.opcode() {
             READ => self.read(request, self.addressed(command)?),
             WRITE => self.write(request, self.addressed(command)?),
+            COMPARE if self.can_compare() => self.compare(request, self.addressed(command)?),
             WRITE_ZEROES => self.write_zeroes(request, self.addressed(command)?),
             DATASET_MANAGEMENT => self.manage_dataset(request),
             FLUSH => self.flush(request),
@@ -246,6 +268,15 @@ impl Disk {
         })?;
         request.subsystem.health.writes.record(len);
         Ok(())
+    }
+
+    fn compare(&self, request: &Request, extent: Extent) -> Result<(), Status> {
+        let given = request.receive(extent.len)?;
+        let mut stored = vec![0; given.len()];
+        self.copy_out(request, extent.offset, &mut stored)?;
+        request.subsystem.counters.compared_bytes.add(extent.len);
+        request.subsystem.health.reads.record(given.len());
+        require(given == stored, Status::COMPARE_FAILURE)
     }
 
     fn write_zeroes(&self, request: &Request, extent: Extent) -> Result<(), Status> {

@@ -8,7 +8,7 @@ use super::block::{Disk, Extent};
 use super::local_memory::{Lease, Span, overlap};
 use super::memory::MemoryNamespace;
 use super::{Namespace, Namespaces};
-use crate::fault::Point;
+use crate::fault::{Payload, Point};
 use crate::nvme::fields::{u16_at, u32_at, u64_at};
 use crate::nvme::{Outcome, Status, require};
 use crate::request::Request;
@@ -156,7 +156,7 @@ impl Transfer {
             });
         };
         match point {
-            Some(point) => Disk::admit(request, point, len, begin),
+            Some(point) => Disk::admit(request, point, Payload::Internal(len), begin),
             None => begin(request),
         }
     }

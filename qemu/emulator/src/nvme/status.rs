@@ -61,6 +61,7 @@ impl Status {
 
     pub(crate) const WRITE_FAULT: Self = Self(0x280);
     pub(crate) const UNRECOVERED_READ_ERROR: Self = Self(0x281);
+    pub(crate) const COMPARE_FAILURE: Self = Self(0x285);
 
     /// The status field of a completion, above a clear phase tag. Do Not Retry is set unless the
     /// same command could succeed a moment later.

@@ -19,6 +19,12 @@ pub(super) struct Extent {
     pub(super) len: usize,
 }
 
+/// Bytes that a function has reached.
+pub(super) struct Span<'a> {
+    pub(super) bytes: VolatileSlice<'a>,
+    pub(super) in_cmb: bool,
+}
+
 struct Ram {
     mapping: Mapping,
     writable: bool,
@@ -61,15 +67,14 @@ impl AddressSpace {
         self.in_own_cmb(address, 1).is_some()
     }
 
-    /// A data buffer, and how many of its bytes are in a CMB.
+    /// The spans of a data buffer, in order.
     pub(super) fn data(
         &self,
         extents: &[Extent],
         direction: Direction,
-    ) -> Result<(Buffer<'_>, usize), Status> {
+    ) -> Result<Vec<Span<'_>>, Status> {
         require(self.bus_master, Status::DATA_TRANSFER_ERROR)?;
         let mut spans = Vec::with_capacity(extents.len());
-        let mut in_cmb = 0;
         for &Extent {
             mut address,
             mut len,
@@ -79,15 +84,15 @@ impl AddressSpace {
             require(fits, Status::DATA_TRANSFER_ERROR)?;
             while len > 0 {
                 let cmb = self.in_any_cmb(address, len);
-                in_cmb += cmb.map_or(0, |span| span.len());
-                let span = cmb.or_else(|| self.in_ram(address, len, direction));
-                let span = span.ok_or(Status::DATA_TRANSFER_ERROR)?;
-                address += span.len() as u64;
-                len -= span.len();
-                spans.push(span);
+                let in_cmb = cmb.is_some();
+                let bytes = cmb.or_else(|| self.in_ram(address, len, direction));
+                let bytes = bytes.ok_or(Status::DATA_TRANSFER_ERROR)?;
+                address += bytes.len() as u64;
+                len -= bytes.len();
+                spans.push(Span { bytes, in_cmb });
             }
         }
-        Ok((Buffer(spans), in_cmb))
+        Ok(spans)
     }
 
     /// Queue entries or pointer lists, which only RAM may hold.
@@ -97,9 +102,10 @@ impl AddressSpace {
         direction: Direction,
     ) -> Result<Buffer<'_>, Status> {
         require(!self.is_own_cmb(extent.address), Status::INVALID_USE_OF_CMB)?;
-        let (buffer, in_cmb) = self.data(&[extent], direction)?;
-        require(in_cmb == 0, Status::DATA_TRANSFER_ERROR)?;
-        Ok(buffer)
+        let spans = self.data(&[extent], direction)?;
+        let in_ram = spans.iter().all(|span| !span.in_cmb);
+        require(in_ram, Status::DATA_TRANSFER_ERROR)?;
+        Ok(Buffer(spans.into_iter().map(|span| span.bytes).collect()))
     }
 
     pub(super) fn read_structure(&self, address: u64, target: &mut [u8]) -> Result<(), Status> {

@@ -35,6 +35,7 @@ struct State {
 /// An NVMe controller as a PCIe function.
 pub struct Function {
     pub(super) subsystem: Arc<Subsystem>,
+    pub(super) controller_id: u16,
     pub(super) sgl: bool,
     pub(super) cmb: Option<Arc<Cmb>>,
     pub(super) memory: RwLock<AddressSpace>,
@@ -50,11 +51,23 @@ impl Function {
         cmb: Option<Arc<Cmb>>,
         peers: Vec<Arc<Cmb>>,
     ) -> Arc<Self> {
+        Self::numbered(1, subsystem, sgl, cmb, peers)
+    }
+
+    /// The same, as the controller of `subsystem` that has this identifier (CNTLID).
+    pub fn numbered(
+        controller_id: u16,
+        subsystem: Arc<Subsystem>,
+        sgl: bool,
+        cmb: Option<Arc<Cmb>>,
+        peers: Vec<Arc<Cmb>>,
+    ) -> Arc<Self> {
         Arc::new(Self {
             state: Mutex::new(power_on(&subsystem, cmb.as_deref())),
             memory: RwLock::new(AddressSpace::new(cmb.clone(), peers)),
             interrupts: Interrupts::default(),
             subsystem,
+            controller_id,
             sgl,
             cmb,
         })
@@ -202,6 +215,7 @@ impl Function {
         let setup = registers.setup()?;
         let port = Port {
             vendor: VENDOR,
+            controller_id: self.controller_id,
             io_queues: IO_QUEUES,
             sgl_support: self.sgl.into(),
             admin_opcodes: ADMIN_OPCODES,

@@ -4,12 +4,13 @@
 
 use std::sync::Arc;
 
+use super::dma::Span;
 use super::function::Function;
 use super::pointer;
 use super::queue::SubmissionQueue;
-use crate::buffer::Direction;
+use crate::buffer::{Buffer, Direction};
 use crate::nvme::{Command, Outcome, Status};
-use crate::request::{BufferWork, Outage, Transport};
+use crate::request::{BufferWork, CmbData, Outage, Transport};
 use crate::sync::read;
 
 pub(super) struct PcieTransport {
@@ -51,18 +52,45 @@ impl Transport for PcieTransport {
         &self,
         len: usize,
         direction: Direction,
+        in_cmb: CmbData,
         work: BufferWork<'_>,
     ) -> Result<(), Status> {
+        let subsystem = &self.function.subsystem;
+        let counters = &subsystem.counters;
+        let cmb_is_dead = subsystem.faults.has_dead_cmb(&subsystem.serial);
         self.queue.while_open(|| {
             let memory = read(&self.function.memory);
             let extents = pointer::walk(&memory, &self.command, len)?;
-            let (buffer, in_cmb) = memory.data(&extents, direction)?;
-            work(&buffer)?;
-            let counters = &self.function.subsystem.counters;
-            counters.peer_bytes.add(in_cmb as u64);
-            counters.host_bytes.add((len - in_cmb) as u64);
+            if cmb_is_dead && extents.iter().any(|it| memory.is_own_cmb(it.address)) {
+                counters.faults_fired.add(1);
+                return Err(Status::DATA_TRANSFER_ERROR);
+            }
+            let spans = memory.data(&extents, direction)?;
+            let peer_spans = spans.iter().filter(|span| span.in_cmb);
+            let peer_len: usize = peer_spans.map(|span| span.bytes.len()).sum();
+            if in_cmb == CmbData::Dropped {
+                counters.dropped_transfers.add(1);
+                work(&without_cmb(&spans, &mut vec![0; peer_len]))?;
+            } else {
+                work(&Buffer(spans.iter().map(|span| span.bytes).collect()))?;
+            }
+            if in_cmb == CmbData::Counted {
+                counters.peer_bytes.add(peer_len as u64);
+            }
+            counters.host_bytes.add((len - peer_len) as u64);
             Ok(())
         })
+    }
+
+    fn uses_cmb(&self, len: usize, direction: Direction) -> bool {
+        let memory = read(&self.function.memory);
+        pointer::walk(&memory, &self.command, len)
+            .and_then(|extents| memory.data(&extents, direction))
+            .is_ok_and(|spans| spans.iter().any(|span| span.in_cmb))
+    }
+
+    fn path(&self) -> u16 {
+        self.function.controller_id
     }
 
     fn unless_abandoned(&self, work: &mut dyn FnMut() -> Result<(), Status>) -> Result<(), Status> {
@@ -81,4 +109,15 @@ impl Transport for PcieTransport {
         let last_act = || self.post(outcome);
         self.function.break_down(&self.queue, outage, last_act);
     }
+}
+
+/// The buffer, with successive parts of `scratch` in place of its spans in a CMB.
+fn without_cmb<'a>(spans: &[Span<'a>], mut scratch: &'a mut [u8]) -> Buffer<'a> {
+    let replace = |span: &Span<'a>| {
+        let part = span
+            .in_cmb
+            .then(|| scratch.split_off_mut(..span.bytes.len()));
+        part.flatten().map_or(span.bytes, Into::into)
+    };
+    Buffer(spans.iter().map(replace).collect())
 }

@@ -240,11 +240,11 @@ impl Association {
         };
         let port = Port {
             vendor: 0,
+            controller_id: self.id,
             io_queues: IO_QUEUES,
             sgl_support: Fabric::SGL_SUPPORT,
             admin_opcodes: &[admin::KEEP_ALIVE],
             fabric: Some(Fabric {
-                controller_id: self.id,
                 queue_entries: MAX_QUEUE_ENTRIES,
                 capsule_data: IO_CAPSULE_DATA as u32,
             }),

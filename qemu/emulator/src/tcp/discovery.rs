@@ -54,11 +54,11 @@ fn identify(controller_id: u16) -> Vec<u8> {
     page[77] = (MAX_TRANSFER / PAGE as u64).ilog2() as u8; // MDTS
     put(&mut page, 80, VERSION.to_le_bytes());
     page[111] = 2; // CNTRLTYPE: a discovery controller.
+    put(&mut page, 78, controller_id.to_le_bytes());
     page[261] = 0b100; // LPA: offsets in Get Log Page.
     put(&mut page, 536, Fabric::SGL_SUPPORT.to_le_bytes());
     put(&mut page, 768, NQN);
     let fabric = Fabric {
-        controller_id,
         queue_entries: MAX_QUEUE_ENTRIES,
         capsule_data: 0,
     };

@@ -10,7 +10,7 @@ use super::pdu::Violation;
 use crate::buffer::{Buffer, Direction};
 use crate::nvme::opcode::fabrics;
 use crate::nvme::{Command, Outcome, Status, require};
-use crate::request::{BufferWork, Outage, Transport};
+use crate::request::{BufferWork, CmbData, Outage, Transport};
 use crate::sync::{read, write};
 
 /// SGL descriptors: a data block at an offset in the capsule, and one that the transport moves.
@@ -169,6 +169,7 @@ impl Transport for TcpTransport {
         &self,
         len: usize,
         direction: Direction,
+        _: CmbData,
         work: BufferWork<'_>,
     ) -> Result<(), Status> {
         let lend = |data: &mut [u8]| work(&Buffer(vec![data.into()]));

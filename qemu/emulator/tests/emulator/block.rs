@@ -58,3 +58,16 @@ fn access_past_the_end_or_the_transfer_limit_is_refused() {
     }
     assert_eq!(host.io(block_io(0x02, 0, 8193), &[]), Err(0x002));
 }
+
+#[test]
+fn compare_finds_one_wrong_bit_and_changes_nothing() {
+    let host = DirectHost::new();
+    assert_eq!(host.fetch(0, identify(0x01, 0, 0), 4096)[520] & 1, 1);
+    let data = noise(300 * 512);
+    assert_eq!(host.io(block_io(0x01, 7, 300), &data), Ok(0));
+    let mut other = data.clone();
+    other[300 * 512 - 1] ^= 1;
+    assert_eq!(host.io(block_io(0x05, 7, 300), &other), Err(0x285));
+    assert_eq!(host.io(block_io(0x05, 7, 300), &data), Ok(0));
+    assert_eq!(host.io(block_io(0x05, u64::MAX, 1), &[0; 512]), Err(0x080));
+}

@@ -12,7 +12,7 @@ use nvme_csd_emulator::engines::EngineCount;
 use nvme_csd_emulator::fault::Faults;
 use nvme_csd_emulator::namespace::{ComputeLimits, Definition, Disk};
 use nvme_csd_emulator::nvme::{Command, Outcome, Status};
-use nvme_csd_emulator::request::{BufferWork, Outage, Request, Transport};
+use nvme_csd_emulator::request::{BufferWork, CmbData, Outage, Request, Transport};
 use nvme_csd_emulator::subsystem::{Blueprint, Subsystem};
 use nvme_csd_emulator::sys::memory_file;
 use nvme_csd_emulator::timing::Timing;
@@ -97,7 +97,13 @@ struct Direct {
 }
 
 impl Transport for Direct {
-    fn transfer(&self, len: usize, _: Direction, work: BufferWork<'_>) -> Result<(), Status> {
+    fn transfer(
+        &self,
+        len: usize,
+        _: Direction,
+        _: CmbData,
+        work: BufferWork<'_>,
+    ) -> Result<(), Status> {
         let mut data = self.data.lock().unwrap();
         if data.len() != len {
             return Err(Status(0x00f));
@@ -152,6 +158,7 @@ impl DirectHost {
     pub fn on(device: Device, sets: Selection) -> Self {
         let port = Port {
             vendor: 0,
+            controller_id: 1,
             io_queues: 4,
             sgl_support: 0,
             admin_opcodes: &[],

@@ -111,6 +111,7 @@ fn at(point: Point, serial: &str, min_bytes: u64) -> Target {
         point,
         serial: Some(serial.into()),
         min_bytes,
+        ..Target::default()
     }
 }
 

@@ -11,7 +11,7 @@ use crate::pcie_host::{CMB, CMB_LEN, DATA, PcieHost};
 use crate::wire::{block_io, memory_read, memory_write, noise};
 
 /// A function with a CMB, and one that can reach it.
-fn pair(device: &Device) -> (PcieHost, PcieHost) {
+pub fn pair(device: &Device) -> (PcieHost, PcieHost) {
     let cmb = Arc::new(Cmb::new(CMB_LEN).unwrap());
     let host = |own, peers| PcieHost::on(Function::new(device.subsystem.clone(), true, own, peers));
     (host(Some(Arc::clone(&cmb)), vec![]), host(None, vec![cmb]))
@@ -69,4 +69,18 @@ fn a_peer_follows_the_bar_and_the_owner_follows_cmbmsc() {
     assert_eq!(owner.io(read(CMB)), Ok(0));
     owner.set(0x50, 0b01);
     assert_eq!(owner.io(read(CMB)), Err(0x004));
+}
+
+#[test]
+fn compare_reads_a_peer_s_cmb_and_adds_no_peer_bytes() {
+    let device = Device::plain();
+    let (_owner, mut peer) = pair(&device);
+    peer.poke(DATA, &noise(4096));
+    assert_eq!(peer.io(block_io(0x01, 0, 8).prps(DATA, 0)), Ok(0));
+    let compare = block_io(0x05, 0, 16).prps(CMB, CMB + 4096);
+    assert_eq!(peer.io(compare), Err(0x285));
+    assert_eq!(peer.io(block_io(0x02, 0, 16).prps(CMB, CMB + 4096)), Ok(0));
+    assert_eq!(peer.io(compare), Ok(0));
+    assert_eq!(device.counters.peer_bytes.get(), 8192);
+    assert_eq!(device.counters.compared_bytes.get(), 16384);
 }

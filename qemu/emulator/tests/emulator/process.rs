@@ -159,6 +159,7 @@ fn bad_options_are_refused_with_their_cause() {
             1,
             "cannot use absent: No such file",
         ),
+        ("--ssd socket=a,image=b,second-socket=c", 2, "multipath=on"),
         ("--ssd socket=a,image=empty", 1, "smaller than one block"),
         (
             "--csd socket=a,serial=X --csd socket=b,serial=X",

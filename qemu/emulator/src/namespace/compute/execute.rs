@@ -9,7 +9,7 @@ use nvme_csd_programs::Call;
 use super::ComputeNamespace;
 use super::range_sets::{DESCRIPTOR_LEN, RangeSet};
 use super::resident::Resident;
-use crate::fault::{Fault, Point};
+use crate::fault::{Fault, Payload, Point};
 use crate::namespace::Namespaces;
 use crate::namespace::local_memory::{Lease, Span};
 use crate::nvme::{Command, Outcome, Status, require};
@@ -45,12 +45,12 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
         return;
     }
     request.subsystem.counters.program_runs.add(1);
-    let fault = request.fault_at(Point::Run, 0);
+    let fault = request.fault_at(Point::Run, Payload::Internal(0));
 
     // The run and the lease must be gone before the host hears, or its next command could find
     // them still in use.
     let outcome = match fault {
-        None => run.perform(lease, &request, false),
+        None | Some(Fault::Drop) => run.perform(lease, &request, false),
         Some(Fault::Corrupt) => run.perform(lease, &request, true),
         Some(Fault::Overlong) => {
             let outcome = run.perform(lease, &request, false);

@@ -68,15 +68,22 @@ impl Emulator {
         if options.ssd == Ssd::Emulated {
             for disk in options.disks() {
                 let image = scratch.image(&disk.name);
-                command.arg("--ssd");
-                command.arg(format!(
+                let mut settings = format!(
                     "{},image={},block={},cmb={}{}",
                     function(&disk.name),
                     image.display(),
                     disk.block,
                     disk.cmb,
-                    disk.timing
-                ));
+                    disk.emulator_settings
+                );
+                if disk.multipath {
+                    settings += ",multipath=on";
+                }
+                if disk.paths == 2 {
+                    let socket = scratch.second_socket(&disk.name);
+                    settings += &format!(",second-socket={}", socket.display());
+                }
+                command.arg("--ssd").arg(settings);
             }
         }
         command.stdin(Stdio::piped()).stdout(Stdio::piped());

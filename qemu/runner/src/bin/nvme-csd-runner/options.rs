@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::{Parser, ValueEnum};
-use nvme_csd_runner::disk::Disk;
+use nvme_csd_runner::disk::{Disk, Route};
 use nvme_csd_runner::words::{name, size};
 
 /// A PCIe switch has 32 ports, and the root bus has fewer free slots.
@@ -44,7 +44,8 @@ pub struct Options {
     #[arg(long, value_enum, default_value_t = Ssd::Emulated)]
     pub ssd: Ssd,
     /// Another SSD at /mnt/NAME, or new settings for src or dst; repeatable. Keys: fs=ext4|xfs|none,
-    /// block=512|4096, size, cmb, link-rate, latency
+    /// block=512|4096, size, cmb, multipath=on|off, paths=1|2, route=all|first|none, compare=on|off,
+    /// link-rate, latency
     #[arg(long, value_name = "NAME[,KEY=VALUE]...")]
     disk: Vec<Disk>,
     /// Keep the SSDs' images in this folder, and use those that are there
@@ -169,13 +170,14 @@ impl Options {
             "--target goes with --transport tcp or --tcp-devices"
         );
         let (disks, folders) = (self.disks(), self.folders());
+        let paths: usize = disks.iter().map(|disk| usize::from(disk.paths)).sum();
         ensure!(
-            disks.len() + self.devices().len() <= MAX_FUNCTIONS,
+            paths + self.devices().len() <= MAX_FUNCTIONS,
             "the guest has room for {MAX_FUNCTIONS} SSDs and computational devices in all"
         );
         ensure!(
-            self.ssd == Ssd::Emulated || disks.iter().all(|disk| disk.timing.is_empty()),
-            "QEMU's own SSDs have no link-rate or latency: use --ssd emulated"
+            self.ssd == Ssd::Emulated || disks.iter().all(|disk| disk.emulator_settings.is_empty()),
+            "QEMU's own SSDs have no link-rate or latency, and always have Compare: use --ssd emulated"
         );
         let mut names = HashSet::new();
         for name in disks
@@ -200,6 +202,12 @@ impl Options {
             }
         }
         disks
+    }
+
+    /// Whether Linux must refuse to route peer-to-peer traffic through the host bridge.
+    pub fn distrusts_host_bridge(&self) -> bool {
+        let is_apart = |disk: &Disk| disk.route != Route::All;
+        self.topology == Topology::NoRoute || self.disks().iter().any(is_apart)
     }
 
     pub fn folders(&self) -> Vec<Folder> {

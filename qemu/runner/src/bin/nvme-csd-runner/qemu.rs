@@ -71,11 +71,13 @@ impl Qemu {
 
     fn machine(&mut self, options: &Options) {
         let kvm = options.accel == Accel::Kvm || options.accel == Accel::Auto && kvm_works();
-        let cpu = match options.topology {
-            // Linux trusts every recent AMD host bridge, and KVM shows the host's vendor unless told.
-            Topology::NoRoute => "Haswell,vendor=GenuineIntel,check=off",
-            Topology::Switch | Topology::Cascade if kvm => "host",
-            Topology::Switch | Topology::Cascade => "EPYC,check=off",
+        // Linux trusts every recent AMD host bridge, and KVM shows the host's vendor unless told.
+        let cpu = if options.distrusts_host_bridge() {
+            "Haswell,vendor=GenuineIntel,check=off"
+        } else if kvm {
+            "host"
+        } else {
+            "EPYC,check=off"
         };
         self.0.args([
             "-nodefaults",
@@ -171,11 +173,22 @@ impl Qemu {
             }
             self.emulated(&bus, &scratch.socket(serial));
         }
-        for (slot, disk) in (devices.len()..).zip(options.disks()) {
-            let bus = self.slot(options.topology, slot);
-            match options.ssd {
-                Ssd::Emulated => self.emulated(&bus, &scratch.socket(&disk.name)),
-                Ssd::Qemu => self.own_ssd(&bus, &disk, &scratch.image(&disk.name)),
+        let disks = options.disks();
+        let paths = disks
+            .iter()
+            .flat_map(|disk| (1..=disk.paths).map(move |path| (disk, path)));
+        for (slot, (disk, path)) in (devices.len()..).zip(paths) {
+            let topology = if disk.has_route(path) {
+                options.topology
+            } else {
+                Topology::NoRoute
+            };
+            let bus = self.slot(topology, slot);
+            match (options.ssd, path) {
+                (Ssd::Emulated, 1) => self.emulated(&bus, &scratch.socket(&disk.name)),
+                (Ssd::Emulated, _) => self.emulated(&bus, &scratch.second_socket(&disk.name)),
+                (Ssd::Qemu, 1) => self.own_ssd(&bus, disk, &scratch.image(&disk.name)),
+                (Ssd::Qemu, _) => self.own_controller(&bus, disk, 0),
             }
         }
     }
@@ -215,7 +228,7 @@ impl Qemu {
     }
 
     fn own_ssd(&mut self, bus: &str, disk: &Disk, image: &Path) {
-        let (serial, block, cmb) = (&disk.name, disk.block, disk.cmb >> 20);
+        let (serial, block) = (&disk.name, disk.block);
         self.option(
             "-drive",
             format!(
@@ -223,14 +236,34 @@ impl Qemu {
                 escape(image)
             ),
         );
-        // It reaches another function's BAR through bounce buffers, which by default hold one page.
+        if disk.multipath {
+            self.option(
+                "-device",
+                format!("nvme-subsys,id=subsystem-{serial},nqn={serial}"),
+            );
+        }
+        self.own_controller(bus, disk, disk.cmb);
+        let shared = if disk.multipath { "on" } else { "off" };
         self.option(
             "-device",
             format!(
-                "nvme,bus={bus},drive={bus}-image,serial={serial},logical_block_size={block},\
-                 physical_block_size={block},cmb_size_mb={cmb},x-max-bounce-buffer-size=256M"
+                "nvme-ns,bus={bus}-nvme,drive={bus}-image,nsid=1,shared={shared},\
+                 logical_block_size={block},physical_block_size={block}"
             ),
         );
+    }
+
+    fn own_controller(&mut self, bus: &str, disk: &Disk, cmb: u64) {
+        let (serial, cmb) = (&disk.name, cmb >> 20);
+        // It reaches another function's BAR through bounce buffers, which by default hold one page.
+        let mut device = format!(
+            "nvme,id={bus}-nvme,bus={bus},serial={serial},cmb_size_mb={cmb},\
+             x-max-bounce-buffer-size=256M"
+        );
+        if disk.multipath {
+            device += &format!(",subsys=subsystem-{serial}");
+        }
+        self.option("-device", device);
     }
 }
 

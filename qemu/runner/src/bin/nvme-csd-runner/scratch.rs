@@ -43,6 +43,11 @@ impl Scratch {
         self.path.join(format!("{serial}.sock"))
     }
 
+    /// That of the second path to the SSD with that serial number.
+    pub fn second_socket(&self, serial: &str) -> PathBuf {
+        self.path.join(format!("{serial}.2.sock"))
+    }
+
     pub fn control(&self) -> PathBuf {
         self.path.join("control")
     }

@@ -49,6 +49,7 @@ fn plan(options: &Options, have_module: bool) -> Plan {
             .map(|disk| Disk {
                 name: disk.name,
                 filesystem: disk.filesystem.map(|kind| kind.name().into()),
+                paths: disk.paths,
             })
             .collect(),
         folders: folders

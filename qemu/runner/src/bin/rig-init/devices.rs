@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use nix::kmod::{ModuleInitFlags, finit_module};
-use nvme_csd_runner::plan::{MODULE_FILE, Plan, STAGE};
+use nvme_csd_runner::plan::{Disk, MODULE_FILE, Plan, STAGE};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
@@ -19,7 +19,14 @@ pub fn wait_for_port(name: &str) -> Result<PathBuf> {
     })
 }
 
-pub fn wait_for_disk(serial: &str) -> Result<PathBuf> {
+/// The SSD's block device, which is its multipath head if it has one, once every path leads to it.
+pub fn wait_for_disk(disk: &Disk) -> Result<PathBuf> {
+    let serial = &disk.name;
+    wait_for(&format!("a path to the SSD {serial}"), || {
+        let controllers = matching("/sys/class/nvme", "serial", serial);
+        let paths = controllers.filter(|name| namespaces(name) > 0).count();
+        (paths == usize::from(disk.paths)).then_some(())
+    })?;
     let node = wait_for(&format!("the SSD {serial}"), || {
         node("/sys/block", "device/serial", serial)
     })?;
@@ -73,10 +80,13 @@ fn link_namespace(serial: &str, nsid: u32) -> Result<()> {
 /// The name of a controller, once it shows its compute, its memory and its block namespaces.
 fn scanned_controller(serial: &str, disks: usize) -> Option<String> {
     let name = matching("/sys/class/nvme", "serial", serial).next()?;
-    let namespaces = entries(&format!("/sys/class/nvme/{name}"))
+    (namespaces(&name) >= 2 + disks).then_some(name)
+}
+
+fn namespaces(controller: &str) -> usize {
+    entries(&format!("/sys/class/nvme/{controller}"))
         .filter(|entry| entry.starts_with("nvme"))
-        .count();
-    (namespaces >= 2 + disks).then_some(name)
+        .count()
 }
 
 fn node(class: &str, attribute: &str, value: &str) -> Option<PathBuf> {

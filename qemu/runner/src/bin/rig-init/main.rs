@@ -43,7 +43,7 @@ fn run(host: &Host) -> Result<u8> {
         mounts::folder(folder)?;
     }
     for disk in &plan.disks {
-        mounts::disk(disk, &devices::wait_for_disk(&disk.name)?)?;
+        mounts::disk(disk, &devices::wait_for_disk(disk)?)?;
     }
     // The boot was quiet, for speed. What follows is worth having in the log of a failure.
     fs::write("/proc/sys/kernel/printk", "7")?;
