@@ -18,7 +18,7 @@ use crate::counters::Counters;
 use crate::engines::EngineCount;
 use crate::fault::Faults;
 use crate::namespace::{ComputeLimits, Definition};
-use crate::pcie::{Cmb, Function};
+use crate::pcie::{Cmb, Function, Iommu, Routes};
 use crate::subsystem::{Blueprint, Subsystem};
 use crate::timing::Timing;
 
@@ -45,6 +45,24 @@ enum Kind {
     Ssd,
 }
 
+/// What a function is plugged into.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Slot {
+    Switch,
+    RootPort,
+}
+
+const SLOTS: [(&str, Slot); 2] = [("switch", Slot::Switch), ("root", Slot::RootPort)];
+
+/// Where the root ports and the switch meet.
+#[derive(Default)]
+pub struct HostBridge {
+    /// It passes nothing from one function to another.
+    pub blocks_peers: bool,
+    /// The guest's IOMMU, if it has one.
+    pub iommu: Option<Iommu>,
+}
+
 /// One device to emulate.
 #[derive(Clone, Debug)]
 pub struct Device {
@@ -52,6 +70,8 @@ pub struct Device {
     pub socket: Option<PathBuf>,
     /// That of a multipath SSD's second controller.
     second_socket: Option<PathBuf>,
+    /// Those of its first and second function.
+    slots: [Slot; 2],
     serial: Option<String>,
     cmb: u64,
     max_transfer: u64,
@@ -96,6 +116,10 @@ impl Device {
         let mut settings = Settings::parse(text)?;
         let media = Media::of_ssd(&mut settings)?;
         let second_socket = settings.take("second-socket").map(PathBuf::from);
+        let second_slot = match second_socket {
+            Some(_) => settings.choice("second-port", &SLOTS)?,
+            None => Slot::Switch,
+        };
         let device = Self::new(settings, Kind::Ssd, media, 0)?;
         ensure!(
             second_socket.is_none() || (device.socket.is_some() && device.media.is_shared()),
@@ -103,6 +127,7 @@ impl Device {
         );
         Ok(Self {
             second_socket,
+            slots: [device.slots[0], second_slot],
             ..device
         })
     }
@@ -127,6 +152,7 @@ impl Device {
         let device = Self {
             socket,
             second_socket: None,
+            slots: [settings.choice("port", &SLOTS)?; 2],
             serial: settings.take("serial").map(str::to_owned),
             cmb: settings.size("cmb", 0..=64 << 30, usual_cmb)?,
             max_transfer: settings.size("mdts", 8 << 10..=64 << 20, 4 << 20)?,
@@ -196,14 +222,19 @@ impl Device {
 /// Devices, in the order in which they were given.
 #[derive(Default)]
 pub struct Built {
-    /// One for each socket, all on one bus.
+    /// One for each socket, all in one machine.
     pub functions: Vec<Arc<Function>>,
     /// The others, for an NVMe/TCP target.
     pub remote: Vec<Arc<Subsystem>>,
 }
 
 /// Opens the images of `devices`, and starts their threads.
-pub fn build(devices: &[Device], counters: &Arc<Counters>, faults: &Arc<Faults>) -> Result<Built> {
+pub fn build(
+    devices: &[Device],
+    bridge: &HostBridge,
+    counters: &Arc<Counters>,
+    faults: &Arc<Faults>,
+) -> Result<Built> {
     let mut cmbs = BTreeMap::new();
     for (position, device) in devices
         .iter()
@@ -226,12 +257,24 @@ pub fn build(devices: &[Device], counters: &Arc<Counters>, faults: &Arc<Faults>)
             built.remote.push(subsystem);
             continue;
         }
-        for (id, _) in (1..).zip(device.sockets()) {
+        for ((id, slot), _) in (1..).zip(device.slots).zip(device.sockets()) {
             let mut peers = cmbs.clone();
             // Only a device's first function has its CMB.
             let own = (id == 1).then(|| peers.remove(&position)).flatten();
-            let peers = peers.into_values().collect();
-            let function = Function::numbered(id, Arc::clone(&subsystem), device.sgl, own, peers);
+            let mut routes = Routes {
+                iommu: bridge.iommu.clone(),
+                ..Routes::default()
+            };
+            for (owner, cmb) in peers {
+                if [slot, devices[owner].slots[0]] == [Slot::Switch; 2] {
+                    routes.by_switch.push(Arc::clone(&cmb));
+                }
+                if !bridge.blocks_peers {
+                    routes.by_host_bridge.push(cmb);
+                }
+            }
+            let subsystem = Arc::clone(&subsystem);
+            let function = Function::with_routes(id, subsystem, device.sgl, own, routes);
             built.functions.push(function);
         }
     }

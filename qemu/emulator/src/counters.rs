@@ -46,7 +46,7 @@ pub struct Counters {
     pub faults_fired: Counter,
     /// Bytes that Compare commands checked against blocks.
     pub compared_bytes: Counter,
-    /// Commands whose data was lost on its way to or from a CMB.
+    /// Commands whose data was lost on its way, by a fault or for want of a route.
     pub dropped_transfers: Counter,
 }
 

@@ -70,7 +70,8 @@ fn run(options: Options) -> Result<()> {
     let signals = StopSignals::block();
     let devices = options.devices();
     let (counters, faults) = (Arc::default(), Arc::default());
-    let Built { functions, remote } = config::build(&devices, &counters, &faults)?;
+    let bridge = options.host_bridge()?;
+    let Built { functions, remote } = config::build(&devices, &bridge, &counters, &faults)?;
 
     let (end, ended) = mpsc::channel();
     let mut sockets = Sockets::default();

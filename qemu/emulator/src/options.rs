@@ -11,7 +11,8 @@ use std::{env, fs};
 use anyhow::{Context, Result, anyhow, ensure};
 use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, value_parser};
-use nvme_csd_emulator::config::Device;
+use nvme_csd_emulator::config::{Device, HostBridge};
+use nvme_csd_emulator::pcie::Iommu;
 use nvme_csd_emulator::tcp::{MAX_NQN, Policy};
 
 /// Emulates NVMe computational devices and SSDs, for QEMU over vfio-user or for any host over
@@ -31,15 +32,23 @@ pub struct Options {
     pub control: Option<PathBuf>,
 
     /// A computational device; repeatable. Keys: block, cmb, compare, ebpf, engine-rate, engines,
-    /// images, latency, link-rate, lpg, maxact, maxmemr, maxmemrs, maxpb, mdts, memory, mrsg, serial,
-    /// sgl, short-engine, socket, sync, transport, unreachable
+    /// images, latency, link-rate, lpg, maxact, maxmemr, maxmemrs, maxpb, mdts, memory, mrsg, port,
+    /// serial, sgl, short-engine, socket, sync, transport, unreachable
     #[arg(long, value_name = "KEY=VALUE[,KEY=VALUE]...", value_parser = Device::csd)]
     csd: Vec<Device>,
 
     /// A plain SSD; repeatable. Keys: block, cmb, compare, image, latency, link-rate, mdts,
-    /// multipath, second-socket, serial, sgl, socket, transport
+    /// multipath, port, second-port, second-socket, serial, sgl, socket, transport
     #[arg(long, value_name = "KEY=VALUE[,KEY=VALUE]...", value_parser = Device::ssd)]
     ssd: Vec<Device>,
+
+    /// The guest has an intel-iommu, and QEMU listens for QMP on this socket
+    #[arg(long, value_name = "SOCKET")]
+    iommu: Option<PathBuf>,
+
+    /// Whether the host bridge passes transfers from one function to another
+    #[arg(long, value_name = "WHAT", default_value = "forwards", value_parser = ["forwards", "blocks"])]
+    host_bridge: String,
 
     /// Exit when standard input ends
     #[arg(long)]
@@ -128,6 +137,14 @@ impl Options {
 
     pub fn devices(&self) -> Vec<Device> {
         [&self.csd[..], &self.ssd].concat()
+    }
+
+    pub fn host_bridge(&self) -> Result<HostBridge> {
+        let iommu = self.iommu.clone().map(Iommu::new).transpose();
+        Ok(HostBridge {
+            blocks_peers: self.host_bridge == "blocks",
+            iommu: iommu.context("cannot start a thread")?,
+        })
     }
 
     pub fn policy(&self, log: fn(&str)) -> Policy {

@@ -7,15 +7,19 @@ mod config_space;
 mod dma;
 mod function;
 mod interrupts;
+mod iommu;
 mod pointer;
 mod queue;
 mod queues;
+mod regions;
 mod registers;
 mod transport;
 mod vfio;
 
 pub use cmb::Cmb;
+pub use dma::Routes;
 pub use function::Function;
+pub use iommu::Iommu;
 pub use vfio::serve;
 
 /// The vendor identifier that QEMU uses for devices of no real vendor.

@@ -1,16 +1,21 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What one function can reach by bus address: guest RAM and the CMBs.
+//! Where a function's transfers end up: in guest RAM, in a CMB, or nowhere.
+//!
+//! An address is tried as the hardware would: by the controller itself, then by its switch, and
+//! last by the host bridge and its IOMMU.
 
-use std::collections::BTreeMap;
+use std::fs::File;
+use std::io;
 use std::sync::Arc;
 
 use vm_memory::VolatileSlice;
 
 use super::cmb::{Cmb, Window};
+use super::iommu::{Domain, Iommu};
+use super::regions::{Backing, Region, Regions};
 use crate::buffer::{Buffer, Direction};
-use crate::nvme::{Status, require};
-use crate::sys::Mapping;
+use crate::nvme::{PAGE, Status, require};
 
 /// Bytes at a bus address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,48 +24,111 @@ pub(super) struct Extent {
     pub(super) len: usize,
 }
 
-/// Bytes that a function has reached.
-pub(super) struct Span<'a> {
-    pub(super) bytes: VolatileSlice<'a>,
-    pub(super) in_cmb: bool,
+/// A part of a data buffer.
+#[derive(Clone, Copy)]
+pub(super) enum Span<'a> {
+    Ram(VolatileSlice<'a>),
+    Cmb(VolatileSlice<'a>),
+    /// This many bytes go nowhere, and the function is not told.
+    Lost(usize),
 }
 
-struct Ram {
-    mapping: Mapping,
-    writable: bool,
+impl Span<'_> {
+    pub(super) fn len(self) -> usize {
+        match self {
+            Self::Ram(bytes) | Self::Cmb(bytes) => bytes.len(),
+            Self::Lost(len) => len,
+        }
+    }
+}
+
+/// What lies between a function and the CMBs of the others.
+#[derive(Default)]
+pub struct Routes {
+    /// The CMBs that a switch takes it to by their bus addresses, past any IOMMU.
+    pub by_switch: Vec<Arc<Cmb>>,
+    /// Those that the host bridge forwards to.
+    pub by_host_bridge: Vec<Arc<Cmb>>,
+    /// What translates the addresses that reach the host bridge.
+    pub iommu: Option<Iommu>,
 }
 
 pub(super) struct AddressSpace {
     pub(super) bus_master: bool,
-    /// By bus address.
-    ram: BTreeMap<u64, Ram>,
+    /// What the host bridge lets the function reach.
+    regions: Regions,
+    /// The guest's RAM by physical address: `regions` before the guest first touched the function.
+    physical: Option<Regions>,
+    /// Absent while its addresses are not translated.
+    domain: Option<Domain>,
     own: Option<Arc<Cmb>>,
-    peers: Vec<Arc<Cmb>>,
+    routes: Routes,
 }
 
 impl AddressSpace {
-    pub(super) fn new(own: Option<Arc<Cmb>>, peers: Vec<Arc<Cmb>>) -> Self {
+    pub(super) fn new(own: Option<Arc<Cmb>>, routes: Routes) -> Self {
         Self {
             bus_master: false,
-            ram: BTreeMap::new(),
+            regions: Regions::default(),
+            physical: None,
+            domain: None,
             own,
-            peers,
+            routes,
         }
     }
 
-    pub(super) fn map(&mut self, address: u64, mapping: Mapping, writable: bool) {
-        self.unmap(address, mapping.len() as u64);
-        self.ram.insert(address, Ram { mapping, writable });
+    /// Adds a region, which is RAM if it has a file and an offset in it.
+    pub(super) fn map(
+        &mut self,
+        address: u64,
+        len: u64,
+        ram: Option<(&File, u64)>,
+        writable: bool,
+    ) -> io::Result<()> {
+        let known = self.physical.as_ref().unwrap_or(&self.regions);
+        let backing = match ram {
+            Some((file, offset)) => known.backing(file, offset, len)?,
+            None => Backing::Device,
+        };
+        let region = Region {
+            len,
+            writable,
+            backing,
+        };
+        self.regions.insert(address, region);
+        Ok(())
     }
 
-    /// Drops every mapping that the range touches.
     pub(super) fn unmap(&mut self, address: u64, len: u64) {
-        let end = address.saturating_add(len);
-        while let Some((&start, ram)) = self.ram.range(..end).next_back()
-            && start.saturating_add(ram.mapping.len() as u64) > address
-        {
-            self.ram.remove(&start);
-        }
+        self.regions.remove(address, len);
+    }
+
+    /// The first time, takes the regions for the guest's physical memory.
+    pub(super) fn note_physical_memory(&mut self) {
+        self.physical.get_or_insert_with(|| self.regions.clone());
+    }
+
+    pub(super) fn forget_guest(&mut self) {
+        (self.regions, self.physical, self.domain) = Default::default();
+    }
+
+    pub(super) fn iommu(&self) -> Option<&Iommu> {
+        self.routes.iommu.as_ref()
+    }
+
+    /// A function does not know its bus number. Its domain is the one that agrees with QEMU about
+    /// where its admin queue is.
+    pub(super) fn find_domain(&mut self, root: Option<u64>, admin_queue: u64) {
+        let place =
+            |regions: &Regions, address| Some(regions.ram(address, 1)?.ptr_guard().as_ptr());
+        self.domain = root.and_then(|root| {
+            let physical = self.physical.as_ref()?;
+            let announced = place(&self.regions, admin_queue)?;
+            Domain::all(physical, root).find(|domain| {
+                let address = domain.translate(physical, admin_queue);
+                address.and_then(|address| place(physical, address)) == Some(announced)
+            })
+        });
     }
 
     pub(super) fn is_own_cmb(&self, address: u64) -> bool {
@@ -83,13 +151,11 @@ impl AddressSpace {
             let fits = address.checked_add(len as u64).is_some();
             require(fits, Status::DATA_TRANSFER_ERROR)?;
             while len > 0 {
-                let cmb = self.in_any_cmb(address, len);
-                let in_cmb = cmb.is_some();
-                let bytes = cmb.or_else(|| self.in_ram(address, len, direction));
-                let bytes = bytes.ok_or(Status::DATA_TRANSFER_ERROR)?;
-                address += bytes.len() as u64;
-                len -= bytes.len();
-                spans.push(Span { bytes, in_cmb });
+                let span = self.route(address, len, direction);
+                let span = span.ok_or(Status::DATA_TRANSFER_ERROR)?;
+                address += span.len() as u64;
+                len -= span.len();
+                spans.push(span);
             }
         }
         Ok(spans)
@@ -102,10 +168,12 @@ impl AddressSpace {
         direction: Direction,
     ) -> Result<Buffer<'_>, Status> {
         require(!self.is_own_cmb(extent.address), Status::INVALID_USE_OF_CMB)?;
-        let spans = self.data(&[extent], direction)?;
-        let in_ram = spans.iter().all(|span| !span.in_cmb);
-        require(in_ram, Status::DATA_TRANSFER_ERROR)?;
-        Ok(Buffer(spans.into_iter().map(|span| span.bytes).collect()))
+        let in_ram = |span| match span {
+            Span::Ram(bytes) => Ok(bytes),
+            _ => Err(Status::DATA_TRANSFER_ERROR),
+        };
+        let spans = self.data(&[extent], direction)?.into_iter();
+        spans.map(in_ram).collect::<Result<_, _>>().map(Buffer)
     }
 
     pub(super) fn read_structure(&self, address: u64, target: &mut [u8]) -> Result<(), Status> {
@@ -115,19 +183,41 @@ impl AddressSpace {
         Ok(())
     }
 
+    /// Up to `len` bytes from `address`, or nothing if the function learns of a failure.
+    fn route(&self, address: u64, len: usize, direction: Direction) -> Option<Span<'_>> {
+        let near = self.in_own_cmb(address, len);
+        if let Some(bytes) = near.or_else(|| on_bus(&self.routes.by_switch, address, len)) {
+            return Some(Span::Cmb(bytes));
+        }
+        let is_write = direction == Direction::ToHost;
+        let in_page = len.min(PAGE - address as usize % PAGE);
+        // A write is posted, so only a read can hear that it was refused.
+        let refused = is_write.then_some(Span::Lost(in_page));
+        let region = self.regions.find(address).map(|(region, _)| region);
+        match region.filter(|region| region.writable || !is_write) {
+            Some(region) => match region.backing {
+                Backing::Ram(..) => self.regions.ram(address, len).map(Span::Ram),
+                Backing::Device => self.forwarded(address, in_page).map(Span::Cmb).or(refused),
+            },
+            // With no IOMMU to blame this is a wild pointer, which had better be reported.
+            None => refused.filter(|_| self.domain.is_some()),
+        }
+    }
+
     fn in_own_cmb(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
         self.own.as_ref()?.decode(Window::Controller, address, len)
     }
 
-    fn in_any_cmb(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
-        let mut peers = self.peers.iter();
-        self.in_own_cmb(address, len)
-            .or_else(|| peers.find_map(|cmb| cmb.decode(Window::Bus, address, len)))
+    fn forwarded(&self, address: u64, len: usize) -> Option<VolatileSlice<'_>> {
+        let address = match self.domain {
+            Some(domain) => domain.translate(self.physical.as_ref()?, address)?,
+            None => address,
+        };
+        on_bus(&self.routes.by_host_bridge, address, len)
     }
+}
 
-    fn in_ram(&self, address: u64, len: usize, direction: Direction) -> Option<VolatileSlice<'_>> {
-        let (start, ram) = self.ram.range(..=address).next_back()?;
-        let allowed = ram.writable || direction == Direction::FromHost;
-        ram.mapping.span(address - start, len).filter(|_| allowed)
-    }
+fn on_bus(cmbs: &[Arc<Cmb>], address: u64, len: usize) -> Option<VolatileSlice<'_>> {
+    let mut cmbs = cmbs.iter();
+    cmbs.find_map(|cmb| cmb.decode(Window::Bus, address, len))
 }

@@ -11,18 +11,17 @@ use std::sync::{Arc, Mutex, RwLock};
 
 use super::cmb::{Cmb, Window};
 use super::config_space::{ConfigSpace, INTERRUPT_PIN};
-use super::dma::AddressSpace;
+use super::dma::{AddressSpace, Routes};
 use super::interrupts::Interrupts;
 use super::queue::SubmissionQueue;
 use super::queues::{ADMIN_OPCODES, Queues};
 use super::registers::{CC, CSTS, Registers};
-use super::{DOORBELLS, IO_QUEUES, MSIX_TABLE, VENDOR};
+use super::{DOORBELLS, IO_QUEUES, MSIX_TABLE, VECTORS, VENDOR};
 use crate::controller::{Controller, ErrorEvent, Port};
 use crate::nvme::fields::u32_at;
 use crate::request::Outage;
 use crate::subsystem::Subsystem;
-use crate::sync::{lock, write};
-use crate::sys::Mapping;
+use crate::sync::{lock, read, write};
 
 struct State {
     config: ConfigSpace,
@@ -44,27 +43,31 @@ pub struct Function {
 }
 
 impl Function {
-    /// A function as it is at power-on. `peers` are the CMBs of the other functions.
+    /// A function as it is at power-on. `peers` are the other CMBs below its switch.
     pub fn new(
         subsystem: Arc<Subsystem>,
         sgl: bool,
         cmb: Option<Arc<Cmb>>,
         peers: Vec<Arc<Cmb>>,
     ) -> Arc<Self> {
-        Self::numbered(1, subsystem, sgl, cmb, peers)
+        let routes = Routes {
+            by_switch: peers,
+            ..Routes::default()
+        };
+        Self::with_routes(1, subsystem, sgl, cmb, routes)
     }
 
-    /// The same, as the controller of `subsystem` that has this identifier (CNTLID).
-    pub fn numbered(
+    /// The same anywhere on the bus, as the controller of `subsystem` that has this identifier (CNTLID).
+    pub fn with_routes(
         controller_id: u16,
         subsystem: Arc<Subsystem>,
         sgl: bool,
         cmb: Option<Arc<Cmb>>,
-        peers: Vec<Arc<Cmb>>,
+        routes: Routes,
     ) -> Arc<Self> {
         Arc::new(Self {
             state: Mutex::new(power_on(&subsystem, cmb.as_deref())),
-            memory: RwLock::new(AddressSpace::new(cmb.clone(), peers)),
+            memory: RwLock::new(AddressSpace::new(cmb.clone(), routes)),
             interrupts: Interrupts::default(),
             subsystem,
             controller_id,
@@ -86,6 +89,7 @@ impl Function {
     /// Writes configuration space. That works even when pulled, to stay in step with QEMU's copy.
     pub fn write_config(&self, offset: u64, data: &[u8]) {
         let mut state = lock(&self.state);
+        write(&self.memory).note_physical_memory();
         state.config.write(offset, data);
         self.update_decoding(&state);
     }
@@ -132,14 +136,24 @@ impl Function {
         len: u64,
         writable: bool,
     ) -> io::Result<()> {
-        let mapping = Mapping::shared(file, offset, len)?;
-        write(&self.memory).map(address, mapping, writable);
-        Ok(())
+        write(&self.memory).map(address, len, Some((file, offset)), writable)
     }
 
-    /// Takes RAM away again, once no transfer is under way.
-    pub fn unmap_ram(&self, address: u64, len: u64) {
+    /// Lets the function send to the host bridge for `len` bytes at `address` that are not RAM.
+    pub fn map_device(&self, address: u64, len: u64, writable: bool) -> io::Result<()> {
+        write(&self.memory).map(address, len, None, writable)
+    }
+
+    /// Takes addresses away again, once no transfer is under way.
+    pub fn unmap(&self, address: u64, len: u64) {
         write(&self.memory).unmap(address, len);
+    }
+
+    /// Makes ready for another QEMU.
+    pub(super) fn disconnect(&self) {
+        self.reset();
+        write(&self.memory).forget_guest();
+        self.interrupts.route(0, VECTORS.into(), Vec::new());
     }
 
     /// Goes back to the state at power-on.
@@ -187,7 +201,7 @@ impl Function {
         }
     }
 
-    fn configure(&self, state: &mut State, value: u32) {
+    fn configure(self: &Arc<Self>, state: &mut State, value: u32) {
         let was_enabled = state.registers.enabled();
         state.registers.write(CC, value);
         if !state.registers.enabled() {
@@ -198,9 +212,9 @@ impl Function {
             state.registers.shut_down = false;
         } else if !was_enabled {
             state.queues = self.start(&state.registers);
-            state.registers.ready = state.queues.is_some();
             state.registers.fatal = state.queues.is_none();
             state.registers.shut_down = false;
+            self.become_ready(state);
         }
         if state.registers.shutdown_requested() {
             self.stop(state);
@@ -209,6 +223,20 @@ impl Function {
         if let Some(queues) = &mut state.queues {
             queues.entry_sizes_set = state.registers.entry_sizes_set();
         }
+    }
+
+    /// Behind an IOMMU, the host has to wait until the function has found its page tables.
+    fn become_ready(self: &Arc<Self>, state: &mut State) {
+        let Some(iommu) = read(&self.memory).iommu().cloned() else {
+            state.registers.ready = state.queues.is_some();
+            return;
+        };
+        let function = Arc::clone(self);
+        iommu.find_root(move |root| {
+            let mut state = lock(&function.state);
+            write(&function.memory).find_domain(root, state.registers.admin_queue());
+            state.registers.ready |= state.queues.is_some();
+        });
     }
 
     fn start(&self, registers: &Registers) -> Option<Queues> {

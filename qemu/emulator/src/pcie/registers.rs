@@ -127,6 +127,10 @@ impl Registers {
         self.cc >> 16 == 0x46
     }
 
+    pub(super) fn admin_queue(&self) -> u64 {
+        self.asq
+    }
+
     /// Where the controller finds its own CMB. A reset keeps this: Linux writes it only once.
     pub(super) fn cmb_base(&self) -> Option<u64> {
         (self.cmbmsc & CMB_SPACE_ENABLED != 0).then_some(self.cmbmsc & PAGE_ADDRESS)

@@ -65,19 +65,26 @@ impl Transport for PcieTransport {
                 counters.faults_fired.add(1);
                 return Err(Status::DATA_TRANSFER_ERROR);
             }
-            let spans = memory.data(&extents, direction)?;
-            let peer_spans = spans.iter().filter(|span| span.in_cmb);
-            let peer_len: usize = peer_spans.map(|span| span.bytes.len()).sum();
-            if in_cmb == CmbData::Dropped {
-                counters.dropped_transfers.add(1);
-                work(&without_cmb(&spans, &mut vec![0; peer_len]))?;
-            } else {
-                work(&Buffer(spans.iter().map(|span| span.bytes).collect()))?;
+            let mut spans = memory.data(&extents, direction)?;
+            let (mut host_len, mut peer_len, mut lost_len) = (0, 0, 0);
+            for span in &mut spans {
+                if in_cmb == CmbData::Dropped && matches!(span, Span::Cmb(_)) {
+                    *span = Span::Lost(span.len());
+                }
+                match span {
+                    Span::Ram(bytes) => host_len += bytes.len(),
+                    Span::Cmb(bytes) => peer_len += bytes.len(),
+                    Span::Lost(len) => lost_len += *len,
+                }
             }
+            work(&buffer(&spans, &mut vec![0; lost_len]))?;
+            counters.host_bytes.add(host_len as u64);
             if in_cmb == CmbData::Counted {
                 counters.peer_bytes.add(peer_len as u64);
             }
-            counters.host_bytes.add((len - peer_len) as u64);
+            if lost_len > 0 {
+                counters.dropped_transfers.add(1);
+            }
             Ok(())
         })
     }
@@ -86,7 +93,7 @@ impl Transport for PcieTransport {
         let memory = read(&self.function.memory);
         pointer::walk(&memory, &self.command, len)
             .and_then(|extents| memory.data(&extents, direction))
-            .is_ok_and(|spans| spans.iter().any(|span| span.in_cmb))
+            .is_ok_and(|spans| spans.iter().any(|span| matches!(span, Span::Cmb(_))))
     }
 
     fn path(&self) -> u16 {
@@ -111,13 +118,11 @@ impl Transport for PcieTransport {
     }
 }
 
-/// The buffer, with successive parts of `scratch` in place of its spans in a CMB.
-fn without_cmb<'a>(spans: &[Span<'a>], mut scratch: &'a mut [u8]) -> Buffer<'a> {
-    let replace = |span: &Span<'a>| {
-        let part = span
-            .in_cmb
-            .then(|| scratch.split_off_mut(..span.bytes.len()));
-        part.flatten().map_or(span.bytes, Into::into)
+/// The buffer, with successive parts of `scratch` in place of its lost spans.
+fn buffer<'a>(spans: &[Span<'a>], mut scratch: &'a mut [u8]) -> Buffer<'a> {
+    let bytes = |span: &Span<'a>| match *span {
+        Span::Ram(bytes) | Span::Cmb(bytes) => bytes,
+        Span::Lost(len) => scratch.split_off_mut(..len).unwrap_or_default().into(),
     };
-    Buffer(spans.iter().map(replace).collect())
+    Buffer(spans.iter().map(bytes).collect())
 }

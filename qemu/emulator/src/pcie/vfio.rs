@@ -44,9 +44,7 @@ pub fn serve(function: Arc<Function>, listener: UnixListener) -> io::Error {
             return error;
         }
         let Backend(function) = &backend;
-        function.reset();
-        function.unmap_ram(0, u64::MAX);
-        function.interrupts.route(0, VECTORS.into(), Vec::new());
+        function.disconnect();
     }
 }
 
@@ -118,17 +116,18 @@ impl ServerBackend for Backend {
         size: u64,
         file: Option<File>,
     ) -> io::Result<()> {
-        // QEMU announces ROMs and BARs too, with no file. They stay out of reach.
-        let Some(file) = file else { return Ok(()) };
         let writable = flags.contains(DmaMapFlags::WRITE);
-        self.0.map_ram(address, &file, offset, size, writable)
+        match file {
+            Some(file) => self.0.map_ram(address, &file, offset, size, writable),
+            None => self.0.map_device(address, size, writable),
+        }
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
         if flags.contains(DmaUnmapFlags::UNMAP_ALL) {
-            self.0.unmap_ram(0, u64::MAX);
+            self.0.unmap(0, u64::MAX);
         } else {
-            self.0.unmap_ram(address, size);
+            self.0.unmap(address, size);
         }
         Ok(())
     }

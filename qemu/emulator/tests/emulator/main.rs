@@ -24,6 +24,7 @@ mod process;
 mod queues;
 mod random;
 mod reset;
+mod routes;
 mod tcp;
 mod tcp_hosts;
 mod tcp_misuse;

@@ -4,7 +4,7 @@
 
 use std::sync::Arc;
 
-use nvme_csd_emulator::config::{Device, build};
+use nvme_csd_emulator::config::{Device, HostBridge, build};
 use nvme_csd_emulator::fault::Faults;
 use tempfile::NamedTempFile;
 
@@ -16,7 +16,8 @@ pub fn ssd(settings: &str, faults: &Arc<Faults>) -> Vec<PcieHost> {
     let image = NamedTempFile::new().unwrap();
     image.as_file().set_len(1 << 20).unwrap();
     let settings = format!("socket=a,image={},{settings}", image.path().display());
-    let built = build(&[Device::ssd(&settings).unwrap()], &Arc::default(), faults);
+    let devices = [Device::ssd(&settings).unwrap()];
+    let built = build(&devices, &HostBridge::default(), &Arc::default(), faults);
     let functions = built.unwrap().functions;
     functions.into_iter().map(PcieHost::on).collect()
 }

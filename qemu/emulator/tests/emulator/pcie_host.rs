@@ -88,6 +88,7 @@ impl PcieHost {
         self.function
             .write_registers(0x30, &cq_base(0).to_le_bytes());
         self.set(CC, ENABLE);
+        wait_until(|| self.get(CSTS) != 0);
         assert_eq!(self.get(CSTS), 1);
         for (opcode, base) in [(0x05, cq_base(1)), (0x01, sq_base(1))] {
             let create = sqe(opcode, 0).prps(base, 0).dword(10, (last << 16) | 1);

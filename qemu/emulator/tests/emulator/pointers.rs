@@ -197,7 +197,7 @@ fn transfers_follow_the_mappings_and_their_permissions() {
         &[(DATA + 0x8000, 4096), (DATA, 4096)],
     );
     assert_eq!(host.io(memory_read(0, 8192).sgl(&both)), Err(0x004));
-    host.function.unmap_ram(HIGH, 4096);
+    host.function.unmap(HIGH, 4096);
     assert_eq!(host.io(memory_write(0, 4).prps(HIGH, 0)), Err(0x004));
     assert_eq!(host.io(memory_write(0, 4).prps(HIGH + 4096, 0)), Ok(0));
     assert!(

@@ -37,10 +37,18 @@ impl Emulator {
             .arg("--exit-with-stdin")
             .arg("--control")
             .arg(scratch.control());
-        let function = |serial: &str| {
+        if options.iommu {
+            command.arg("--iommu").arg(scratch.monitor());
+        }
+        if options.host_bridge_blocks() {
+            command.arg("--host-bridge=blocks");
+        }
+        let port = |below_switch| if below_switch { "switch" } else { "root" };
+        let function = |serial: &str, below_switch| {
             format!(
-                "socket={},serial={serial}",
-                scratch.socket(serial).display()
+                "socket={},serial={serial},port={}",
+                scratch.socket(serial).display(),
+                port(below_switch)
             )
         };
         let remote = options.remote_devices();
@@ -53,7 +61,7 @@ impl Emulator {
             let mut settings = vec![if remote.contains(&serial) {
                 format!("transport=tcp,serial={serial}")
             } else {
-                function(&serial)
+                function(&serial, options.topology.has_switch())
             }];
             let disks = options.disks_of(&serial).into_iter();
             let images: Vec<_> = disks
@@ -70,7 +78,7 @@ impl Emulator {
                 let image = scratch.image(&disk.name);
                 let mut settings = format!(
                     "{},image={},block={},cmb={}{}",
-                    function(&disk.name),
+                    function(&disk.name, options.is_below_switch(&disk, 1)),
                     image.display(),
                     disk.block,
                     disk.cmb,
@@ -81,7 +89,8 @@ impl Emulator {
                 }
                 if disk.paths == 2 {
                     let socket = scratch.second_socket(&disk.name);
-                    settings += &format!(",second-socket={}", socket.display());
+                    let port = port(options.is_below_switch(&disk, 2));
+                    settings += &format!(",second-port={port},second-socket={}", socket.display());
                 }
                 command.arg("--ssd").arg(settings);
             }

@@ -85,6 +85,9 @@ pub struct Options {
     /// How the PCIe functions are wired
     #[arg(long, value_enum, default_value_t = Topology::Switch)]
     pub topology: Topology,
+    /// Give the guest an Intel IOMMU that translates all DMA
+    #[arg(long)]
+    pub iommu: bool,
     /// The guest's RAM
     #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = size)]
     pub memory: u64,
@@ -142,8 +145,16 @@ pub enum Topology {
     Switch,
     /// The same, but the first device is further away, below a second switch
     Cascade,
-    /// A root port each, on a host bridge that Linux does not trust with peer-to-peer traffic
+    /// A root port each, so peer-to-peer traffic crosses the host bridge
+    HostBridge,
+    /// The same, on a host bridge that blocks that traffic and that Linux does not trust with it
     NoRoute,
+}
+
+impl Topology {
+    pub fn has_switch(self) -> bool {
+        matches!(self, Self::Switch | Self::Cascade)
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -179,6 +190,10 @@ impl Options {
             self.ssd == Ssd::Emulated || disks.iter().all(|disk| disk.emulator_settings.is_empty()),
             "QEMU's own SSDs have no link-rate or latency, and always have Compare: use --ssd emulated"
         );
+        ensure!(
+            self.topology != Topology::HostBridge || !self.host_bridge_blocks(),
+            "with --topology host-bridge every path has a route: use --topology switch"
+        );
         let mut names = HashSet::new();
         for name in disks
             .iter()
@@ -204,10 +219,15 @@ impl Options {
         disks
     }
 
-    /// Whether Linux must refuse to route peer-to-peer traffic through the host bridge.
-    pub fn distrusts_host_bridge(&self) -> bool {
+    /// Whether the host bridge blocks peer-to-peer traffic, so that Linux must not trust it.
+    pub fn host_bridge_blocks(&self) -> bool {
         let is_apart = |disk: &Disk| disk.route != Route::All;
         self.topology == Topology::NoRoute || self.disks().iter().any(is_apart)
+    }
+
+    /// Whether that path of an SSD, counted from 1, is below the switch.
+    pub fn is_below_switch(&self, disk: &Disk, path: u8) -> bool {
+        self.topology.has_switch() && disk.has_route(path)
     }
 
     pub fn folders(&self) -> Vec<Folder> {

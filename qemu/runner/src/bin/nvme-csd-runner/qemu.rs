@@ -28,6 +28,8 @@ const LOGGING: &str = "console=ttyS0 loglevel=5 printk.devkmsg=on";
 /// and that is dear without KVM.
 const SPEED: &str = "mitigations=off no_timer_check tsc=reliable psi=0 noautogroup \
     init_on_alloc=0 damon_stat.enabled=0";
+/// Debian's kernel leaves an Intel IOMMU off unless told.
+const TRANSLATION: &str = "intel_iommu=on iommu.passthrough=0";
 
 /// Starts the guest, with `channel` as the far end of its channel port.
 pub fn start(
@@ -39,6 +41,9 @@ pub fn start(
 ) -> Result<Group> {
     let mut qemu = Qemu(artifacts.in_root("qemu-system-x86_64"));
     qemu.machine(options);
+    if options.iommu {
+        qemu.iommu(scratch);
+    }
     qemu.boot(options, artifacts);
     qemu.ports(scratch, have_emulator);
     let root = options.root.as_ref().unwrap_or(&artifacts.root);
@@ -72,12 +77,12 @@ impl Qemu {
     fn machine(&mut self, options: &Options) {
         let kvm = options.accel == Accel::Kvm || options.accel == Accel::Auto && kvm_works();
         // Linux trusts every recent AMD host bridge, and KVM shows the host's vendor unless told.
-        let cpu = if options.distrusts_host_bridge() {
+        let cpu = if options.host_bridge_blocks() {
             "Haswell,vendor=GenuineIntel,check=off"
-        } else if kvm {
+        } else if kvm && options.topology != Topology::HostBridge {
             "host"
         } else {
-            "EPYC,check=off"
+            "EPYC,vendor=AuthenticAMD,check=off"
         };
         self.0.args([
             "-nodefaults",
@@ -103,6 +108,14 @@ impl Qemu {
         );
     }
 
+    /// It must come before the functions that it translates for.
+    fn iommu(&mut self, scratch: &Scratch) {
+        // In caching mode the guest reports each mapping, which QEMU passes on to the emulator.
+        self.option("-device", "intel-iommu,caching-mode=on,intremap=off");
+        let path = escape(&scratch.monitor());
+        self.option("-qmp", format!("unix:{path},server=on,wait=off"));
+    }
+
     fn boot(&mut self, options: &Options, artifacts: &Artifacts) {
         self.0
             .arg("-kernel")
@@ -112,7 +125,8 @@ impl Qemu {
         self.option(
             "-append",
             format!(
-                "{FAIL_FAST} {LOGGING} {SPEED} {} {}",
+                "{FAIL_FAST} {LOGGING} {SPEED} {} {} {}",
+                if options.iommu { TRANSLATION } else { "" },
                 tsc_rate().unwrap_or_default(),
                 options.kernel_arg.join(" ")
             ),
@@ -161,13 +175,13 @@ impl Qemu {
     }
 
     fn storage(&mut self, options: &Options, scratch: &Scratch) {
-        if options.topology != Topology::NoRoute {
+        if options.topology.has_switch() {
             self.option("-device", "pcie-root-port,id=uplink,chassis=1");
             self.option("-device", "x3130-upstream,id=switch,bus=uplink");
         }
         let devices = options.local_devices();
         for (slot, serial) in devices.iter().enumerate() {
-            let mut bus = self.slot(options.topology, slot);
+            let mut bus = self.slot(options.topology.has_switch(), slot);
             if options.topology == Topology::Cascade && slot == 0 {
                 bus = self.second_switch(&bus);
             }
@@ -178,12 +192,7 @@ impl Qemu {
             .iter()
             .flat_map(|disk| (1..=disk.paths).map(move |path| (disk, path)));
         for (slot, (disk, path)) in (devices.len()..).zip(paths) {
-            let topology = if disk.has_route(path) {
-                options.topology
-            } else {
-                Topology::NoRoute
-            };
-            let bus = self.slot(topology, slot);
+            let bus = self.slot(options.is_below_switch(disk, path), slot);
             match (options.ssd, path) {
                 (Ssd::Emulated, 1) => self.emulated(&bus, &scratch.socket(&disk.name)),
                 (Ssd::Emulated, _) => self.emulated(&bus, &scratch.second_socket(&disk.name)),
@@ -194,10 +203,11 @@ impl Qemu {
     }
 
     /// Adds a port for one function, and returns the name of its bus.
-    fn slot(&mut self, topology: Topology, slot: usize) -> String {
-        let port = match topology {
-            Topology::Switch | Topology::Cascade => "xio3130-downstream,bus=switch",
-            Topology::NoRoute => "pcie-root-port",
+    fn slot(&mut self, below_switch: bool, slot: usize) -> String {
+        let port = if below_switch {
+            "xio3130-downstream,bus=switch"
+        } else {
+            "pcie-root-port"
         };
         self.option(
             "-device",

@@ -48,6 +48,11 @@ impl Scratch {
         self.path.join(format!("{serial}.2.sock"))
     }
 
+    /// QEMU's QMP socket.
+    pub fn monitor(&self) -> PathBuf {
+        self.path.join("monitor")
+    }
+
     pub fn control(&self) -> PathBuf {
         self.path.join("control")
     }
