@@ -275,6 +275,9 @@ pub fn build(
             }
             let subsystem = Arc::clone(&subsystem);
             let function = Function::with_routes(id, subsystem, device.sgl, own, routes);
+            if let Some(first) = built.functions.last().filter(|_| id == 2) {
+                function.pair_with(first);
+            }
             built.functions.push(function);
         }
     }

@@ -13,6 +13,8 @@ const BAR0: usize = 0x10;
 const CMB_ADDRESS: usize = BAR0 + 4 * CMB_BAR as usize;
 const MSIX: usize = 0x40;
 const EXPRESS: usize = 0x50;
+/// The byte of Device Control whose top bit starts a Function Level Reset.
+const INITIATE_FLR: u64 = EXPRESS as u64 + 0x09;
 
 const MEMORY_SPACE: u16 = 1 << 1;
 const BUS_MASTER: u16 = 1 << 2;
@@ -54,7 +56,8 @@ impl ConfigSpace {
 
         let link: u16 = (4 << 4) | 4; // Four lanes at 16 GT/s.
         put(&mut bytes, EXPRESS, [0x10, 0, 2, 0]); // Version 2, an endpoint.
-        put(&mut bytes, EXPRESS + 0x04, 0x8001u32.to_le_bytes()); // Payloads of 256 bytes.
+        let abilities: u32 = (1 << 28) | 0x8001; // Function Level Reset, and payloads of 256 bytes.
+        put(&mut bytes, EXPRESS + 0x04, abilities.to_le_bytes());
         put(&mut bytes, EXPRESS + 0x08, 0x2810u16.to_le_bytes()); // Device control's default.
         put(&mut writable, EXPRESS + 0x08, 0x78ffu16.to_le_bytes());
         put(&mut bytes, EXPRESS + 0x0c, link.to_le_bytes());
@@ -74,6 +77,17 @@ impl ConfigSpace {
         for ((byte, mask), value) in targets.skip(offset as usize).zip(data) {
             *byte = (*byte & !mask) | (value & mask);
         }
+    }
+
+    pub(super) fn starts_reset(offset: u64, data: &[u8]) -> bool {
+        let index = INITIATE_FLR.checked_sub(offset);
+        let byte = index.and_then(|index| data.get(index as usize));
+        byte.is_some_and(|byte| byte & 0x80 != 0)
+    }
+
+    pub(super) fn copy_bars(&mut self, other: &Self) {
+        let bars = BAR0..BAR0 + 24;
+        self.bytes[bars.clone()].copy_from_slice(&other.bytes[bars]);
     }
 
     pub(super) fn is_bus_master(&self) -> bool {

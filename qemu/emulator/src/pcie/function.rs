@@ -7,7 +7,8 @@
 
 use std::fs::File;
 use std::io;
-use std::sync::{Arc, Mutex, RwLock};
+use std::mem;
+use std::sync::{Arc, Mutex, OnceLock, RwLock, Weak};
 
 use super::cmb::{Cmb, Window};
 use super::config_space::{ConfigSpace, INTERRUPT_PIN};
@@ -15,7 +16,7 @@ use super::dma::{AddressSpace, Routes};
 use super::interrupts::Interrupts;
 use super::queue::SubmissionQueue;
 use super::queues::{ADMIN_OPCODES, Queues};
-use super::registers::{CC, CSTS, Registers};
+use super::registers::{CC, CSTS, NSSR, RESET_SUBSYSTEM, Registers};
 use super::{DOORBELLS, IO_QUEUES, MSIX_TABLE, VECTORS, VENDOR};
 use crate::controller::{Controller, ErrorEvent, Port};
 use crate::nvme::fields::u32_at;
@@ -39,6 +40,8 @@ pub struct Function {
     pub(super) cmb: Option<Arc<Cmb>>,
     pub(super) memory: RwLock<AddressSpace>,
     pub(super) interrupts: Interrupts,
+    /// The subsystem's other function.
+    sibling: OnceLock<Weak<Self>>,
     state: Mutex<State>,
 }
 
@@ -69,11 +72,18 @@ impl Function {
             state: Mutex::new(power_on(&subsystem, cmb.as_deref())),
             memory: RwLock::new(AddressSpace::new(cmb.clone(), routes)),
             interrupts: Interrupts::default(),
+            sibling: OnceLock::new(),
             subsystem,
             controller_id,
             sgl,
             cmb,
         })
+    }
+
+    /// Lets a subsystem reset through either function reach the other.
+    pub(crate) fn pair_with(self: &Arc<Self>, other: &Arc<Self>) {
+        self.sibling.get_or_init(|| Arc::downgrade(other));
+        other.sibling.get_or_init(|| Arc::downgrade(self));
     }
 
     /// Reads configuration space.
@@ -91,6 +101,9 @@ impl Function {
         let mut state = lock(&self.state);
         write(&self.memory).note_physical_memory();
         state.config.write(offset, data);
+        if ConfigSpace::starts_reset(offset, data) && !state.pulled {
+            self.reset_itself(&mut state);
+        }
         self.update_decoding(&state);
     }
 
@@ -117,6 +130,11 @@ impl Function {
         for (dword, at) in data.chunks_exact(4).zip((offset..MSIX_TABLE).step_by(4)) {
             let value = u32_at(dword, 0);
             match at {
+                NSSR if value == RESET_SUBSYSTEM => {
+                    // The sibling may be doing the same, so never hold both locks.
+                    drop(state);
+                    return self.reset_subsystem();
+                }
                 CC => self.configure(&mut state, value),
                 DOORBELLS.. => self.ring(&mut state, ((at - DOORBELLS) / 4) as u16, value),
                 _ => {
@@ -156,7 +174,7 @@ impl Function {
         self.interrupts.route(0, VECTORS.into(), Vec::new());
     }
 
-    /// Goes back to the state at power-on.
+    /// Goes back to the state at power-on, as for a reset of its bus.
     pub fn reset(&self) {
         let mut state = lock(&self.state);
         self.stop(&mut state);
@@ -197,6 +215,28 @@ impl Function {
                 state.registers.fatal = true;
                 self.update_decoding(&state);
                 self.stop(&mut state);
+            }
+        }
+    }
+
+    /// A reset that QEMU knows nothing of. It goes on showing the guest its own copy of the BARs, so
+    /// the guest would see no need to restore them, and they are kept.
+    fn reset_itself(&self, state: &mut State) {
+        self.stop(state);
+        self.interrupts.forget_pending();
+        let old = mem::replace(state, power_on(&self.subsystem, self.cmb.as_deref()));
+        state.config.copy_bars(&old.config);
+        state.registers.subsystem_was_reset = old.registers.subsystem_was_reset;
+        self.update_decoding(state);
+    }
+
+    fn reset_subsystem(self: &Arc<Self>) {
+        let sibling = self.sibling.get().and_then(Weak::upgrade);
+        for function in [self].into_iter().chain(&sibling) {
+            let mut state = lock(&function.state);
+            if !state.pulled {
+                function.reset_itself(&mut state);
+                state.registers.subsystem_was_reset = true;
             }
         }
     }

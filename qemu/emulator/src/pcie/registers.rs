@@ -11,6 +11,7 @@ const CAP: u64 = 0x00;
 const VS: u64 = 0x08;
 pub(super) const CC: u64 = 0x14;
 pub(super) const CSTS: u64 = 0x1c;
+pub(super) const NSSR: u64 = 0x20;
 const AQA: u64 = 0x24;
 const ASQ: u64 = 0x28;
 const ACQ: u64 = 0x30;
@@ -18,6 +19,9 @@ const CMBLOC: u64 = 0x38;
 const CMBSZ: u64 = 0x3c;
 const CMBMSC: u64 = 0x50;
 const CRTO: u64 = 0x68;
+
+/// What the host writes to NSSR to reset the subsystem.
+pub(super) const RESET_SUBSYSTEM: u32 = u32::from_be_bytes(*b"NVMe");
 
 const CMB_REGISTERS_ENABLED: u64 = 1 << 0;
 const CMB_SPACE_ENABLED: u64 = 1 << 1;
@@ -31,6 +35,8 @@ pub(super) struct Registers {
     pub(super) ready: bool,
     pub(super) fatal: bool,
     pub(super) shut_down: bool,
+    /// CSTS.NSSRO.
+    pub(super) subsystem_was_reset: bool,
     cmb_len: Option<u64>,
     cc: u32,
     aqa: u32,
@@ -68,6 +74,7 @@ impl Registers {
                 u32::from(self.ready)
                     | (u32::from(self.fatal) << 1)
                     | (u32::from(self.shut_down) << 3)
+                    | (u32::from(self.subsystem_was_reset) << 4)
             }
             (AQA, _) => self.aqa,
             (_, ASQ) => half(self.asq),
@@ -91,6 +98,7 @@ impl Registers {
         };
         match (offset, offset & !4) {
             (CC, _) => self.cc = value & 0x00ff_fff1,
+            (CSTS, _) if value & (1 << 4) != 0 => self.subsystem_was_reset = false,
             (AQA, _) => self.aqa = value & 0x0fff_0fff,
             (_, ASQ) => set_half(&mut self.asq, PAGE_ADDRESS),
             (_, ACQ) => set_half(&mut self.acq, PAGE_ADDRESS),
@@ -104,11 +112,13 @@ impl Registers {
 
     fn capabilities(&self) -> u64 {
         const CONTIGUOUS_QUEUES: u64 = 1 << 16;
+        const SUBSYSTEM_RESET: u64 = 1 << 36;
         const NVM_COMMAND_SET: u64 = 1 << 37;
         const IO_COMMAND_SETS: u64 = 1 << 43;
         const READY_WITH_MEDIA: u64 = 1 << 59;
         u64::from((MAX_QUEUE_ENTRIES - 1) | (READY_TIMEOUT << 24))
             | CONTIGUOUS_QUEUES
+            | SUBSYSTEM_RESET
             | NVM_COMMAND_SET
             | IO_COMMAND_SETS
             | (u64::from(self.cmb_len.is_some()) << 57)
@@ -131,7 +141,7 @@ impl Registers {
         self.asq
     }
 
-    /// Where the controller finds its own CMB. A reset keeps this: Linux writes it only once.
+    /// Where the controller finds its own CMB. Clearing CC.EN keeps this: Linux writes it only once.
     pub(super) fn cmb_base(&self) -> Option<u64> {
         (self.cmbmsc & CMB_SPACE_ENABLED != 0).then_some(self.cmbmsc & PAGE_ADDRESS)
     }

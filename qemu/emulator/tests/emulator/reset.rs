@@ -5,7 +5,8 @@
 use std::sync::Arc;
 
 use crate::direct_host::{Device, DirectHost};
-use crate::pcie_host::{CMB, DATA, PcieHost, wait_until};
+use crate::multipath::ssd;
+use crate::pcie_host::{CC, CMB, CSTS, DATA, PcieHost, wait_until};
 use crate::wire::{block_io, delete_set, memory_read, memory_write, sqe};
 
 #[test]
@@ -58,6 +59,44 @@ fn assert_abandons(abandon: impl FnOnce(&mut PcieHost)) {
 #[test]
 fn commands_from_before_a_reset_neither_write_nor_complete() {
     assert_abandons(PcieHost::restart);
+}
+
+fn reset_function(host: &mut PcieHost) {
+    host.function.write_config(0x58, &[0x10, 0xa8]);
+}
+
+fn reset_subsystem(host: &mut PcieHost) {
+    host.set(0x20, 0x4e56_4d65);
+}
+
+#[test]
+fn function_subsystem_and_bus_resets_disable_the_cmb_until_cmbmsc_is_written_again() {
+    let reset_bus = |host: &mut PcieHost| host.function.reset();
+    for reset in [reset_function, reset_subsystem, reset_bus] {
+        assert_abandons(reset);
+        let mut host = PcieHost::new(&Device::plain());
+        reset(&mut host);
+        assert_eq!([CC, 0x50, 0x54].map(|offset| host.get(offset)), [0; 3]);
+        host.set(CSTS, 0x10);
+        host.function.write_config(0x04, &[0b110]);
+        host.restart();
+        assert_eq!(host.io(memory_write(0, 4).prps(CMB, 0)), Err(0x004));
+        (host.function).write_registers(0x50, &(CMB | 0b11).to_le_bytes());
+        assert_eq!(host.io(memory_write(0, 4).prps(CMB, 0)), Ok(0));
+    }
+}
+
+#[test]
+fn only_a_subsystem_reset_reaches_the_other_path() {
+    let mut hosts = ssd("multipath=on,second-socket=b", &Arc::default());
+    let statuses = |hosts: &[PcieHost]| [0, 1].map(|path| hosts[path].get(CSTS));
+    hosts[1].set(0x20, 1);
+    hosts[1].function.write_config(0x58, &[0x10, 0x28]);
+    assert_eq!(statuses(&hosts), [1, 1]);
+    reset_function(&mut hosts[1]);
+    assert_eq!(statuses(&hosts), [1, 0]);
+    reset_subsystem(&mut hosts[1]);
+    assert_eq!(statuses(&hosts), [0x10, 0x10]);
 }
 
 #[test]
