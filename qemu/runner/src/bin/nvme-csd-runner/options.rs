@@ -88,6 +88,9 @@ pub struct Options {
     /// Give the guest an Intel IOMMU that translates all DMA
     #[arg(long)]
     pub iommu: bool,
+    /// Let the guest survive a suspend to RAM
+    #[arg(long)]
+    pub suspend: bool,
     /// The guest's RAM
     #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = size)]
     pub memory: u64,

@@ -39,7 +39,10 @@ pub fn start(
     have_emulator: bool,
     channel: UnixStream,
 ) -> Result<Group> {
-    let mut qemu = Qemu(artifacts.in_root("qemu-system-x86_64"));
+    let mut qemu = Qemu {
+        command: artifacts.in_root("qemu-system-x86_64"),
+        virtio_ports: options.suspend.then_some(0),
+    };
     qemu.machine(options);
     if options.iommu {
         qemu.iommu(scratch);
@@ -60,18 +63,22 @@ pub fn start(
     if !options.remote_devices().is_empty() {
         qemu.network(scratch);
     }
-    qemu.0
+    qemu.command
         .args(&options.qemu_arg)
         .stdin(OwnedFd::from(channel))
         .stdout(io::stderr());
-    Group::spawn(qemu.0)
+    Group::spawn(qemu.command)
 }
 
-struct Qemu(Command);
+struct Qemu {
+    command: Command,
+    /// The root ports made so far for virtio devices, if those must outlive a suspend.
+    virtio_ports: Option<u8>,
+}
 
 impl Qemu {
     fn option(&mut self, name: &str, value: impl AsRef<str>) {
-        self.0.args([name, value.as_ref()]);
+        self.command.args([name, value.as_ref()]);
     }
 
     fn machine(&mut self, options: &Options) {
@@ -84,7 +91,7 @@ impl Qemu {
         } else {
             "EPYC,vendor=AuthenticAMD,check=off"
         };
-        self.0.args([
+        self.command.args([
             "-nodefaults",
             "-no-user-config",
             "-no-reboot",
@@ -117,7 +124,7 @@ impl Qemu {
     }
 
     fn boot(&mut self, options: &Options, artifacts: &Artifacts) {
-        self.0
+        self.command
             .arg("-kernel")
             .arg(&artifacts.kernel)
             .arg("-initrd")
@@ -133,9 +140,27 @@ impl Qemu {
         );
     }
 
+    /// Waking resets every device, and Linux cannot bring 9p back from that. QEMU can spare a
+    /// virtio device, but only one below a PCIe port.
+    fn virtio(&mut self, device: &str) {
+        let Some(port) = self.virtio_ports else {
+            return self.option("-device", device);
+        };
+        self.virtio_ports = Some(port + 1);
+        let bus = format!("virtio{port}");
+        self.option(
+            "-device",
+            format!("pcie-root-port,id={bus},chassis=4,slot={port}"),
+        );
+        self.option(
+            "-device",
+            format!("{device},bus={bus},x-pcie-pm-no-soft-reset=on"),
+        );
+    }
+
     fn ports(&mut self, scratch: &Scratch, have_emulator: bool) {
         self.option("-serial", format!("file:{}", scratch.console().display()));
-        self.option("-device", "virtio-serial-pci,max_ports=8");
+        self.virtio("virtio-serial-pci,max_ports=8");
         let control = if have_emulator {
             format!("socket,path={}", escape(&scratch.control()))
         } else {
@@ -158,20 +183,16 @@ impl Qemu {
                 "local,id={tag},path={path},security_model=none,multidevs=remap,readonly={readonly}"
             ),
         );
-        self.option(
-            "-device",
-            format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"),
-        );
+        self.virtio(&format!("virtio-9p-pci,fsdev={tag},mount_tag={tag}"));
     }
 
     fn network(&mut self, scratch: &Scratch) {
         let path = escape(&scratch.network());
         self.option("-chardev", format!("socket,id=gateway,path={path}"));
         self.option("-netdev", "vhost-user,id=network,chardev=gateway");
-        self.option(
-            "-device",
-            format!("virtio-net-pci,netdev=network,romfile=,host_mtu={MTU}"),
-        );
+        self.virtio(&format!(
+            "virtio-net-pci,netdev=network,romfile=,host_mtu={MTU}"
+        ));
     }
 
     fn storage(&mut self, options: &Options, scratch: &Scratch) {

@@ -13,6 +13,15 @@ use nvme_csd_runner::plan::{Disk, MODULE_FILE, Plan, STAGE};
 
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// Has LVM make its own device nodes, and wait for neither udev nor its event daemon.
+pub fn configure_lvm() -> Result<()> {
+    const SETTINGS: &str = "\
+        devices { obtain_device_list_from_udev = 0 }\n\
+        activation { udev_sync = 0 udev_rules = 0 monitoring = 0 }\n";
+    fs::create_dir_all("/etc/lvm")?;
+    fs::write("/etc/lvm/lvmlocal.conf", SETTINGS).context("configuring LVM")
+}
+
 pub fn wait_for_port(name: &str) -> Result<PathBuf> {
     wait_for(&format!("the serial port {name}"), || {
         node("/sys/class/virtio-ports", "name", name)

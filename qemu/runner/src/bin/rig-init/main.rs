@@ -39,6 +39,7 @@ fn main() -> Result<()> {
 fn run(host: &Host) -> Result<u8> {
     let plan: Plan = serde_json::from_slice(&fs::read(Path::new(STAGE).join(PLAN_FILE))?)?;
     nix::unistd::sethostname("rig")?;
+    devices::configure_lvm()?;
     for folder in &plan.folders {
         mounts::folder(folder)?;
     }
