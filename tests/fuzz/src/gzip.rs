@@ -20,7 +20,7 @@ fn our_member(plain: &[u8], unit: u64) -> Vec<u8> {
 /// A header is accepted just when `Documentation/format.md` allows it, and says what its bytes do.
 pub fn member(bytes: &[u8]) -> bool {
     let choices = &mut Choices(bytes);
-    let mut bytes = our_member(&choices.data(), choices.of(&[0, 1, 64, 32768]));
+    let mut bytes = our_member(&choices.data(), choices.of(&[0, 1, 64, 32768, 65536]));
     choices.damage(&mut bytes[..HEADER_BYTES]);
     if choices.one_in(8) {
         bytes.truncate(choices.within(0..HEADER_BYTES));

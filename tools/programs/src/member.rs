@@ -7,14 +7,19 @@ pub const HEADER_BYTES: usize = 24;
 /// Bytes of CRC-32 and input size that end a member.
 pub const TRAILER_BYTES: usize = 8;
 
-/// The largest unit that a member can be padded to, since gzip's extra field has a 16-bit length.
-pub const MAX_PAD_UNIT: usize = 32 << 10;
+/// The largest unit that a member can be padded to, and the largest block of a Linux filesystem.
+pub const MAX_PAD_UNIT: usize = 64 << 10;
 
 /// Magic, deflate, FEXTRA alone, no time, no level hint, unknown system.
 const FIXED: [u8; 10] = [0x1f, 0x8b, 8, 4, 0, 0, 0, 0, 0, 255];
 const SUBFIELD_ID: [u8; 2] = *b"CS";
 const SUBFIELD_HEADER_BYTES: u16 = 4;
 const SIZES_BYTES: u16 = 8;
+/// The extra field has a 16-bit length, so it holds 13 bytes less padding than the largest unit.
+const MAX_PADDING: usize = (u16::MAX - SUBFIELD_HEADER_BYTES - SIZES_BYTES) as usize;
+/// Three stored deflate blocks that hold nothing and are not final.
+const EMPTY_BLOCKS: &[u8] = [[0, 0, 0, 0xff, 0xff]; 3].as_flattened();
+const _: () = assert!(MAX_PADDING + EMPTY_BLOCKS.len() >= MAX_PAD_UNIT);
 
 /// What a member's header says. From a file, these are claims until the member has been decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,14 +50,11 @@ impl Header {
     /// multiple of `unit`, or none if that is 0. `None` if a size does not fit its field.
     pub(crate) fn new(input_bytes: usize, stream_bytes: usize, unit: usize) -> Option<Self> {
         let bare = stream_bytes.checked_add(HEADER_BYTES + TRAILER_BYTES)?;
-        let padded = match unit {
-            0 => bare,
-            _ => bare.checked_add(unit - bare % unit)?,
-        };
+        let padding = Some(padding(stream_bytes, unit)).filter(|&bytes| bytes <= MAX_PADDING)?;
         Some(Self {
-            member_bytes: padded.try_into().ok()?,
+            member_bytes: bare.checked_add(padding)?.try_into().ok()?,
             input_bytes: input_bytes.try_into().ok()?,
-            padding: (padded - bare).try_into().ok()?,
+            padding: padding as u16,
         })
     }
 
@@ -76,6 +78,22 @@ impl Header {
         bytes[16..20].copy_from_slice(&self.member_bytes.to_le_bytes());
         bytes[20..].copy_from_slice(&self.input_bytes.to_le_bytes());
         bytes
+    }
+}
+
+fn padding(stream_bytes: usize, unit: usize) -> usize {
+    match unit {
+        0 => 0,
+        _ => unit - (HEADER_BYTES + stream_bytes + TRAILER_BYTES) % unit,
+    }
+}
+
+/// What to put before a deflate stream, so that the rest of its padding fits the extra field.
+pub(crate) fn stream_prefix(stream_bytes: usize, unit: usize) -> &'static [u8] {
+    if padding(stream_bytes, unit) > MAX_PADDING {
+        EMPTY_BLOCKS
+    } else {
+        &[]
     }
 }
 

@@ -9,7 +9,6 @@ use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
-use nvme_csd_programs::member::MAX_PAD_UNIT;
 
 use super::destination::{Content, Destination, Guard};
 use super::engine::{Engine, Fault, Region, Step};
@@ -22,9 +21,9 @@ use super::{Endpoint, Error, ErrorKind, Options};
 /// So many zeros end compressed data on a block device, whatever comes after them.
 pub(super) const END_MARK_BYTES: usize = 512;
 
-/// Compressed data goes to a block device with this much of its start last. Otherwise what an
-/// interrupted job wrote could run on into an older archive, and the two would pass for one.
-const HEAD_BYTES: usize = MAX_PAD_UNIT;
+/// Compressed data goes to a block device with at least this much of its start last. Otherwise what
+/// an interrupted job wrote could run on into an older archive, and the two would pass for one.
+const HEAD_BYTES: usize = 32 << 10;
 /// Stands in for that start: gzip with reserved flags, which no reader takes and a new job replaces.
 const UNFINISHED: [u8; 4] = [0x1f, 0x8b, 8, 0xe0];
 
@@ -154,7 +153,7 @@ impl<'a> Sink<'a> {
             0,
         ) = (self, position)
         {
-            let length = from.length.min(HEAD_BYTES);
+            let length = from.length.min(engine.store_alignment(file).max(HEAD_BYTES));
             let fetched = engine.run(&[Step::Fetch {
                 from: Region { length, ..from },
             }])?;

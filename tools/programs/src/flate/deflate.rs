@@ -60,13 +60,15 @@ fn zlib(level: usize, input: &[u8], output: &mut [u8]) -> Option<usize> {
 
 fn gzip(level: usize, unit: usize, input: &[u8], output: &mut [u8]) -> Option<usize> {
     let stream_bytes = raw(level, input, output.get_mut(HEADER_BYTES..)?)?;
-    let header = Header::new(input.len(), stream_bytes, unit)?;
+    let prefix = member::stream_prefix(stream_bytes, unit);
+    let header = Header::new(input.len(), prefix.len() + stream_bytes, unit)?;
     let member = output.get_mut(..header.member_bytes as usize)?;
     // The padding comes before the stream but depends on its length, so the stream has to move.
-    let start = header.stream_offset();
+    let start = header.stream_offset() + prefix.len();
     member.copy_within(HEADER_BYTES..HEADER_BYTES + stream_bytes, start);
     member[..HEADER_BYTES].copy_from_slice(&header.to_bytes());
-    member[HEADER_BYTES..start].fill(0);
+    member[HEADER_BYTES..header.stream_offset()].fill(0);
+    member[header.stream_offset()..start].copy_from_slice(prefix);
     member[start + stream_bytes..].copy_from_slice(&member::trailer(input));
     Some(member.len())
 }

@@ -147,7 +147,7 @@ fn wrong_parameters_are_invalid_fields() {
         assert!(refused(program, ranges + 1, [cparam1, 0], &[]));
         assert!(refused(program, ranges, [cparam1 | 1 << 32, 0], &[]));
         assert!(refused(program, ranges, [cparam1, 3], &[]));
-        assert!(refused(program, ranges, [cparam1, 1 << 16], &[]));
+        assert!(refused(program, ranges, [cparam1, 1 << 17], &[]));
     }
     for cparams in [
         [0x002, 0],

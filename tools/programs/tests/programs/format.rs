@@ -52,6 +52,36 @@ fn a_member_that_would_be_aligned_anyway_still_gets_padding() {
     }
 }
 
+/// The extra field is too short for 13 of these lengths.
+#[test]
+fn every_length_near_the_largest_unit_is_padded_to_it() {
+    let unit = MAX_PAD_UNIT as u64;
+    let (mut file, mut plain, mut prefixed) = (Vec::new(), Vec::new(), 0);
+    for length in MAX_PAD_UNIT - 64..MAX_PAD_UNIT {
+        let input = noise(length);
+        let member = deflate(Framing::Gzip, 1, unit, &input);
+        let bare = deflate(Framing::Gzip, 1, 0, &input).len();
+        assert_eq!(member.len(), (bare + 1).next_multiple_of(MAX_PAD_UNIT));
+        assert!(Header::parse(&member).unwrap().is_padded());
+        let checked = check(Framing::Gzip, unit, &input, &member);
+        assert_eq!(checked, Ok(member.len() as u64));
+        let inflated = inflate(Framing::Gzip, &member, length);
+        assert!(inflated == Ok((input.clone(), member.len())));
+
+        let stream = &member[12 + usize::from(u16::from_le_bytes([member[10], member[11]]))..];
+        prefixed += usize::from(stream.starts_with(&[0, 0, 0, 0xff, 0xff].repeat(3)));
+        file.extend(member);
+        plain.extend(input);
+    }
+    assert_eq!(prefixed, 13);
+    for tool in ["gzip", "pigz"] {
+        let script = format!(
+            "import subprocess\nemit(subprocess.check_output(['{tool}', '-dc'], input=data))"
+        );
+        assert!(python(&script, &file) == plain, "{tool}");
+    }
+}
+
 #[test]
 fn the_bound_holds_for_large_input_that_does_not_compress() {
     for level in [1, 6, 9] {

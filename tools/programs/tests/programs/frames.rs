@@ -57,7 +57,7 @@ fn stock_tools_read_members_of_every_level_and_padding() {
         format
             .levels()
             .for_each(|level| add(text(9000), level, 512));
-        for unit in [0, 1, 4096, 32768] {
+        for unit in [0, 1, 4096, 32768, 65536] {
             [0, 1, 2_200_000]
                 .into_iter()
                 .for_each(|length| add(noise(length), 1, unit));
@@ -100,7 +100,7 @@ fn too_little_room_and_wrong_parameters_are_told_apart() {
             [0x101, 0],
             [too_high, 0],
             [0x100, 3],
-            [0x100, 1 << 16],
+            [0x100, 1 << 17],
         ] {
             assert_eq!(
                 write(compress, &input, 999, cparams),
