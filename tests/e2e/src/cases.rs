@@ -29,6 +29,7 @@ mod isolation_data;
 mod isolation_files;
 mod isolation_limits;
 mod isolation_node;
+mod large_blocks;
 mod lies;
 mod lifecycle;
 mod merging;
@@ -72,6 +73,7 @@ pub const MODULES: &[&[Test]] = &[
     borrowed_cmb::TESTS,
     deviceless_copy::TESTS,
     erasure::TESTS,
+    large_blocks::TESTS,
     run::TESTS,
     run_bad_programs::TESTS,
     doctor::TESTS,

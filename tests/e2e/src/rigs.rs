@@ -76,7 +76,7 @@ pub const NO_ROUTE: Rig = stock("no-route", &["--topology=no-route"]);
 /// Two computational devices, of which CSD0 is further from the SSDs.
 pub const CASCADE: Rig = stock("cascade", &["--topology=cascade", "--devices=2"]);
 
-/// Six more SSDs, for one test that removes some of them.
+/// Six more SSDs, for one test that removes some of them, and a blank one.
 pub const SIX_SSDS: Rig = stock(
     "six-ssds",
     &[
@@ -86,6 +86,7 @@ pub const SIX_SSDS: Rig = stock(
         "--disk=d3,size=1G,fs=xfs",
         "--disk=d4,size=1G,fs=xfs",
         "--disk=d5,size=1G,fs=xfs,block=4096",
+        "--disk=blank,size=2G,fs=none",
     ],
 );
 

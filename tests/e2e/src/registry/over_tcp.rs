@@ -17,6 +17,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
         &[
             "peer_to_peer::",
             "merging::",
+            "large_blocks::",
             "run::only_the_entropy_of_a_large_file_reaches_the_host",
             "run::matching_lines_are_stored_peer_to_peer",
             "copy_and_hash::copy_and_hash_bypass_host_memory",

@@ -27,6 +27,7 @@ mod repair;
 mod set;
 mod shard;
 mod span;
+mod store;
 #[cfg(test)]
 mod tests;
 mod verify;

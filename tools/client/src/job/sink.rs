@@ -153,7 +153,9 @@ impl<'a> Sink<'a> {
             0,
         ) = (self, position)
         {
-            let length = from.length.min(engine.store_alignment(file).max(HEAD_BYTES));
+            let length = from
+                .length
+                .min(engine.store_alignment(file).max(HEAD_BYTES));
             let fetched = engine.run(&[Step::Fetch {
                 from: Region { length, ..from },
             }])?;

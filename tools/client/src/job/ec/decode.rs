@@ -7,9 +7,10 @@ use std::time::Instant;
 use super::description::MAGIC;
 use super::reader::{PROGRAMS, Reader};
 use super::span::{self, Span};
+use super::store::{Part, store};
 use super::{Outcome, Problem, Set};
 use crate::job::destination::{Content, Destination, Guard};
-use crate::job::engine::{Engine, Fault, Step};
+use crate::job::engine::{Engine, Fault};
 use crate::job::file::JobFile;
 use crate::job::source::Source;
 use crate::job::{Error, Options, Report};
@@ -36,12 +37,13 @@ impl Set {
         to.reserve(layout.length())?;
 
         let reader = Reader::new(self);
-        let files: Vec<_> = self.files().chain([to]).collect();
+        let files: Vec<_> = self.files().collect();
         let stripes = (layout, layout.blocks());
         let course = span::for_each(
             self.name(),
             stripes,
             &files,
+            &[to],
             PROGRAMS,
             options,
             |engine, span| self.decode_span(engine, &reader, span, to),
@@ -69,14 +71,12 @@ impl Set {
         let data: Vec<_> = (0..self.layout().k()).collect();
         let reading = reader.restore(engine, span, &data)?;
         let parts = data.iter().map(|&index| span.original(index));
-        let stores = parts
-            .filter(|(_, from)| from.length > 0)
-            .map(|(position, from)| Step::Store {
-                from,
-                file,
-                position,
-            });
-        engine.run(&stores.collect::<Vec<_>>())?;
+        let parts = parts.map(|(position, from)| Part {
+            from,
+            file,
+            position,
+        });
+        store(engine, span, parts)?;
         reader.commit(&reading);
         Ok(())
     }

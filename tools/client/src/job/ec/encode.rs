@@ -55,13 +55,21 @@ pub fn encode(
     let shards = names.iter().enumerate();
     let writer = Writer::create(layout, shards.map(|(index, name)| (index, &**name, guard)))?;
 
-    let files: Vec<_> = [&source.file].into_iter().chain(writer.files()).collect();
+    let (from, to) = ([&source.file], Vec::from_iter(writer.files()));
     let programs = [&PARITY_GENERATE, &PARITY_CHECK, &BLOCK_CRC32C];
     let stripes = (layout, layout.blocks());
-    let course = span::for_each(src, stripes, &files, &programs, options, |engine, span| {
-        generate(engine, &source.file, layout, span)?;
-        writer.store(engine, span)
-    });
+    let course = span::for_each(
+        src,
+        stripes,
+        &from,
+        &to,
+        &programs,
+        options,
+        |engine, span| {
+            generate(engine, &source.file, layout, span)?;
+            writer.store(engine, span)
+        },
+    );
     source.expect_unchanged()?;
     let course = course?;
     identity.id = writer.identifier(&identity)?;

@@ -83,7 +83,8 @@ impl<'a> Reader<'a> {
         let mut totals = self.totals();
         totals.bytes += reading.bytes;
         for ((count, first), bad) in totals.damage.iter_mut().zip(&reading.bad) {
-            if *bad != 0 {
+            let bad = bad & reading.span.own().mask();
+            if bad != 0 {
                 *count += u64::from(bad.count_ones());
                 *first = reading
                     .span

@@ -54,12 +54,13 @@ impl Set {
 
         let reader = Reader::new(self);
         let wanted: Vec<_> = targets.iter().map(|target| target.index).collect();
-        let files: Vec<_> = self.files().chain(writer.files()).collect();
+        let (from, to): (Vec<_>, Vec<_>) = (self.files().collect(), writer.files().collect());
         let stripes = (layout, layout.blocks());
         let course = span::for_each(
             self.name(),
             stripes,
-            &files,
+            &from,
+            &to,
             PROGRAMS,
             options,
             |engine, span| {

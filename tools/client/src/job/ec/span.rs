@@ -9,7 +9,7 @@ use std::path::Path;
 use nvme_csd_programs::parity::Scheme;
 use nvme_csd_programs::{BLOCK_CRC32C, Failure, PARITY_CHECK, Program};
 
-use super::layout::{BLOCK_BYTES, CHECKSUM_BYTES, Layout};
+use super::layout::{BLOCK_BYTES, CHECKSUM_BYTES, Layout, PAGE_BYTES};
 use crate::job::engine::{Engine, Fault, Operands, Region, Step};
 use crate::job::file::JobFile;
 use crate::job::lanes::Lanes;
@@ -25,6 +25,7 @@ const MAX_BLOCKS: usize = 64;
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     layout: Layout,
+    cut: Cut,
     /// The stripe that is at the start of the buffers.
     base: u64,
     /// Its stripes, counted from `base`.
@@ -32,11 +33,35 @@ pub(super) struct Span {
     end: usize,
 }
 
+/// How a job's stripes are divided into spans.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Cut {
+    Disjoint,
+    /// Each span also holds the first stripe of the next. [`store`](super::store) says why.
+    Overlapping,
+}
+
+impl Cut {
+    /// What stores start at a multiple of.
+    pub(super) fn store_unit(self) -> u64 {
+        match self {
+            Self::Disjoint => PAGE_BYTES as u64,
+            Self::Overlapping => BLOCK_BYTES as u64,
+        }
+    }
+
+    /// The stripes from the start of one span to that of the next.
+    pub(super) fn stride(self, layout: Layout) -> usize {
+        Span::blocks_for(layout) - usize::from(self == Self::Overlapping)
+    }
+}
+
 /// Calls `work` for each span of the first `stripes` stripes, on the best path.
 pub(super) fn for_each(
     subject: &Path,
     (layout, stripes): (Layout, u64),
-    files: &[&JobFile],
+    sources: &[&JobFile],
+    destinations: &[&JobFile],
     programs: &[&Program],
     options: &Options,
     work: impl Fn(&mut dyn Engine, Span) -> Result<(), Fault> + Sync,
@@ -46,21 +71,29 @@ pub(super) fn for_each(
         alignment: BLOCK_BYTES as u64,
         ..Operands::ANY_DEVICE
     };
-    let mut lanes = Lanes::open_for(operands, subject, files, programs, options)?;
-    let units = stripes.div_ceil(Span::blocks_for(layout) as u64);
+    let files = [sources, destinations].concat();
+    let mut lanes = Lanes::open_for(operands, subject, &files, programs, options)?;
+    let has_large_blocks = |file: &&JobFile| lanes.store_alignment(file) > PAGE_BYTES;
+    let cut = if destinations.iter().any(has_large_blocks) {
+        Cut::Overlapping
+    } else {
+        Cut::Disjoint
+    };
+    let units = stripes.div_ceil(cut.stride(layout) as u64);
     lanes.for_each(&Span::buffers(layout), units, |engine, unit| {
-        work(engine, Span::new(layout, unit))
+        work(engine, Span::new(layout, cut, unit))
     })?;
     Ok(lanes.close())
 }
 
 impl Span {
-    pub(super) fn new(layout: Layout, unit: u64) -> Self {
+    pub(super) fn new(layout: Layout, cut: Cut, unit: u64) -> Self {
         let most = Self::blocks_for(layout) as u64;
-        let base = unit * most;
+        let base = unit * cut.stride(layout) as u64;
         let end = (layout.blocks() - base).min(most) as usize;
         Self {
             layout,
+            cut,
             base,
             start: 0,
             end,
@@ -72,10 +105,19 @@ impl Span {
     }
 
     pub(super) fn buffers(layout: Layout) -> Vec<usize> {
-        let first = Self::new(layout, 0);
+        let first = Self::new(layout, Cut::Disjoint, 0);
         let mut sizes = vec![first.region(0).length; layout.shards()];
         sizes.push(layout.shards() * first.end * CHECKSUM_BYTES);
         sizes
+    }
+
+    pub(super) fn cut(self) -> Cut {
+        self.cut
+    }
+
+    /// The part of it that the next span does not hold too.
+    pub(super) fn own(self) -> Self {
+        self.before(self.base + self.cut.stride(self.layout) as u64)
     }
 
     /// Its stripes, by their places in the buffers.

@@ -13,7 +13,7 @@ use proptest::{prop_assert, prop_oneof, proptest};
 
 use super::layout::{BLOCK_BYTES, Layout};
 use super::reader::Reader;
-use super::span::Span;
+use super::span::{Cut, Span};
 use super::{Condition, Set, encode};
 use crate::job::engine::{CpuEngine, Done, Engine, Fault, Faulty, Region, Step};
 use crate::job::scratch::Scratch;
@@ -55,7 +55,12 @@ impl Encoded {
         let mut engine = Faulty(CpuEngine::default(), hook);
         let mut attempt = || {
             engine.allocate(&Span::buffers(set.layout())).unwrap();
-            set.decode_span(&mut engine, &reader, Span::new(set.layout(), 0), &out)
+            set.decode_span(
+                &mut engine,
+                &reader,
+                Span::new(set.layout(), Cut::Disjoint, 0),
+                &out,
+            )
         };
         let result = (1..attempts).fold(attempt(), |result, _| result.or_else(|_| attempt()));
         let findings = reader
@@ -90,7 +95,12 @@ fn wrong_parity_fails_its_check() {
     let mut engine = Faulty(CpuEngine::default(), spoil(&PARITY_GENERATE, 3));
     engine.allocate(&Span::buffers(layout)).unwrap();
     let src = scratch.file("src", &[1; 5000]);
-    let result = encode::generate(&mut engine, &src, layout, Span::new(layout, 0));
+    let result = encode::generate(
+        &mut engine,
+        &src,
+        layout,
+        Span::new(layout, Cut::Disjoint, 0),
+    );
     assert!(matches!(
         result,
         Err(Fault::Program(_, Failure::Difference))
@@ -164,6 +174,50 @@ fn a_span_that_is_redone_after_any_step_gives_the_same_file() {
         });
         assert_eq!(result.unwrap(), [(Some(0), Condition::Missing)]);
         assert!(steps > 12 && stored == file.content, "step {failing}");
+    }
+}
+
+#[test]
+fn overlapping_spans_store_each_byte_once_at_aligned_positions_and_count_damage_once() {
+    // With 60 + 4 shards a span has four stripes, of which three are its own.
+    for shard_bytes in [
+        4096,
+        3 * BLOCK_BYTES + 4096,
+        6 * BLOCK_BYTES,
+        7 * BLOCK_BYTES - 4096,
+    ] {
+        let file = Encoded::new(60, 4, 60 * shard_bytes - 5);
+        let layout = Layout::new(60, 4, file.content.len() as u64).unwrap();
+        let mut shard = fs::read(&file.shards[1]).unwrap();
+        shard[layout.block_offset(3.min(layout.blocks() - 1)) as usize] ^= 1;
+        fs::write(&file.shards[1], shard).unwrap();
+
+        let set = Set::open(&file.shards).unwrap();
+        let (reader, out) = (Reader::new(&set), file.scratch.file("out", b""));
+        let mut stored = Vec::new();
+        let hook = |_: &mut CpuEngine, step: Step<'_>, _: &mut Done| {
+            if let Step::Store { from, position, .. } = step {
+                stored.push((position, position + from.length as u64));
+            }
+            Ok(())
+        };
+        let mut engine = Faulty(CpuEngine::with_buffers(&Span::buffers(layout)), hook);
+        for unit in 0..layout.blocks().div_ceil(3) {
+            let span = Span::new(layout, Cut::Overlapping, unit);
+            set.decode_span(&mut engine, &reader, span, &out).unwrap();
+        }
+        assert!(
+            fs::read(out.name()).unwrap() == file.content,
+            "{shard_bytes}"
+        );
+        stored.sort_unstable();
+        assert!(
+            stored
+                .iter()
+                .all(|(start, _)| start % BLOCK_BYTES as u64 == 0)
+        );
+        assert!(stored.windows(2).all(|pair| pair[0].1 <= pair[1].0));
+        assert!(reader.findings()[0].detail.starts_with("bad blocks: 1 of"));
     }
 }
 

@@ -29,6 +29,7 @@ impl Set {
             self.name(),
             stripes,
             &files,
+            &[],
             &programs,
             options,
             |engine, span| {

@@ -9,9 +9,10 @@ use sha2::{Digest, Sha256};
 use super::description::{self, ID_BYTES, Identity};
 use super::layout::{CHECKSUM_BYTES, Layout};
 use super::span::Span;
+use super::store::{Part, store};
 use crate::job::Error;
 use crate::job::destination::{Destination, Guard};
-use crate::job::engine::{Engine, Fault, Step};
+use crate::job::engine::{Engine, Fault};
 use crate::job::file::JobFile;
 
 /// A table is gone through in pieces of this many entries, since that of a large file is large.
@@ -51,14 +52,14 @@ impl<'a> Writer<'a> {
         indices.sort_unstable();
         indices.dedup();
         let regions: Vec<_> = indices.iter().map(|&index| span.region(index)).collect();
-        let stores = self.shards.iter().map(|(index, destination)| Step::Store {
+        let parts = self.shards.iter().map(|(index, destination)| Part {
             from: span.region(*index),
             file: &destination.file,
             position: span.position(),
         });
         // A wrong checksum would cost the stripe a block, and show only when that is needed.
         let checksums = span.checksums_after(engine, &[], &regions, 2)?;
-        engine.run(&stores.collect::<Vec<_>>())?;
+        store(engine, span, parts)?;
         let offset = self.layout.checksum_offset(span.stripes().start);
         for (index, destination) in &self.shards {
             let crcs = &checksums[indices.partition_point(|other| other < index)];
