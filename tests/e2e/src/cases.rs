@@ -40,6 +40,7 @@ mod offload_jobs;
 mod other_formats;
 mod peer_to_peer;
 mod power_cut;
+mod read_back;
 mod round_trip;
 mod run;
 mod run_bad_programs;
@@ -65,6 +66,7 @@ pub const MODULES: &[&[Test]] = &[
     endpoints::TESTS,
     stale_data::TESTS,
     verification::TESTS,
+    read_back::TESTS,
     wide_turns::TESTS,
     bad_input::TESTS,
     fallback::TESTS,

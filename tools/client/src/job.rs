@@ -24,6 +24,7 @@ mod lanes;
 mod options;
 mod pair;
 mod progress;
+mod read_back;
 mod recorder;
 mod relay;
 mod report;

@@ -97,6 +97,22 @@ impl Common {
     }
 }
 
+/// What every job that writes a file takes.
+#[derive(Args)]
+pub struct Writing {
+    /// Read what was written again from its drive, and fail if it differs
+    #[arg(long)]
+    read_back: bool,
+}
+
+impl Writing {
+    pub fn options(&self, common: &Common, force: bool) -> Options {
+        let mut options = common.options(force);
+        options.read_back = self.read_back;
+        options
+    }
+}
+
 /// The node that `name` leads to, with or without `/dev`.
 fn node(name: &str) -> Result<PathBuf, String> {
     let folder = Path::new(if name.contains('/') { "" } else { "/dev" });

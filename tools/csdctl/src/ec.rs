@@ -5,11 +5,11 @@ use std::path::{Path, PathBuf};
 
 use clap::error::ErrorKind;
 use clap::{Subcommand, value_parser};
-use nvme_csd::job::Error;
 use nvme_csd::job::ec::{self, Finding, MAX_SHARDS, Outcome, Set};
+use nvme_csd::job::{Error, Options};
 use serde_json::{Value, json};
 
-use crate::args::Common;
+use crate::args::{Common, Writing};
 use crate::console::Console;
 use crate::report;
 
@@ -27,6 +27,8 @@ pub enum Command {
         #[arg(short, long)]
         force: bool,
         #[command(flatten)]
+        writing: Writing,
+        #[command(flatten)]
         common: Common,
         /// The file to encode
         file: PathBuf,
@@ -43,6 +45,8 @@ pub enum Command {
         #[arg(short, long)]
         force: bool,
         #[command(flatten)]
+        writing: Writing,
+        #[command(flatten)]
         given: Given,
     },
     /// Name each bad shard; exit with 3 if they can be repaired, and with 1 if not
@@ -58,6 +62,8 @@ pub enum Command {
         /// Replace another file that has the name of a rebuilt shard
         #[arg(short, long)]
         force: bool,
+        #[command(flatten)]
+        writing: Writing,
         #[command(flatten)]
         given: Given,
     },
@@ -78,6 +84,7 @@ pub fn run(command: &Command, console: &mut Console) {
             k,
             m,
             force,
+            writing,
             common,
             file,
             folders,
@@ -86,7 +93,7 @@ pub fn run(command: &Command, console: &mut Console) {
                 let message = format!("-k and -m add up to {}; the most is {MAX_SHARDS}\n", k + m);
                 clap::Error::raw(ErrorKind::ValueValidation, message).exit();
             }
-            ec::encode(file, *k, *m, folders, &common.options(*force)).map(|outcome| {
+            ec::encode(file, *k, *m, folders, &writing.options(common, *force)).map(|outcome| {
                 let object = conclude(file, &outcome, console);
                 common.json.then_some(object)
             })
@@ -94,10 +101,24 @@ pub fn run(command: &Command, console: &mut Console) {
         Command::Decode {
             output,
             force,
+            writing,
             given,
-        } => decode(given, output, *force, console),
+        } => decode(
+            given,
+            output,
+            writing.options(&given.common, *force),
+            console,
+        ),
         Command::Verify { given } => verify(given, console),
-        Command::Repair { into, force, given } => repair(given, into.as_deref(), *force, console),
+        Command::Repair {
+            into,
+            force,
+            writing,
+            given,
+        } => {
+            let options = writing.options(&given.common, *force);
+            repair(given, into.as_deref(), &options, console)
+        }
     };
     match done {
         Ok(Some(object)) => console.print(object),
@@ -109,8 +130,7 @@ pub fn run(command: &Command, console: &mut Console) {
 /// The object for `--json`, if that was asked for.
 type Done = Result<Option<Value>, Error>;
 
-fn decode(given: &Given, output: &Path, force: bool, console: &mut Console) -> Done {
-    let mut options = given.common.options(force);
+fn decode(given: &Given, output: &Path, mut options: Options, console: &mut Console) -> Done {
     given.shards.iter().for_each(|shard| options.protect(shard));
     let (set, outcome) = on_set(given, console, |set| set.decode(output, &options))?;
     outcome
@@ -148,9 +168,8 @@ fn verify(given: &Given, console: &mut Console) -> Done {
     Ok(given.common.json.then_some(object))
 }
 
-fn repair(given: &Given, into: Option<&Path>, force: bool, console: &mut Console) -> Done {
-    let options = given.common.options(force);
-    let (set, outcome) = on_set(given, console, |set| set.repair(into, &options))?;
+fn repair(given: &Given, into: Option<&Path>, options: &Options, console: &mut Console) -> Done {
+    let (set, outcome) = on_set(given, console, |set| set.repair(into, options))?;
     let object = conclude(set.name(), &outcome, console);
     if !given.common.json {
         outcome

@@ -16,7 +16,7 @@ use crate::report::{self, Notes};
 
 /// Runs `task` on every pair, whether or not another failed. Fails only on wrong usage.
 pub fn run(task: &Task, pairs: &Pairs, console: &mut Console) -> Result<(), String> {
-    let options = pairs.common.options(pairs.force);
+    let options = pairs.writing.options(&pairs.common, pairs.force);
     match pairs.plan(task)? {
         Plan::InOrder(files) => in_order(task, &files, pairs.common.json, options, console),
         Plan::Derived => together(task, pairs, options, console),

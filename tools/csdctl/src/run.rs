@@ -8,12 +8,13 @@ use clap::Args;
 use nvme_csd::ebpf::{Mode, shipped};
 use nvme_csd::job::{self, Endpoint, Error, Invocation, Options, UserProgram};
 
-use crate::args::Common;
+use crate::args::{Common, Writing};
 use crate::console::Console;
 use crate::pairs::endpoint;
 use crate::report;
 
 #[derive(Args)]
+#[command(mut_arg("read_back", |flag| flag.requires("output")))]
 pub struct Arguments {
     /// Write the program's output to this file, peer-to-peer, instead of standard output
     #[arg(short, long, value_name = "DST")]
@@ -31,8 +32,10 @@ pub struct Arguments {
     #[arg(long)]
     interpret: bool,
     /// PROGRAM is bare instructions: run them once on a writable copy of FILE, and print r0
-    #[arg(long, conflicts_with_all = ["output", "force", "chunk_size", "no_snapshot", "arguments"])]
+    #[arg(long, conflicts_with_all = ["output", "force", "read_back", "chunk_size", "no_snapshot", "arguments"])]
     raw: bool,
+    #[command(flatten)]
+    writing: Writing,
     #[command(flatten)]
     common: Common,
     /// An object from `clang -O2 -target bpf -c`, or one of: entropy, filter, column
@@ -45,7 +48,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, console: &mut Console) {
-    let options = arguments.common.options(arguments.force);
+    let options = arguments
+        .writing
+        .options(&arguments.common, arguments.force);
     let outcome = if arguments.raw {
         bare(arguments, &options, console)
     } else {

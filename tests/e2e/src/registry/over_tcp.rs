@@ -44,6 +44,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
         "a CMB",
         &[
             "device_faults::a_reset_that_ends_while_an_ssd_has_the_data",
+            "read_back::a_lost_",
             "exhaustion::clients_take_turns_at_the_only_window",
             "exhaustion::without_room_in_the_pool",
             "exhaustion::while_every_window_is_stuck",

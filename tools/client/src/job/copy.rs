@@ -4,13 +4,17 @@
 mod pieces;
 mod through_cmb;
 
+use std::ops::Range;
+
 use through_cmb::Setback;
 
 use super::destination::Content;
 use super::engine::{Region, Step};
 use super::pair::{Pair, Written};
 use super::report::Course;
-use super::{Endpoint, Error, ErrorKind, Options, Reason, Report};
+use super::sink::Sink;
+use super::source::Source;
+use super::{Endpoint, Error, ErrorKind, Options, Reason, Report, read_back};
 use crate::device;
 use crate::peer::Lender;
 
@@ -44,7 +48,10 @@ pub(super) fn write<'a>(
     }
     let size = pair.source.size();
     let reason = match through_cmb::copy(&pair.source, &pair.sink, &mut lenders) {
-        Ok(()) => return pair.finish(Ok(size), Course::default()),
+        Ok(()) => {
+            let outcome = copied(&pair.source, &pair.sink, 0..size);
+            return pair.finish(outcome.map(|()| size), Course::default());
+        }
         Err(Setback::Failed(error)) => return pair.finish(Err(error), Course::default()),
         Err(Setback::NotPeerToPeer(why)) => Reason::NoPeerMemory { why },
     };
@@ -76,9 +83,17 @@ fn in_lanes(pair: Pair<'_>) -> Result<Written<'_>, Error> {
                 source.meter.reach(chunk.end());
                 Ok(())
             })?;
-            let last = round.chunk(round.units() - 1);
-            last.map_or(Ok(()), |chunk| sink.commit(chunk.end()))
+            let all = round.joined(0, round.units());
+            all.map_or(Ok(()), |all| copied(source, sink, all.position..all.end()))
         })?;
         Ok(source.size())
     })
+}
+
+/// Says that `range` is copied, while the source still has it.
+fn copied(source: &Source, sink: &Sink<'_>, range: Range<u64>) -> Result<(), Error> {
+    if let Some(to) = sink.file() {
+        read_back::expect_copy(&source.file, to, range.clone())?;
+    }
+    sink.commit(range.end)
 }

@@ -61,7 +61,7 @@ impl<'a> Destination<'a> {
         };
         let (file, temporary) = folder.create(mode).map_err(failed)?;
         let destination = Self {
-            file: JobFile::new(file, name),
+            file: JobFile::new(file, name).reading_back(options.read_back),
             folder,
             leaf: leaf.to_owned(),
             temporary,

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Why a job failed.
 
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::{fmt, io};
 
@@ -129,6 +130,22 @@ pub enum ErrorKind {
         /// What happened, in words.
         why: String,
     },
+    /// Under [`Options::read_back`](super::Options::read_back), the destination's drive does not
+    /// hold what the job wrote.
+    #[error(
+        "did not read back as it was written, in bytes {} to {}: its drive, or the PCIe route to \
+         it, lost or changed data and reported success; check both before you trust them again",
+        .range.start,
+        .range.end - 1
+    )]
+    #[non_exhaustive]
+    ReadBack {
+        /// The first range that differs somewhere.
+        range: Range<u64>,
+    },
+    /// [`Options::read_back`](super::Options::read_back) is set, and the destination is a stream.
+    #[error("cannot be read back; name a file or a block device, or leave out --read-back")]
+    CannotReadBack,
 }
 
 impl ErrorKind {

@@ -10,6 +10,7 @@ use std::{fs, io};
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 
+use super::read_back::Checksums;
 use super::{Error, ErrorKind};
 
 /// A file that a job loads from or stores to.
@@ -19,6 +20,7 @@ pub(super) struct JobFile {
     name: PathBuf,
     key: u64,
     is_spool: bool,
+    expected: Option<Checksums>,
 }
 
 impl JobFile {
@@ -29,6 +31,7 @@ impl JobFile {
             name: name.to_owned(),
             key: NEXT_KEY.fetch_add(1, Ordering::Relaxed),
             is_spool: false,
+            expected: None,
         }
     }
 
@@ -38,6 +41,17 @@ impl JobFile {
             is_spool: true,
             ..Self::new(file, name)
         }
+    }
+
+    /// Says whether the job will read it back.
+    pub(super) fn reading_back(self, read_back: bool) -> Self {
+        let expected = read_back.then(Checksums::default);
+        Self { expected, ..self }
+    }
+
+    /// What it should hold, if the job will read it back.
+    pub(super) fn expected(&self) -> Option<&Checksums> {
+        self.expected.as_ref()
     }
 
     pub(super) fn is_spool(&self) -> bool {
@@ -75,6 +89,10 @@ impl JobFile {
     }
 
     pub(super) fn write(&self, position: u64, bytes: &[u8]) -> Result<(), Error> {
+        if let Some(expected) = &self.expected {
+            let range = position..position + bytes.len() as u64;
+            expected.record(range, crc32c::crc32c(bytes));
+        }
         let written = self.file.write_all_at(bytes, position);
         written.map_err(|cause| self.io_error("write", cause))
     }

@@ -26,6 +26,10 @@ pub struct Options {
     pub devices: Vec<PathBuf>,
     /// The most pieces of a job in flight on each device, instead of what its limits suggest.
     pub depth: Option<NonZero<usize>>,
+    /// Read each destination again from its drive before publishing it, and fail with
+    /// [`ErrorKind::ReadBack`](super::ErrorKind::ReadBack) unless it holds what the job meant to
+    /// write. Standard output is then refused as a destination. Jobs that have none ignore this.
+    pub read_back: bool,
     /// Jobs, except those of erasure coding, add to this as they go.
     pub progress: Progress,
     pub(super) protected: Files,

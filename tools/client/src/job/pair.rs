@@ -10,7 +10,7 @@ use super::lanes::Lanes;
 use super::report::Course;
 use super::sink::Sink;
 use super::source::Source;
-use super::{Endpoint, Error, Options, Report};
+use super::{Endpoint, Error, Options, Report, read_back};
 
 /// A job's open source and destination.
 pub(super) struct Pair<'a> {
@@ -56,7 +56,8 @@ impl<'a> Pair<'a> {
     ) -> Result<Written<'a>, Error> {
         let (source, sink, options) = (&self.source, &self.sink, self.options);
         let files: Vec<_> = [&source.file].into_iter().chain(sink.file()).collect();
-        let mut lanes = Lanes::open(source.file.name(), &files, programs, options)?;
+        let programs = read_back::programs(programs, options);
+        let mut lanes = Lanes::open(source.file.name(), &files, &programs, options)?;
         let outcome = work(&mut lanes, source, sink);
         let course = lanes.close();
         self.finish(outcome, course)

@@ -38,7 +38,7 @@ use super::engine::{Loadable, Operands};
 use super::lanes::Lanes;
 use super::sink::Sink;
 use super::source::{CHUNK_BYTES, ROUND_UNITS, Source};
-use super::{Endpoint, Error, Options, Report};
+use super::{Endpoint, Error, Options, Report, read_back};
 
 /// With the exact lengths, they fit the least parameter block that the driver takes.
 const MAX_PARAMETER_BYTES: usize = 4080;
@@ -155,7 +155,10 @@ pub fn run(
     let (bytes_out, output) = ledger.unwrap_or_else(PoisonError::into_inner).finish()?;
     match sink {
         // It is no copy of the source, so it does not take its times or its owner.
-        Sink::File(destination) => destination.publish()?,
+        Sink::File(destination) => {
+            read_back::verify(&destination.file, 0..bytes_out)?;
+            destination.publish()?;
+        }
         _ => drop(sink.finish(bytes_out, &source)?),
     }
     Ok(Outcome {

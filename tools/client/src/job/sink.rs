@@ -16,7 +16,7 @@ use super::file::JobFile;
 use super::options::identity;
 use super::source::{Source, device_size, duplicate};
 use super::spool::Spool;
-use super::{Endpoint, Error, ErrorKind, Options};
+use super::{Endpoint, Error, ErrorKind, Options, read_back};
 
 /// So many zeros end compressed data on a block device, whatever comes after them.
 pub(super) const END_MARK_BYTES: usize = 512;
@@ -49,7 +49,7 @@ impl<'a> Sink<'a> {
         options: &'a Options,
     ) -> Result<Self, Error> {
         let Endpoint::Path(name) = to else {
-            return Self::standard_output(source);
+            return Self::standard_output(source, options);
         };
         let is_device = fs::metadata(name).is_ok_and(|target| target.file_type().is_block_device());
         if !is_device || options.batch.is_some() {
@@ -67,8 +67,11 @@ impl<'a> Sink<'a> {
         )
     }
 
-    fn standard_output(source: &Source) -> Result<Self, Error> {
+    fn standard_output(source: &Source, options: &Options) -> Result<Self, Error> {
         let name = Path::new("standard output");
+        if options.read_back {
+            return Err(ErrorKind::CannotReadBack.at(name));
+        }
         let (pipe, target) = duplicate(io::stdout().as_fd(), name)?;
         let holds_data = target.is_file() || target.file_type().is_block_device();
         if holds_data && identity(&target) == identity(&source.metadata) {
@@ -91,7 +94,7 @@ impl<'a> Sink<'a> {
             io::ErrorKind::ResourceBusy => ErrorKind::InUse.at(name),
             _ => ErrorKind::io("open", cause).at(name),
         })?;
-        let file = JobFile::new(file, name);
+        let file = JobFile::new(file, name).reading_back(guard.options.read_back);
         let size = device_size(&file)?;
         guard.check_device(&file, size)?;
         let writes = guard.writes;
@@ -167,7 +170,7 @@ impl<'a> Sink<'a> {
                 (from.offset + length, from.length - length, length as u64);
         }
         let step = self.step(from, position);
-        step.map_or(Ok(()), |step| engine.run(&[step]).map(drop))
+        step.map_or(Ok(()), |step| read_back::store(engine, &[step]))
     }
 
     pub(super) fn write(&self, position: u64, bytes: &[u8]) -> Result<(), Error> {
@@ -183,7 +186,7 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// Ends the output at `end`. A new file is given back, still to be published.
+    /// Ends the output at `end`, and reads it back if asked to. A new file is given back, still to be published.
     pub(super) fn finish(
         self,
         end: u64,
@@ -195,6 +198,8 @@ impl<'a> Sink<'a> {
                 if destination.file.metadata()?.len() > end {
                     destination.file.truncate(end)?;
                 }
+                // Reading sets the time of access, so it goes first.
+                read_back::verify(&destination.file, 0..end)?;
                 if source.is_regular() {
                     destination.inherit();
                 }
@@ -206,16 +211,19 @@ impl<'a> Sink<'a> {
                 writes,
                 head,
             } => {
+                let mut unverified = 0..end;
                 if writes == Content::Compressed {
                     let room = size.saturating_sub(end).min(END_MARK_BYTES as u64);
                     file.write(end, &[0; END_MARK_BYTES][..room as usize])?;
                     sync(&file)?;
-                    file.write(
-                        0,
-                        &head.into_inner().unwrap_or_else(PoisonError::into_inner),
-                    )?;
+                    // An archive that does not read back stays unfinished.
+                    let head = head.into_inner().unwrap_or_else(PoisonError::into_inner);
+                    unverified.end = head.len() as u64;
+                    read_back::verify(&file, unverified.end..end + room)?;
+                    file.write(0, &head)?;
                 }
                 sync(&file)?;
+                read_back::verify(&file, unverified)?;
             }
             Self::Pipe(pipe) => pipe.0.flush(&pipe.1, end)?,
             Self::Nowhere => {}

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use nvme_csd::job::{Endpoint, Task};
 
-use crate::args::Common;
+use crate::args::{Common, Writing};
 
 /// The name of standard input or output.
 pub const DASH: &str = "-";
@@ -32,6 +32,8 @@ pub struct Pairs {
     /// gzip's option to keep the sources, which are always kept
     #[arg(short, long, hide = true)]
     keep: bool,
+    #[command(flatten)]
+    pub writing: Writing,
     #[command(flatten)]
     pub common: Common,
     /// One SRC, or pairs of SRC DST; - is standard input or output

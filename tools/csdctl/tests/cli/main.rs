@@ -12,6 +12,7 @@ mod names;
 #[path = "../../../programs/tests/programs/noise.rs"]
 mod noise;
 mod pipes;
+mod read_back;
 mod reports;
 mod round_trip;
 mod run;

@@ -13,7 +13,7 @@ use crate::job::destination::{Content, Destination, Guard};
 use crate::job::engine::{Engine, Fault};
 use crate::job::file::JobFile;
 use crate::job::source::Source;
-use crate::job::{Error, Options, Report};
+use crate::job::{Error, Options, Report, read_back};
 
 impl Set {
     /// Writes the original to `dst`. It reads k shards, and others only where those are damaged.
@@ -48,6 +48,7 @@ impl Set {
             options,
             |engine, span| self.decode_span(engine, &reader, span, to),
         )?;
+        read_back::verify(to, 0..layout.length())?;
         destination.publish()?;
         Ok(Outcome {
             findings: reader.findings(),

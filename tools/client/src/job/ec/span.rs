@@ -14,7 +14,7 @@ use crate::job::engine::{Engine, Fault, Operands, Region, Step};
 use crate::job::file::JobFile;
 use crate::job::lanes::Lanes;
 use crate::job::report::Course;
-use crate::job::{Error, Options};
+use crate::job::{Error, Options, read_back};
 
 /// The most that one lane's buffers hold together.
 const LANE_BYTES: usize = 24 << 20;
@@ -72,7 +72,8 @@ pub(super) fn for_each(
         ..Operands::ANY_DEVICE
     };
     let files = [sources, destinations].concat();
-    let mut lanes = Lanes::open_for(operands, subject, &files, programs, options)?;
+    let programs = read_back::programs(programs, options);
+    let mut lanes = Lanes::open_for(operands, subject, &files, &programs, options)?;
     let has_large_blocks = |file: &&JobFile| lanes.store_alignment(file) > PAGE_BYTES;
     let cut = if destinations.iter().any(has_large_blocks) {
         Cut::Overlapping

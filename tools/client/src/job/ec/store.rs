@@ -9,6 +9,7 @@ use super::layout::BLOCK_BYTES;
 use super::span::Span;
 use crate::job::engine::{Engine, Fault, Region, Step};
 use crate::job::file::JobFile;
+use crate::job::read_back;
 
 /// What a span holds of one file, from the start of a buffer.
 pub(super) struct Part<'a> {
@@ -51,7 +52,7 @@ pub(super) fn store<'a>(
         }
     }
     if !chain.is_empty() {
-        engine.run(&chain)?;
+        read_back::store(engine, &chain)?;
     }
     Ok(())
 }

@@ -10,10 +10,10 @@ use super::description::{self, ID_BYTES, Identity};
 use super::layout::{CHECKSUM_BYTES, Layout};
 use super::span::Span;
 use super::store::{Part, store};
-use crate::job::Error;
 use crate::job::destination::{Destination, Guard};
 use crate::job::engine::{Engine, Fault};
 use crate::job::file::JobFile;
+use crate::job::{Error, read_back};
 
 /// A table is gone through in pieces of this many entries, since that of a large file is large.
 const PIECE_ENTRIES: u64 = 4096;
@@ -82,8 +82,8 @@ impl<'a> Writer<'a> {
         Ok(std::array::from_fn(|i| digest[i]))
     }
 
-    /// Describes the shards, syncs them all, and only then names them. If one cannot be named,
-    /// those that replaced nothing go again.
+    /// Describes the shards, syncs them all and reads them back if asked to, and only then names
+    /// them. If one cannot be named, those that replaced nothing go again.
     pub(super) fn publish(self, identity: &Identity) -> Result<Vec<PathBuf>, Error> {
         thread::scope(|scope| {
             let shards = self.shards.iter().map(|(index, destination)| {
@@ -130,7 +130,8 @@ impl<'a> Writer<'a> {
         file.write(self.layout.copy_offset(), &page)?;
         file.inner()
             .sync_all()
-            .map_err(|cause| file.io_error("write", cause))
+            .map_err(|cause| file.io_error("write", cause))?;
+        read_back::verify(file, 0..self.layout.shard_bytes())
     }
 
     /// Calls `visit` with the offset and the entries of each piece of a shard's table.
