@@ -9,6 +9,7 @@ use nvme_csd_harness::job::Report;
 use nvme_csd_harness::{cmd, counters};
 
 use crate::registry::tests;
+use crate::support::csdctl::PACKED;
 use crate::support::data::{MIB, expect_file, expect_same, random, text};
 use crate::support::undo::Undo;
 
@@ -59,6 +60,11 @@ fn compress_decompress_copy_hash_and_run_stay_peer_to_peer() -> Result<()> {
         expect_peer_to_peer(&format!("decompress -f {format} back"), 2)?;
         expect_file("back", &data)?;
     }
+    // Members that were padded for 4 KiB blocks start anywhere within these.
+    cmd!("csdctl", "compress", "-l1", "plain", PACKED).succeed()?;
+    fs::copy(PACKED, "moved")?;
+    expect_peer_to_peer("decompress -f moved back", 2)?;
+    expect_file("back", &data)?;
     expect_peer_to_peer("copy plain copy", 2)?;
     expect_file("copy", &data)?;
     expect_peer_to_peer("hash plain", 1)?;

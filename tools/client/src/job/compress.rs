@@ -5,8 +5,8 @@ use std::ops::ControlFlow;
 
 use nvme_csd_programs::member::MAX_PAD_UNIT;
 use nvme_csd_programs::{
-    DEFLATE, DEFLATE_CHECK, Format, Framing, LZ4, LZ4_CHECK, Members, Program, SKIP_INCOMPRESSIBLE,
-    ZSTD, ZSTD_CHECK,
+    DEFLATE, DEFLATE_CHECK, Failure, Format, Framing, LZ4, LZ4_CHECK, Members, Program,
+    SKIP_INCOMPRESSIBLE, ZSTD, ZSTD_CHECK,
 };
 
 use super::destination::Content;
@@ -24,6 +24,8 @@ const MAX_WIDE_LEVEL: u8 = 9;
 /// Members are padded at least to this on every path, so that a file can later be read
 /// peer-to-peer from any common drive.
 const MIN_PAD_UNIT: usize = 4096;
+/// A device may refuse to pad to more than this.
+const PORTABLE_PAD_UNIT: usize = 32 << 10;
 
 const PLAIN: usize = 0;
 const PACKED: usize = 1;
@@ -142,7 +144,14 @@ impl Job<'_> {
             // The last member alone has no padding.
             return Err(Fault::TooWide);
         }
-        let member = self.pack(engine, chunk)?;
+        let pad_unit = if chunk.last { 0 } else { self.pad_unit };
+        let member = match self.pack(engine, chunk, pad_unit) {
+            // Later members then start off a block and go through host memory, which beats the CPU.
+            Err(Fault::Program(_, Failure::InvalidField)) if pad_unit > PORTABLE_PAD_UNIT => {
+                self.pack(engine, chunk, PORTABLE_PAD_UNIT)?
+            }
+            packed => packed?,
+        };
         let position = turn.receive()?;
         self.sink.store(engine, member, position)?;
         // Not sooner: were the store to fail, another engine might make a longer member.
@@ -152,8 +161,12 @@ impl Job<'_> {
     }
 
     /// Makes a member of each chunk in `chunk`, and checks them if asked to.
-    fn pack(&self, engine: &mut dyn Engine, chunk: Chunk) -> Result<Region, Fault> {
-        let pad_unit = if chunk.last { 0 } else { self.pad_unit };
+    fn pack(
+        &self,
+        engine: &mut dyn Engine,
+        chunk: Chunk,
+        pad_unit: usize,
+    ) -> Result<Region, Fault> {
         let plain = Region::start_of(PLAIN, chunk.length);
         let count = chunk.length.div_ceil(CHUNK_BYTES).max(1);
         let each = self

@@ -56,7 +56,7 @@ impl<'a> Pair<'a> {
     ) -> Result<Written<'a>, Error> {
         let (source, sink, options) = (&self.source, &self.sink, self.options);
         let files: Vec<_> = [&source.file].into_iter().chain(sink.file()).collect();
-        let programs = read_back::programs(programs, options);
+        let programs = read_back::programs(programs, &files);
         let mut lanes = Lanes::open(source.file.name(), &files, &programs, options)?;
         let outcome = work(&mut lanes, source, sink);
         let course = lanes.close();

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! [`Options::read_back`]: reading a destination from its drive, and comparing it with what the job
-//! meant to write.
+//! [`Options::read_back`](super::Options::read_back): reading a destination from its drive, and
+//! comparing it with what the job meant to write.
 //!
 //! The host does not see data that goes peer-to-peer, so it compares checksums. The device computes
 //! one for each store before the data leaves local memory, and the host one for each write of its
@@ -22,11 +22,12 @@ use nvme_csd_programs::{CRC32C, Failure, Program};
 use super::engine::{Engine, Fault, Region, Step};
 use super::file::JobFile;
 use super::source::CHUNK_BYTES;
-use super::{Error, ErrorKind, Options};
+use super::{Error, ErrorKind};
 
-/// A job's own programs, and the one that [`store`] runs if the job reads back.
-pub(super) fn programs<'a>(own: &[&'a Program], options: &Options) -> Vec<&'a Program> {
-    let checksum = options.read_back.then_some(&CRC32C);
+/// A job's own programs, and the one that [`store`] runs if any of its files will be read back.
+pub(super) fn programs<'a>(own: &[&'a Program], files: &[&JobFile]) -> Vec<&'a Program> {
+    let reads_back = files.iter().any(|file| file.expected().is_some());
+    let checksum = reads_back.then_some(&CRC32C);
     own.iter().copied().chain(checksum).collect()
 }
 

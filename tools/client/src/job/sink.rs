@@ -186,7 +186,8 @@ impl<'a> Sink<'a> {
         }
     }
 
-    /// Ends the output at `end`, and reads it back if asked to. A new file is given back, still to be published.
+    /// Ends the output at `end`, and reads it back if asked to. A new file is given back, still to
+    /// be published.
     pub(super) fn finish(
         self,
         end: u64,

@@ -13,6 +13,7 @@ mod names;
 mod noise;
 mod pipes;
 mod read_back;
+mod released;
 mod reports;
 mod round_trip;
 mod run;

@@ -82,6 +82,23 @@ fn every_length_near_the_largest_unit_is_padded_to_it() {
     }
 }
 
+/// Written out from `Documentation/format.md`, since a sample of it would be 128 KiB.
+#[test]
+fn a_member_with_empty_blocks_is_still_written_byte_for_byte() {
+    let bare = |input: &Vec<u8>| deflate(Framing::Gzip, 1, 0, input);
+    let mut inputs = (65_472..65_536).map(noise);
+    let input = inputs.find(|input| bare(input).len() == 65_536).unwrap();
+    // P would be 65,536, and is 65,521.
+    let member = [
+        &b"\x1f\x8b\x08\x04\0\0\0\0\0\xff\xfd\xffCS\xf9\xff\0\0\x02\0"[..],
+        &(input.len() as u32).to_le_bytes(),
+        &[0; 65_521],
+        b"\0\0\0\xff\xff\0\0\0\xff\xff\0\0\0\xff\xff",
+        &bare(&input)[24..],
+    ];
+    assert!(deflate(Framing::Gzip, 1, 65_536, &input) == member.concat());
+}
+
 #[test]
 fn the_bound_holds_for_large_input_that_does_not_compress() {
     for level in [1, 6, 9] {

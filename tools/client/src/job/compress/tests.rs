@@ -4,6 +4,7 @@
 use std::fs;
 use std::ops::ControlFlow;
 
+use nvme_csd_programs::member::{Header, MAX_PAD_UNIT};
 use nvme_csd_programs::{DEFLATE, Failure};
 
 use super::{Compression, Job, PACKED};
@@ -32,7 +33,7 @@ fn compress_with(
             size: u64::MAX,
             writes: Content::Any,
         },
-        pad_unit: 4096,
+        pad_unit: MAX_PAD_UNIT,
         how: &Compression {
             level: 1,
             verify,
@@ -95,6 +96,18 @@ fn a_wrong_length_from_deflate_stores_nothing() {
         });
         assert!(matches!(fault, Some(Fault::Engine(_))) && stored.is_empty());
     }
+}
+
+#[test]
+fn a_device_that_refuses_the_largest_unit_pads_to_half_of_it() {
+    let (fault, stored) = compress_with(true, 0, |_, step, _| match step {
+        Step::Execute {
+            program, cparams, ..
+        } if cparams[1] > 32 << 10 => Err(Fault::Program(program, Failure::InvalidField)),
+        _ => Ok(()),
+    });
+    assert!(fault.is_none(), "{fault:?}");
+    assert_eq!(Header::parse(&stored).unwrap().member_bytes, 32 << 10);
 }
 
 #[test]

@@ -72,7 +72,7 @@ pub(super) fn for_each(
         ..Operands::ANY_DEVICE
     };
     let files = [sources, destinations].concat();
-    let programs = read_back::programs(programs, options);
+    let programs = read_back::programs(programs, destinations);
     let mut lanes = Lanes::open_for(operands, subject, &files, &programs, options)?;
     let has_large_blocks = |file: &&JobFile| lanes.store_alignment(file) > PAGE_BYTES;
     let cut = if destinations.iter().any(has_large_blocks) {
