@@ -6,6 +6,7 @@ mod bad_input;
 mod borrowed_cmb;
 mod copy_and_hash;
 mod device_faults;
+mod device_names;
 mod deviceless_copy;
 mod doctor;
 mod endpoints;
@@ -71,6 +72,7 @@ pub const MODULES: &[&[Test]] = &[
     bad_input::TESTS,
     fallback::TESTS,
     spreading::TESTS,
+    device_names::TESTS,
     copy_and_hash::TESTS,
     borrowed_cmb::TESTS,
     deviceless_copy::TESTS,

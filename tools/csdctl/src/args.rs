@@ -2,19 +2,19 @@
 //! The command line.
 
 mod compress;
+mod device;
 mod examples;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::{self, FileType};
+use std::fs::FileType;
 use std::num::NonZero;
 use std::os::unix::fs::FileTypeExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::{env, io};
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, ValueEnum, value_parser};
-use nvme_csd::device;
 use nvme_csd::job::{DataPath, Options};
 
 use crate::pairs::{DASH, Pairs, is_kind};
@@ -76,8 +76,8 @@ pub struct Common {
     /// Fail rather than take a lesser path
     #[arg(long, value_name = "PATH")]
     pub require: Option<Require>,
-    /// Use only this device, such as /dev/nvme-csd0; repeatable [default: all]
-    #[arg(long, value_name = "NODE", value_parser = node)]
+    /// Use only this device, by node, link or serial number; repeatable [default: all]
+    #[arg(long, value_name = "DEVICE", value_parser = device::node)]
     device: Vec<PathBuf>,
     /// Pieces of a job in flight on each device, 1 to 64 [default: by its limits]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
@@ -111,14 +111,6 @@ impl Writing {
         options.read_back = self.read_back;
         options
     }
-}
-
-/// The node that `name` leads to, with or without `/dev`.
-fn node(name: &str) -> Result<PathBuf, String> {
-    let folder = Path::new(if name.contains('/') { "" } else { "/dev" });
-    let node = fs::canonicalize(folder.join(name)).ok();
-    node.filter(|node| device::nodes().is_ok_and(|nodes| nodes.contains(node)))
-        .ok_or_else(|| "no computational device has this node: see `csdctl list`".into())
 }
 
 #[derive(Clone, Copy, ValueEnum)]

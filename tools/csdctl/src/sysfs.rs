@@ -48,6 +48,10 @@ impl Controller {
         name(&self.0)
     }
 
+    pub fn serial(&self) -> String {
+        read(self.0.join("serial"))
+    }
+
     /// The node that the module gives it, if it binds to it.
     pub fn node(&self) -> PathBuf {
         Path::new("/dev").join(self.name().replace("nvme", "nvme-csd"))

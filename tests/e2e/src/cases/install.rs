@@ -136,7 +136,7 @@ const BOOT: &str = r#"
     /usr/lib/systemd/systemd-udevd --daemon 2>/dev/null
     /usr/lib/systemd/systemd-modules-load
     udevadm settle
-    stat -c '%U:%G %a' /dev/nvme-csd*
+    stat -L -c '%U:%G %a' /dev/nvme-csd/by-id/nvme-*_CSD0
 
     chmod 1777 /mnt/src /mnt/dst
     setpriv --reuid=4242 --regid=4242 --groups=csd sh -ec '

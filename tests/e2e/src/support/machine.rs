@@ -64,7 +64,7 @@ impl Controller {
 pub fn csd_nodes() -> Result<Vec<String>> {
     Ok(names("/dev")?
         .iter()
-        .filter(|name| name.starts_with("nvme-csd"))
+        .filter(|name| name.starts_with("nvme-csd") && *name != "nvme-csd")
         .map(|name| format!("/dev/{name}"))
         .collect())
 }
