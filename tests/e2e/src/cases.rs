@@ -54,6 +54,7 @@ mod spreading;
 mod stale_data;
 mod teardown;
 mod verification;
+mod waiting;
 mod wide_turns;
 
 use crate::registry::Test;
@@ -94,6 +95,7 @@ pub const MODULES: &[&[Test]] = &[
     isolation_data::TESTS,
     isolation_limits::TESTS,
     exhaustion::TESTS,
+    waiting::TESTS,
     merging::TESTS,
     allocation_failure::TESTS,
     ioctl_fuzz::TESTS,

@@ -73,8 +73,12 @@ pub const LENDER: Rig = stock(
 
 pub const NO_ROUTE: Rig = stock("no-route", &["--topology=no-route"]);
 
-/// Two computational devices, of which CSD0 is further from the SSDs.
-pub const CASCADE: Rig = stock("cascade", &["--topology=cascade", "--devices=2"]);
+/// Two computational devices, of which CSD0 is further from the SSDs. An open node gets 6 MiB of
+/// either, which is too little to compress a whole chunk.
+pub const CASCADE: Rig = stock(
+    "cascade",
+    &["--topology=cascade", "--devices=2", "--csd=memory=12M"],
+);
 
 /// Six more SSDs, for one test that removes some of them, and a blank one.
 pub const SIX_SSDS: Rig = stock(

@@ -3,6 +3,8 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
 use std::{panic, thread};
 
 use anyhow::Result;
@@ -25,6 +27,13 @@ pub fn admit() -> Result<Undo> {
     };
     grant(GROUP, 0o660)?;
     Ok(Undo::new(move || grant(0, 0o600)))
+}
+
+/// A command that runs `program` as `user`.
+pub fn command(user: u32, program: &str) -> Command {
+    let mut command = Command::new(program);
+    command.uid(user).gid(GROUP);
+    command
 }
 
 /// Does `work` on a thread that is `user`'s and has no capability. The other threads stay root's.

@@ -19,7 +19,7 @@ pub(super) use device::DeviceEngine;
 pub(super) use faulty::Faulty;
 pub(super) use fit::Limits;
 pub(super) use holding::Holding;
-pub(super) use line::LONGEST_WAIT;
+pub(super) use line::{LONGEST_WAIT, Line, Place};
 pub(super) use loadable::Loadable;
 use nvme_csd_programs::{Failure, Program};
 
@@ -44,9 +44,15 @@ pub(super) trait Engine: Send {
     /// The device's node; `None` for the CPU.
     fn node(&self) -> Option<&Path>;
 
-    /// Whether another job waits for memory such as it holds.
+    /// Whether another job waits for memory or an open node such as it holds.
     fn is_in_demand(&self) -> bool {
         false
+    }
+
+    /// Why it should give its buffers back and wait in line: it has had its time, and another job of
+    /// its user waits. Behind long jobs, that one would otherwise give up and take the CPU.
+    fn should_yield(&self) -> Option<Reason> {
+        None
     }
 
     /// Ends its part in a job. Its buffers may serve the next: see [`spare`].

@@ -158,6 +158,19 @@ pub enum Reason {
         /// The node.
         node: PathBuf,
     },
+    /// The user's other programs held all the local memory or open nodes that the driver allows one
+    /// user, for as long as the job would wait.
+    #[non_exhaustive]
+    UserLimit {
+        /// The node.
+        node: PathBuf,
+    },
+    /// One chunk needs more local memory than the driver allows an open node.
+    #[non_exhaustive]
+    MemoryTooSmall {
+        /// The node.
+        node: PathBuf,
+    },
     /// The source has a member or frame that is too large for the device, or not of its kind.
     #[non_exhaustive]
     Foreign {
@@ -173,13 +186,17 @@ impl Reason {
             Self::Staged { .. } | Self::Stream { .. } => DataPath::HostMemory,
             Self::NoDevice | Self::Unusable { .. } | Self::Foreign { .. } => DataPath::Cpu,
             Self::Failed { .. } | Self::MemoryFull { .. } => DataPath::Cpu,
+            Self::UserLimit { .. } | Self::MemoryTooSmall { .. } => DataPath::Cpu,
             Self::NoPeerMemory { .. } => DataPath::Cpu,
         }
     }
 
     /// Whether the device is worth waiting for.
     pub(super) fn may_pass(&self) -> bool {
-        matches!(self, Self::Failed { .. } | Self::MemoryFull { .. })
+        matches!(
+            self,
+            Self::Failed { .. } | Self::MemoryFull { .. } | Self::UserLimit { .. }
+        )
     }
 
     pub(super) fn path_of(reason: Option<&Self>) -> DataPath {
@@ -234,6 +251,17 @@ impl fmt::Display for Reason {
             Self::MemoryFull { node } => write!(
                 f,
                 "the local memory of {} stayed full while the job waited for it",
+                Name(node)
+            ),
+            Self::UserLimit { node } => write!(
+                f,
+                "this user stayed at the limit on local memory or open files of {} while the job \
+                 waited for it",
+                Name(node)
+            ),
+            Self::MemoryTooSmall { node } => write!(
+                f,
+                "{} cannot be used: it has too little local memory for this job",
                 Name(node)
             ),
             Self::Foreign { offset } => write!(

@@ -6,33 +6,41 @@ mod resources;
 
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
-use std::{io, thread};
+use std::time::{Duration, Instant};
+use std::{fs, io, mem, thread};
 
 use blame::{blame, blame_refusal, file_of, staged};
+use nix::libc::EMFILE;
 use nvme_csd_programs::Program;
 use resources::{Resources, params_of};
 
 use super::fit::{Limits, Rank};
 use super::holding::Holding;
-use super::line::Place;
+use super::line::Line;
 use super::loadable::ebpf_type;
 use super::{Done, Engine, Fault, Operands, Step, spare};
 use crate::device::{Buffer, Completion, Device, File, Staging};
 use crate::job::Reason;
 use crate::job::file::JobFile;
 
+/// How long an engine keeps its buffers while another job of its user waits.
+const TIME_SLICE: Duration = Duration::from_millis(500);
+
 pub(in crate::job) struct DeviceEngine {
     device: Device,
     node: PathBuf,
     alignment: u64,
     max_operands: usize,
+    max_memory_bytes: u64,
     limits: Limits,
     /// What others held of the device's memory when it was opened.
     allocated_bytes: u64,
     offered: Vec<u64>,
     resources: Resources,
     staging: Option<Reason>,
-    place: Place,
+    /// Whether it may allocate next, whoever waits.
+    has_turn: bool,
+    allocated_at: Instant,
 }
 
 impl DeviceEngine {
@@ -50,7 +58,7 @@ impl DeviceEngine {
         };
         match spare::take(node).map(prepare) {
             Some(Ok(engine)) => Ok(engine),
-            _ => prepare(Self::new(node).map_err(|cause| unusable(node, cause))?),
+            _ => prepare(Self::new(node).map_err(|cause| unopened(node, cause))?),
         }
     }
 
@@ -60,6 +68,7 @@ impl DeviceEngine {
         Ok(Self {
             alignment: info.alignment.into(),
             max_operands: info.max_operands as usize,
+            max_memory_bytes: info.max_memory_bytes,
             limits: Limits::of(&info),
             allocated_bytes: info.memory_bytes.saturating_sub(info.memory_free),
             offered: device.programs()?,
@@ -67,7 +76,8 @@ impl DeviceEngine {
             node: node.to_owned(),
             resources: Resources::default(),
             staging: None,
-            place: Place::default(),
+            has_turn: false,
+            allocated_at: Instant::now(),
         })
     }
 
@@ -130,14 +140,9 @@ impl DeviceEngine {
         Rank::new(self.staging.is_some(), self.allocated_bytes, distance)
     }
 
-    /// Keeps later jobs from allocating before it has.
-    pub(in crate::job) fn join_the_line(&mut self) {
-        self.place.join(&self.device);
-    }
-
     /// Lets it allocate next, whoever waits.
     pub(in crate::job) fn jump_the_line(&mut self) {
-        self.place = Place::First;
+        self.has_turn = true;
     }
 
     fn has_buffers(&self, sizes: &[usize]) -> bool {
@@ -146,28 +151,34 @@ impl DeviceEngine {
         held.len() >= sizes.len() && held.iter().zip(sizes).all(fits)
     }
 
-    /// All or nothing, so that no job waits while it holds what another waits for.
-    fn replace_buffers(&mut self, sizes: &[usize], least: usize) -> Result<(), Reason> {
+    /// The sizes to allocate, unless one open node may never hold that much.
+    fn rounded(&self, sizes: &[usize], least: usize) -> Result<Vec<u64>, Reason> {
         // A program is given its operands rounded up, and they have to stay in their buffers.
         let round = |&size: &usize| (size.max(least) as u64).next_multiple_of(self.alignment);
-        let sizes = sizes.iter().map(round);
-        let holding = self.resources.holding.part(sizes.clone().sum());
-        let buffers = sizes.map(|size| self.device.alloc(size));
+        let sizes: Vec<_> = sizes.iter().map(round).collect();
+        if sizes.iter().sum::<u64>() > self.max_memory_bytes {
+            let node = self.node.clone();
+            return Err(Reason::MemoryTooSmall { node });
+        }
+        Ok(sizes)
+    }
+
+    /// All or nothing, so that no job waits while it holds what another waits for.
+    fn replace_buffers(&mut self, sizes: &[u64]) -> Result<(), Reason> {
+        let holding = self.resources.holding.part(sizes.iter().sum());
+        let buffers = sizes.iter().map(|&size| self.device.alloc(size));
         let buffers = buffers.collect::<Result<_, _>>();
-        self.resources.buffers = buffers.map_err(|cause| self.refusal(holding.bytes(), &cause))?;
+        self.resources.buffers = buffers.map_err(|cause| self.refusal(&cause))?;
         self.resources.holding = holding;
         Ok(())
     }
 
-    /// Why an allocation of `total` bytes in all failed with `cause`.
-    fn refusal(&self, total: u64, cause: &io::Error) -> Reason {
+    /// Why buffers that are within the limit of an open node were refused with `cause`.
+    fn refusal(&self, cause: &io::Error) -> Reason {
         let node = self.node.clone();
-        let could_fit = || self.device.info().is_ok_and(|i| total <= i.memory_bytes);
         match cause.kind() {
-            io::ErrorKind::StorageFull if could_fit() => Reason::MemoryFull { node },
-            io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
-                unusable(&node, "it has too little local memory for this job")
-            }
+            io::ErrorKind::StorageFull => Reason::MemoryFull { node },
+            io::ErrorKind::QuotaExceeded => Reason::UserLimit { node },
             _ => Reason::Failed {
                 node,
                 why: format!("cannot allocate: {cause}"),
@@ -197,6 +208,7 @@ impl DeviceEngine {
 
 impl Engine for DeviceEngine {
     fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason> {
+        let has_turn = mem::take(&mut self.has_turn);
         let least = if spare::is_keeping() {
             spare::MIN_BUFFER_BYTES
         } else {
@@ -207,12 +219,12 @@ impl Engine for DeviceEngine {
         }
         self.resources.buffers.clear();
         self.resources.holding = self.resources.holding.part(0);
-        if self.is_in_demand() {
-            let node = self.node.clone();
-            return Err(Reason::MemoryFull { node });
+        let sizes = self.rounded(sizes, least)?;
+        if let Some(line) = Line::occupied(&self.device).filter(|_| !has_turn) {
+            return Err(line.reason(&self.node));
         }
-        self.replace_buffers(sizes, least)?;
-        self.place.leave(&self.device);
+        self.replace_buffers(&sizes)?;
+        self.allocated_at = Instant::now();
         Ok(())
     }
 
@@ -226,7 +238,8 @@ impl Engine for DeviceEngine {
         );
         let is_alone = info.memory_bytes.saturating_sub(info.memory_free) <= total;
         let has_room = total - own + sizes.iter().sum::<usize>() as u64 <= self.limits.share();
-        is_alone && (self.has_buffers(sizes) || has_room && self.replace_buffers(sizes, 1).is_ok())
+        let replace = |engine: &mut Self| engine.replace_buffers(&engine.rounded(sizes, 1)?);
+        is_alone && (self.has_buffers(sizes) || has_room && replace(self).is_ok())
     }
 
     fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault> {
@@ -268,7 +281,15 @@ impl Engine for DeviceEngine {
     }
 
     fn is_in_demand(&self) -> bool {
-        self.place.is_behind_another(&self.device)
+        Line::occupied(&self.device).is_some()
+    }
+
+    fn should_yield(&self) -> Option<Reason> {
+        if self.allocated_at.elapsed() < TIME_SLICE {
+            return None;
+        }
+        let line = Line::occupied(&self.device).filter(|line| matches!(line, Line::User(_)))?;
+        Some(line.reason(&self.node))
     }
 
     fn staging(&self) -> Option<Reason> {
@@ -278,6 +299,15 @@ impl Engine for DeviceEngine {
     fn store_alignment(&self, file: &JobFile) -> usize {
         self.resources.files[&file.key()].store_alignment() as usize
     }
+}
+
+fn unopened(node: &Path, cause: io::Error) -> Reason {
+    // The driver counts only nodes that are open for writing. The limit of the process counts all.
+    if cause.raw_os_error() == Some(EMFILE) && fs::File::open(node).is_ok() {
+        let node = node.to_owned();
+        return Reason::UserLimit { node };
+    }
+    unusable(node, cause)
 }
 
 fn unusable(node: &Path, why: impl Display) -> Reason {

@@ -1,58 +1,116 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The line in which jobs, in any process, wait for a device's local memory.
+//! The lines in which jobs, in any process, wait for a device.
 //!
-//! A job that waits holds a lock on one byte of the node, at the offset that is its time of arrival.
-//! No job allocates while an earlier byte is locked. A process that dies loses its lock, and that of
-//! one that is stopped is soon too old to count.
+//! A job that waits holds a lock on one byte of the node, at its line's offset plus its time of
+//! arrival. No job allocates while an earlier byte is locked in the device's line or in its user's.
+//! A process that dies loses its lock, and that of one that is stopped is soon too old to count.
 
+use std::fs::File;
+use std::io;
 use std::os::fd::AsFd;
+use std::path::Path;
 use std::time::{Duration, SystemTime};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{self, c_int, c_short, off_t};
+use nix::unistd::geteuid;
+
+use crate::job::Reason;
 
 /// No job waits for longer than this.
 pub(in crate::job) const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
-/// Where one open node stands.
-#[derive(Clone, Copy, Default)]
-pub(super) enum Place {
-    /// Behind all who wait.
-    #[default]
-    Last,
-    Since(off_t),
-    /// Before all who wait.
-    First,
+/// A time of arrival, in microseconds, has this many bits. The rest of an offset numbers the line.
+const TIME_BITS: u32 = 52;
+/// Users whose IDs differ by a multiple of this share a line, which only makes them wait longer.
+const USER_LINES: off_t = off_t::MAX >> TIME_BITS;
+
+/// What a job waits for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(in crate::job) enum Line {
+    /// Local memory, which anyone may hold.
+    Device,
+    /// Room within the driver's limits on this user, which only that user's jobs can make.
+    User(u32),
+}
+
+/// One job's place in line.
+pub(in crate::job) struct Place {
+    /// Open only for reading, so that it does not count against the user's open nodes.
+    node: File,
+    user: u32,
+    arrival: off_t,
+}
+
+impl Line {
+    /// The line for a job that was refused for `reason`, if waiting can help.
+    pub(in crate::job) fn after(reason: &Reason) -> Option<Self> {
+        match reason {
+            Reason::MemoryFull { .. } => Some(Self::Device),
+            Reason::UserLimit { .. } => Some(Self::User(geteuid().as_raw())),
+            _ => None,
+        }
+    }
+
+    /// A line in which a job waits that a newcomer may not overtake.
+    pub(super) fn occupied(node: impl AsFd) -> Option<Self> {
+        Self::ahead_of(node, geteuid().as_raw(), now() + 1)
+    }
+
+    /// Why a job in this line cannot go on.
+    pub(in crate::job) fn reason(self, node: &Path) -> Reason {
+        let node = node.to_owned();
+        match self {
+            Self::Device => Reason::MemoryFull { node },
+            Self::User(_) => Reason::UserLimit { node },
+        }
+    }
+
+    /// The user's line comes first: a job that is behind in it has no use for free memory yet.
+    fn ahead_of(node: impl AsFd, user: u32, arrival: off_t) -> Option<Self> {
+        let start = now() - LONGEST_WAIT.as_micros() as off_t;
+        [Self::User(user), Self::Device].into_iter().find(|line| {
+            let mut lock = bytes(libc::F_WRLCK, line.offset() + start, arrival - start);
+            start < arrival
+                && fcntl(&node, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
+                && c_int::from(lock.l_type) != libc::F_UNLCK
+        })
+    }
+
+    fn offset(self) -> off_t {
+        match self {
+            Self::Device => 0,
+            Self::User(user) => (1 + off_t::from(user) % USER_LINES) << TIME_BITS,
+        }
+    }
 }
 
 impl Place {
-    pub(super) fn join(&mut self, node: impl AsFd) {
-        if let Self::Last = self {
-            let now = now();
+    /// Arrives now, in no line yet.
+    pub(in crate::job) fn new(node: &Path) -> io::Result<Self> {
+        Ok(Self {
+            node: File::open(node)?,
+            user: geteuid().as_raw(),
+            arrival: now(),
+        })
+    }
+
+    /// Stands in `line` and no other, by its first time of arrival.
+    pub(in crate::job) fn join(&self, line: Line) {
+        let at = line.offset() + self.arrival;
+        for lock in [
+            bytes(libc::F_RDLCK, at, 1),
+            bytes(libc::F_UNLCK, 0, at),
+            bytes(libc::F_UNLCK, at + 1, 0),
+        ] {
             // Without the lock, others may overtake it, and that is all.
-            let _ = fcntl(node, FcntlArg::F_OFD_SETLK(&bytes(libc::F_RDLCK, now, 1)));
-            *self = Self::Since(now);
+            let _ = fcntl(&self.node, FcntlArg::F_OFD_SETLK(&lock));
         }
     }
 
-    pub(super) fn leave(&mut self, node: impl AsFd) {
-        if !matches!(std::mem::take(self), Self::Last) {
-            let _ = fcntl(node, FcntlArg::F_OFD_SETLK(&bytes(libc::F_UNLCK, 0, 0)));
-        }
-    }
-
-    pub(super) fn is_behind_another(self, node: impl AsFd) -> bool {
-        let now = now();
-        let end = match self {
-            Self::Last => now + 1,
-            Self::Since(arrival) => arrival,
-            Self::First => return false,
-        };
-        let start = now - LONGEST_WAIT.as_micros() as off_t;
-        let mut lock = bytes(libc::F_WRLCK, start, end - start);
-        start < end
-            && fcntl(node, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
-            && c_int::from(lock.l_type) != libc::F_UNLCK
+    /// The line in which an earlier job waits; `None` once it is this one's turn.
+    pub(in crate::job) fn behind(&self) -> Option<Line> {
+        Line::ahead_of(&self.node, self.user, self.arrival)
     }
 }
 
@@ -61,6 +119,7 @@ fn now() -> off_t {
     elapsed.as_micros() as off_t
 }
 
+/// A `length` of 0 reaches to the end.
 fn bytes(kind: c_int, start: off_t, length: off_t) -> libc::flock {
     libc::flock {
         l_type: kind as c_short,
@@ -73,36 +132,59 @@ fn bytes(kind: c_int, start: off_t, length: off_t) -> libc::flock {
 
 #[cfg(test)]
 mod tests {
-    use std::thread;
-    use std::time::Duration;
-
-    use nix::fcntl::{FcntlArg, fcntl};
-    use nix::libc::F_RDLCK;
-
-    use super::{Place, bytes, now};
+    use super::{Line, Place, now};
     use crate::job::scratch::Scratch;
+
+    /// A place of each user, in that order of arrival.
+    fn places<const N: usize>(scratch: &Scratch, users: [u32; N]) -> [Place; N] {
+        let mut arrival = now();
+        users.map(|user| {
+            arrival += 1;
+            Place {
+                node: scratch.file("node", b"").inner().try_clone().unwrap(),
+                user,
+                arrival,
+            }
+        })
+    }
 
     #[test]
     fn places_are_served_in_order_of_arrival() {
         let scratch = Scratch::new();
-        let [a, b, c] = [(); 3].map(|()| scratch.file("node", b""));
-        let (mut first, mut second) = (Place::Last, Place::Last);
-        first.join(&a);
-        thread::sleep(Duration::from_millis(1));
-        second.join(&b);
-        assert!(!first.is_behind_another(&a) && second.is_behind_another(&b));
-        first.leave(&a);
-        assert!(!second.is_behind_another(&b) && Place::Last.is_behind_another(&c));
-        drop(b);
-        assert!(!Place::Last.is_behind_another(&c));
+        let [first, second, third] = places(&scratch, [1, 2, 3]);
+        second.join(Line::Device);
+        first.join(Line::Device);
+        assert_eq!(
+            [first.behind(), second.behind()],
+            [None, Some(Line::Device)]
+        );
+        drop(first);
+        assert_eq!(
+            [second.behind(), third.behind()],
+            [None, Some(Line::Device)]
+        );
+        drop(second);
+        assert_eq!(third.behind(), None);
+    }
+
+    #[test]
+    fn a_user_s_line_holds_up_only_that_user() {
+        let scratch = Scratch::new();
+        let [first, same, other] = places(&scratch, [u32::MAX, u32::MAX, 0]);
+        let own = Line::User(u32::MAX);
+        first.join(Line::Device);
+        first.join(own);
+        assert_eq!([same.behind(), other.behind()], [Some(own), None]);
+        first.join(Line::Device);
+        assert_eq!([same.behind(), other.behind()], [Some(Line::Device); 2]);
     }
 
     #[test]
     fn a_place_that_is_older_than_any_wait_holds_nobody_up() {
         let scratch = Scratch::new();
-        let [stopped, new] = [(); 2].map(|()| scratch.file("node", b""));
-        let lock = bytes(F_RDLCK, now() - 31_000_000, 1);
-        fcntl(&stopped, FcntlArg::F_OFD_SETLK(&lock)).unwrap();
-        assert!(!Place::Last.is_behind_another(&new));
+        let [mut stopped, new] = places(&scratch, [1, 1]);
+        stopped.arrival -= 31_000_000;
+        stopped.join(Line::Device);
+        assert_eq!(new.behind(), None);
     }
 }

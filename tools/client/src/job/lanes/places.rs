@@ -12,7 +12,7 @@ use nvme_csd_programs::Program;
 
 use crate::device;
 use crate::job::engine::{
-    CpuEngine, DeviceEngine, Engine, Holding, LONGEST_WAIT, Limits, Operands, spare,
+    CpuEngine, DeviceEngine, Engine, Holding, LONGEST_WAIT, Limits, Line, Operands, Place, spare,
 };
 use crate::job::file::JobFile;
 use crate::job::report::Course;
@@ -76,9 +76,13 @@ impl<'a> Places<'a> {
         for node in self.nodes() {
             match (self.open(&node), &best) {
                 (Ok(engine), Ok(rival)) if engine.rank() < rival.rank() => best = Ok(engine),
-                (found @ Ok(_), Err(_)) | (found, Err(Reason::NoDevice)) => best = found,
+                (found @ (Ok(_) | Err(Reason::UserLimit { .. })), Err(_))
+                | (found, Err(Reason::NoDevice)) => best = found,
                 _ => {}
             }
+        }
+        if let Err(limit @ Reason::UserLimit { .. }) = best {
+            best = self.search(None, &[], limit, || {});
         }
         let (reason, engine): (_, Box<dyn Engine>) = match best {
             Ok(engine) => (engine.staging(), Box::new(engine)),
@@ -91,7 +95,7 @@ impl<'a> Places<'a> {
     /// The devices besides `home` that the job may spread over, best first.
     pub(super) fn others(&self, home: &Path, even_staged: bool) -> Vec<PathBuf> {
         let rank = |node: PathBuf| {
-            let engine = self.candidate(&node)?;
+            let engine = self.candidate(&node).ok()?;
             (even_staged || engine.staging().is_none()).then(|| (engine.rank(), node))
         };
         let others = self.nodes().into_iter().filter(|node| node != home);
@@ -109,7 +113,7 @@ impl<'a> Places<'a> {
 
     /// One more engine on `node`, if there is room for it now.
     pub(super) fn another(&self, node: &Path, buffers: &[usize]) -> Option<Box<dyn Engine>> {
-        let mut engine = self.candidate(node)?;
+        let mut engine = self.candidate(node).ok()?;
         engine.allocate(buffers).ok()?;
         Some(Box::new(engine))
     }
@@ -208,55 +212,82 @@ impl<'a> Places<'a> {
             Some(DataPath::Cpu) | None => PATIENCE,
         };
         let may_return = why.may_pass();
-        // Those that are kept from one round to the next hold a place in the line for memory.
-        let mut engines = Vec::new();
+        let mut places = HashMap::new();
         loop {
             if let Some(reason) = &self.state().stranded {
                 return Err(reason.clone());
             }
             let last_round = start.elapsed() >= patience;
-            self.add_candidates(&mut engines);
-            engines.sort_by_key(|engine| (engine.node() != home, engine.rank()));
-            for mut engine in std::mem::take(&mut engines) {
-                if last_round {
-                    // Whoever is ahead may be stopped, or may want more than this lane does.
-                    engine.jump_the_line();
-                }
-                match engine.allocate(buffers) {
-                    Ok(()) => return Ok(engine),
-                    Err(full @ Reason::MemoryFull { .. }) => {
-                        why = full;
-                        engine.join_the_line();
-                        engines.push(engine);
-                    }
-                    Err(_) => {}
+            let refusals = match self.try_each(home, buffers, &places, last_round) {
+                Ok(engine) => return Ok(engine),
+                Err(refusals) => refusals,
+            };
+            let mut earlier = std::mem::take(&mut places);
+            for (node, refusal) in refusals {
+                if let Some(line) = Line::after(&refusal)
+                    && let Ok(place) = earlier.remove(&node).map_or_else(|| Place::new(&node), Ok)
+                {
+                    place.join(line);
+                    places.insert(node, place);
+                    why = refusal;
+                } else if Line::after(&why).is_some_and(|line| line.reason(&node) == why) {
+                    // A lack of room is no longer what keeps the job off this device.
+                    why = refusal;
                 }
             }
             let expected = may_return && home.is_some_and(|home| self.why_given_up(home).is_none());
-            if last_round || (engines.is_empty() && !expected) {
+            if last_round || (places.is_empty() && !expected) {
                 return Err(why);
             }
-            if !engines.is_empty() {
+            if !places.is_empty() {
                 when_full();
             }
             thread::sleep(POLL);
         }
     }
 
-    /// Opens the devices that the job may use and that are not in `engines` yet.
-    fn add_candidates(&self, engines: &mut Vec<DeviceEngine>) {
+    /// The best device that takes these buffers now, or else each node and why it does not.
+    ///
+    /// A lane that waits keeps no engine, since the job ahead of it may be waiting to open one.
+    fn try_each(
+        &self,
+        home: Option<&Path>,
+        buffers: &[usize],
+        places: &HashMap<PathBuf, Place>,
+        last_round: bool,
+    ) -> Result<DeviceEngine, Vec<(PathBuf, Reason)>> {
+        let (mut engines, mut refusals) = (Vec::new(), Vec::new());
         for node in self.nodes() {
-            if !engines.iter().any(|engine| engine.node() == Some(&node)) {
-                engines.extend(self.candidate(&node));
+            // In the end it overtakes: whoever is ahead may be stopped, or may want more than it does.
+            let behind = places.get(&node).and_then(Place::behind);
+            let opened = match behind.filter(|_| !last_round) {
+                Some(line) => Err(line.reason(&node)),
+                None => self.candidate(&node),
+            };
+            match opened {
+                Ok(engine) => engines.push((node, engine)),
+                Err(refusal) => refusals.push((node, refusal)),
             }
         }
+        engines.sort_by_key(|(_, engine)| (engine.node() != home, engine.rank()));
+        for (node, mut engine) in engines {
+            if last_round || places.contains_key(&node) {
+                engine.jump_the_line();
+            }
+            match engine.allocate(buffers) {
+                Ok(()) => return Ok(engine),
+                Err(refusal) => refusals.push((node, refusal)),
+            }
+        }
+        Err(refusals)
     }
 
     /// Opens `node`, unless the job has given it up or may not take its path.
-    fn candidate(&self, node: &Path) -> Option<DeviceEngine> {
-        self.why_given_up(node).is_none().then_some(())?;
-        let engine = self.open(node).ok()?;
-        self.allows(engine.staging().as_ref()).then_some(engine)
+    fn candidate(&self, node: &Path) -> Result<DeviceEngine, Reason> {
+        self.why_given_up(node).map_or(Ok(()), Err)?;
+        let engine = self.open(node)?;
+        let ruled_out = engine.staging().filter(|why| !self.allows(Some(why)));
+        ruled_out.map_or(Ok(engine), Err)
     }
 
     pub(super) fn nodes(&self) -> Vec<PathBuf> {

@@ -28,7 +28,8 @@ pub(super) fn until_done<T: Copy>(
 ) -> Result<Option<T>, Error> {
     let mut failures = Failures::default();
     loop {
-        if let Some(why) = engine.node().and_then(|node| places.why_given_up(node)) {
+        let given_up = engine.node().and_then(|node| places.why_given_up(node));
+        if let Some(why) = given_up.or_else(|| engine.should_yield()) {
             turn.split();
             places.replace(engine, buffers, why, || turn.call_for_room())?;
         }
