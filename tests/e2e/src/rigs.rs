@@ -56,12 +56,13 @@ pub const ODD_LIMITS: Rig = stock(
 pub const NO_CMB: Rig = stock("no-cmb", &["--csd=cmb=0"]);
 
 /// A device with no CMB, and two drives that have one: `lender` under the switch, and `far` beyond
-/// a host bridge that Linux does not route through.
+/// a host bridge that Linux does not route through. The drive `head` has a multipath head.
 pub const LENDER: Rig = stock(
     "lender",
     &[
         "--csd=cmb=0",
         "--disk=lender,fs=none,size=16M,cmb=16M",
+        "--disk=head,fs=none,size=16M,multipath=on",
         "--qemu-arg=-cpu",
         "--qemu-arg=Haswell,vendor=GenuineIntel,check=off",
         "--qemu-arg=-blockdev",

@@ -30,7 +30,7 @@ mod relay;
 mod report;
 mod run;
 #[cfg(test)]
-mod scratch;
+pub(crate) mod scratch;
 mod sink;
 mod source;
 mod spool;

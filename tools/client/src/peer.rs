@@ -1,7 +1,13 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Peer-to-peer I/O without the module: direct I/O on a mapping of a drive's published CMB.
+//!
+//! A PCIe transfer can be lost while its command succeeds, whatever Linux believes of the route.
+//! So a [`Window`] checks that every read has arrived, and that a write of test data has.
 
+mod controller;
+mod disk;
 mod drive;
+mod extents;
 mod lender;
 mod window;
 
@@ -10,9 +16,14 @@ use std::path::Path;
 
 pub(crate) use drive::{Drive, MAX_UNIT};
 pub(crate) use lender::Lender;
-pub(crate) use window::Window;
+pub(crate) use window::{TransferError, Window};
 
 /// The value of a sysfs attribute; empty if it cannot be read.
 fn attribute(path: impl AsRef<Path>) -> String {
     fs::read_to_string(path).unwrap_or_default().trim().into()
+}
+
+/// The value of an attribute that is a number.
+fn number(path: impl AsRef<Path>) -> Option<u64> {
+    attribute(path).parse().ok()
 }

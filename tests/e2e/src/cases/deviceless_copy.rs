@@ -3,9 +3,12 @@
 
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::path::Path;
 use std::process::{self, Command, Stdio};
 
 use anyhow::Result;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use nvme_csd_harness::command::{Run, stderr};
 use nvme_csd_harness::{checkout, cmd, counters};
 use serde_json::Value;
@@ -13,10 +16,10 @@ use serde_json::Value;
 use crate::registry::tests;
 use crate::support::csdctl::{PLAIN, expect_refusal, expect_within_budget, run_on};
 use crate::support::data::{MIB, expect_file, expect_same, names, random};
-use crate::support::faults::{arm, unload_when_idle};
+use crate::support::faults::{arm, clear, unload_when_idle};
 use crate::support::lender::{Lender, Mishap};
 use crate::support::machine::{is_guest, wait_until};
-use crate::support::undo::Undo;
+use crate::support::undo::{Undo, set};
 
 tests! {
     qemu_s_own_drives_copy_through_their_cmb: [HOST],
@@ -25,10 +28,14 @@ tests! {
     a_copy_without_a_device_keeps_its_promises_about_destinations: [LENDER],
     a_copy_that_cannot_use_a_cmb_says_why: [LENDER],
     a_copy_whose_cmb_fails_is_done_again_by_the_cpu: [LENDER],
+    a_lost_or_failed_transfer_sends_a_copy_to_the_cpu: [LENDER],
+    the_route_is_proven_again_after_a_reset_of_the_destination: [LENDER],
+    each_member_of_a_raid_0_is_proven: [LENDER],
 }
 
 const COPY: &str = "/mnt/dst/copy";
 const REQUIRED: &[&str] = &["copy", "--force", "--require", "p2p"];
+const PROOF_BYTES: usize = 4096;
 
 /// The witness is QEMU's trace of each address that its drives found to be in their CMB.
 fn qemu_s_own_drives_copy_through_their_cmb() -> Result<()> {
@@ -51,7 +58,8 @@ fn qemu_s_own_drives_copy_through_their_cmb() -> Result<()> {
     outcome?;
     // Only the owner of the CMB says so: once as the source, and once as the destination.
     let length = |line: &str| line.rsplit_once(" len ")?.1.parse::<usize>().ok();
-    assert_eq!(lines.lines().filter_map(length).sum::<usize>(), 2 * LENGTH);
+    let moved: usize = lines.lines().filter_map(length).sum();
+    assert_eq!(moved, 2 * LENGTH + PROOF_BYTES);
     Ok(())
 }
 
@@ -82,7 +90,7 @@ fn any_length_and_any_holes_are_copied_without_a_device() -> Result<()> {
     file.set_len(2 * MIB as u64 + 10)?;
     let data = fs::read(PLAIN)?;
     let (_, moved) = counters::during(|| run_on("p2p", REQUIRED, PLAIN, COPY))?;
-    assert_eq!(moved.peer_bytes, 2 * 8192);
+    assert_eq!(moved.peer_bytes, 2 * 8192 + PROOF_BYTES as u64);
     expect_file(COPY, &data)?;
 
     // A block device, which is the lender too, has other bytes where the holes go.
@@ -102,9 +110,10 @@ fn a_copy_without_a_device_keeps_its_promises_about_destinations() -> Result<()>
     fs::set_permissions(PLAIN, Permissions::from_mode(0o440))?;
     fs::write(COPY, "old")?;
     expect_refusal(cmd!("csdctl", "copy", PLAIN, COPY), &["--force"])?;
-    arm("fail --at write --on dst --min-bytes 131072")?;
+    arm("fail --at write --on dst --min-bytes 131072 --every 1")?;
     let failing = cmd!("csdctl", "copy", "--force", PLAIN, COPY);
     expect_refusal(failing, &[COPY, "cannot write"])?;
+    clear()?;
 
     run_on("p2p", REQUIRED, PLAIN, COPY)?;
     let [ours, theirs] = [fs::metadata(PLAIN)?, fs::metadata(COPY)?];
@@ -200,4 +209,79 @@ fn a_copy_whose_cmb_fails_is_done_again_by_the_cpu() -> Result<()> {
     lender.put_back(unanswered)?;
     job?;
     expect_file(COPY, &data)
+}
+
+/// With `fault` at every chance, a copy takes the CPU for a reason that has `words`, and is right.
+fn expect_survival(fault: &str, src: &str, dst: &str, words: &str) -> Result<()> {
+    arm(fault)?;
+    let job = run_on("cpu", &["copy", "--force"], src, dst)?;
+    clear()?;
+    assert!(job.notes.contains(words), "{fault}: {job:?}");
+    expect_file(dst, &fs::read(src)?)
+}
+
+fn a_lost_or_failed_transfer_sends_a_copy_to_the_cpu() -> Result<()> {
+    unload_when_idle()?;
+    fs::write(PLAIN, random(64 << 10))?;
+    // Only one page in the middle of the read is then lost.
+    let disk = fs::read_link("/dev/disk/src")?;
+    let queue = Path::new("/sys/block").join(disk.strip_prefix("/dev")?);
+    let _undo = set(queue.join("queue/max_sectors_kb"), 4)?;
+    for (fault, words) in [
+        ("drop --on src --after 7", "its data did not arrive"),
+        ("drop --at write --on dst", "test data did not get"),
+        ("fail --at read --peer --every 1", "cannot read"),
+        ("fail --at write --peer --after 2", "cannot write"),
+    ] {
+        expect_survival(fault, PLAIN, COPY, words)?;
+    }
+    Ok(())
+}
+
+/// The route dies with the reset, which comes after the first proof and before the first store.
+fn the_route_is_proven_again_after_a_reset_of_the_destination() -> Result<()> {
+    unload_when_idle()?;
+    let data = random(64 << 10);
+    fs::write(PLAIN, &data)?;
+    let held = arm("hold --at read --on src --peer")?;
+    let mut job = cmd!("csdctl", "copy", PLAIN, COPY);
+    let job = job.stderr(Stdio::piped()).spawn()?;
+    held.wait()?;
+    let process = Pid::from_raw(job.id().try_into()?);
+    kill(process, Signal::SIGSTOP)?;
+    clear()?;
+    Lender::with_serial("dst")?.reset()?;
+    arm("drop --at write --on dst --every 1")?;
+    kill(process, Signal::SIGCONT)?;
+    let notes = stderr(&job.wait_with_output()?);
+    assert!(notes.contains("test data did not get"), "{notes}");
+    expect_file(COPY, &data)
+}
+
+/// One member is a multipath head.
+fn each_member_of_a_raid_0_is_proven() -> Result<()> {
+    const STRIPED: &str = "/tmp/array/copy";
+    unload_when_idle()?;
+    let script = "modprobe raid0
+        mdadm --create /dev/md0 --run --level=0 --chunk=64 --raid-devices=2 $0 /dev/disk/head
+        mkfs.ext4 -qF -b 4096 -O ^has_journal /dev/md0
+        mount --mkdir /dev/md0 /tmp/array";
+    let stop = "umount /tmp/array; mdadm --stop /dev/md0";
+    let _undo = Undo::new(move || cmd!("sh", "-c", stop).succeed().map(drop));
+    cmd!("sh", "-ec", script, Lender::find()?.disk()?).succeed()?;
+
+    // The test data goes where the source has a hole.
+    let file = File::create(PLAIN)?;
+    file.write_all_at(&random(256 << 10), 256 << 10)?;
+    let (_, moved) = counters::during(|| {
+        run_on("p2p", REQUIRED, PLAIN, STRIPED)?;
+        run_on("p2p", REQUIRED, STRIPED, COPY)
+    })?;
+    assert!(moved.peer_bytes >= 4 * (256 << 10), "{moved:?}");
+    expect_file(COPY, &fs::read(PLAIN)?)?;
+    for member in ["lender", "head"] {
+        let fault = format!("drop --at write --on {member} --every 1");
+        expect_survival(&fault, PLAIN, STRIPED, "test data did not get")?;
+    }
+    Ok(())
 }

@@ -100,7 +100,7 @@ impl Lender {
         self.disk().map(drop)
     }
 
-    fn reset(&self) -> Result<()> {
+    pub fn reset(&self) -> Result<()> {
         Ok(fs::write(self.controller()?.join("reset_controller"), "1")?)
     }
 

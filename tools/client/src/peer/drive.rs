@@ -4,7 +4,7 @@
 //! Where it cannot be, filesystems copy with the CPU and tell no one. So only what is known to work
 //! is allowed, by the same rules as in the module.
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::mem;
 use std::os::fd::AsRawFd;
 use std::path::PathBuf;
@@ -12,7 +12,9 @@ use std::path::PathBuf;
 use nix::libc;
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, fstatfs};
 
-use super::attribute;
+use super::controller::Controller;
+use super::disk::Disk;
+use super::extents;
 use crate::device::Staging;
 
 /// A multiple of every [`Drive::unit`], and of every page size.
@@ -29,10 +31,13 @@ nix::ioctl_read_bad!(get_flags, libc::FS_IOC_GETFLAGS, u32);
 // The argument is `struct fsxattr`, which starts with the flags.
 nix::ioctl_read!(get_extended_flags, b'X', 31, [u32; 7]);
 
-/// The PCIe NVMe drive that holds a file.
+/// The PCIe NVMe drive, or the array of them, that holds a file.
 pub(crate) struct Drive {
-    /// Its place in sysfs.
-    pub(super) path: PathBuf,
+    /// The block device's place in sysfs.
+    block: PathBuf,
+    disk: Disk,
+    /// The filesystem's block size; `None` if the file is the block device.
+    block_bytes: Option<u64>,
     /// I/O in whole units needs no help from the CPU.
     pub(crate) unit: u64,
 }
@@ -40,31 +45,68 @@ pub(crate) struct Drive {
 impl Drive {
     pub(crate) fn of(file: &File) -> Result<Self, Staging> {
         let stat = statx(file).ok_or(Staging::File)?;
-        let (major, minor, block) = if u32::from(stat.stx_mode) & libc::S_IFMT == libc::S_IFBLK {
-            (stat.stx_rdev_major, stat.stx_rdev_minor, 0)
+        let is_device = u32::from(stat.stx_mode) & libc::S_IFMT == libc::S_IFBLK;
+        let (major, minor, block_bytes) = if is_device {
+            (stat.stx_rdev_major, stat.stx_rdev_minor, None)
         } else {
-            (stat.stx_dev_major, stat.stx_dev_minor, block_size(file)?)
+            (
+                stat.stx_dev_major,
+                stat.stx_dev_minor,
+                Some(block_size(file)?),
+            )
         };
-        let unit = block.max(stat.stx_dio_offset_align.into()).max(MIN_UNIT);
+        let unit = MIN_UNIT.max(stat.stx_dio_offset_align.into());
+        let unit = unit.max(block_bytes.unwrap_or(0));
         let is_direct = stat.stx_mask & libc::STATX_DIOALIGN != 0 && stat.stx_dio_offset_align != 0;
         if !is_direct || stat.stx_attributes & TRANSFORMED != 0 || !MAX_UNIT.is_multiple_of(unit) {
             return Err(Staging::File);
         }
 
-        let path = fs::canonicalize(format!("/sys/dev/block/{major}:{minor}"));
-        let mut path = path.or(Err(Staging::Drive))?;
-        if path.join("partition").exists() {
-            path.pop();
+        let block = PathBuf::from(format!("/sys/dev/block/{major}:{minor}"));
+        Ok(Self {
+            disk: Disk::at(&block)?,
+            block,
+            block_bytes,
+            unit,
+        })
+    }
+
+    pub(super) fn controllers(&self) -> impl Iterator<Item = &Controller> {
+        self.disk.members.iter().map(|member| &member.controller)
+    }
+
+    /// Whether it has the same members and paths as when it was examined, and none has been reset.
+    pub(crate) fn is_unchanged(&self) -> bool {
+        self.disk.members.iter().all(|it| it.resets.is_some())
+            && Disk::at(&self.block).is_ok_and(|disk| disk == self.disk)
+    }
+
+    /// Every command of a read in whole units covers a multiple of this, which is at most a page.
+    pub(crate) fn granule(&self) -> usize {
+        let limits = self.disk.members.iter().map(|it| it.max_request_bytes);
+        let cuts = limits.chain(self.block_bytes).chain([self.disk.start]);
+        1 << cuts.fold(MIN_UNIT, |all, cut| all | cut).trailing_zeros()
+    }
+
+    /// For each member that holds some of the first `end` bytes of `file`, the position of one such
+    /// byte. `None` if the filesystem does not say where they are.
+    pub(crate) fn position_on_each_member(&self, file: &File, end: u64) -> Option<Vec<u64>> {
+        let Some(chunk) = self.disk.chunk_bytes else {
+            return Some((0..end).take(1).collect());
+        };
+        let mut found = vec![None; self.disk.members.len()];
+        let mut position = 0;
+        while position < end && found.contains(&None) {
+            let (offset, length) = match self.block_bytes {
+                Some(_) => extents::locate(file, position)?,
+                None => (position, end),
+            };
+            let offset = self.disk.start + offset;
+            let member = offset / chunk % found.len() as u64;
+            found[member as usize].get_or_insert(position);
+            position += length.min(chunk - offset % chunk);
         }
-        // The parent of any other disk, a multipath one included, has no transport.
-        if attribute(path.join("../transport")) != "pcie" {
-            return Err(Staging::Drive);
-        }
-        let has_metadata = !matches!(&*attribute(path.join("integrity/format")), "" | "none");
-        if has_metadata || attribute(path.join("queue/stable_writes")) != "0" {
-            return Err(Staging::Integrity);
-        }
-        Ok(Self { path, unit })
+        Some(found.into_iter().flatten().collect())
     }
 }
 

@@ -5,45 +5,52 @@ use std::cmp::Reverse;
 use std::fs;
 use std::path::PathBuf;
 
-use super::{Drive, attribute};
+use super::controller::Controller;
+use super::{Drive, attribute, number};
 
 /// A controller with published peer-to-peer memory.
 pub(crate) struct Lender {
-    /// Its place in sysfs, below its PCI function.
-    path: PathBuf,
+    pub(super) controller: Controller,
 }
 
 impl Lender {
     pub(crate) fn all() -> Vec<Self> {
         let entries = fs::read_dir("/sys/class/nvme").into_iter().flatten();
         let paths = entries.filter_map(|entry| fs::canonicalize(entry.ok()?.path()).ok());
-        let lenders = paths.map(|path| Self { path });
+        let lenders = paths.map(Self::at);
         let is_published = |lender: &Self| attribute(lender.memory().join("published")) == "1";
         lenders.filter(is_published).collect()
     }
 
+    fn at(path: PathBuf) -> Self {
+        let controller = Controller(path);
+        Self { controller }
+    }
+
     /// Puts first those that share the most bridges with the drives.
-    pub(crate) fn sort(lenders: &mut [Self], drives: &[Drive]) {
-        lenders.sort_by_cached_key(|lender| {
-            let shared = |drive: &Drive| {
-                let pairs = lender.path.iter().zip(&drive.path);
-                pairs.take_while(|(ours, theirs)| ours == theirs).count()
-            };
-            let shared: usize = drives.iter().map(shared).sum();
-            (Reverse(shared), lender.path.clone())
-        });
+    pub(crate) fn sort(lenders: &mut [Self], drives: [&Drive; 2]) {
+        let peers: Vec<_> = drives.into_iter().flat_map(Drive::controllers).collect();
+        lenders.sort_by_cached_key(|lender| lender.rank(&peers));
+    }
+
+    fn rank(&self, peers: &[&Controller]) -> (Reverse<usize>, PathBuf) {
+        let path = &self.controller.0;
+        let shared = |peer: &&Controller| {
+            let pairs = path.iter().zip(&peer.0);
+            pairs.take_while(|(ours, theirs)| ours == theirs).count()
+        };
+        (Reverse(peers.iter().map(shared).sum()), path.clone())
     }
 
     /// Such as `nvme1`.
     pub(crate) fn name(&self) -> String {
-        let name = self.path.file_name().unwrap_or_default();
+        let name = self.controller.0.file_name().unwrap_or_default();
         name.display().to_string()
     }
 
     /// The bytes of its CMB that are free.
     pub(crate) fn available(&self) -> u64 {
-        let bytes = attribute(self.memory().join("available"));
-        bytes.parse().unwrap_or(0)
+        number(self.memory().join("available")).unwrap_or(0)
     }
 
     /// The file that allocates from its CMB when it is mapped.
@@ -51,25 +58,19 @@ impl Lender {
         self.memory().join("allocate")
     }
 
-    /// Changes at each reset. `None` during one, and once the controller has gone.
-    pub(super) fn resets(&self) -> Option<u64> {
-        let count = attribute(self.path.join("diag/reset_count")).parse().ok();
-        count.filter(|_| attribute(self.path.join("state")) == "live")
-    }
-
     /// Whether the kernel is new enough to count its resets.
     pub(crate) fn shows_resets(&self) -> bool {
-        self.path.join("diag/reset_count").exists()
+        self.controller.shows_resets()
     }
 
     fn memory(&self) -> PathBuf {
-        self.path.join("device/p2pmem")
+        self.controller.0.join("device/p2pmem")
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::{Drive, Lender};
+    use super::{Controller, Lender};
 
     #[test]
     fn a_drive_s_own_cmb_comes_first_and_one_beyond_the_switch_last() {
@@ -78,12 +79,10 @@ mod tests {
             "/root/switch/b/nvme1",
             "/root/switch/c/nvme2",
         ];
-        let mut lenders = paths.map(|path| Lender { path: path.into() });
-        let drives = ["/root/switch/c/nvme2/n1", "/root/switch/d/nvme3/n1"].map(|path| Drive {
-            path: path.into(),
-            unit: 4096,
-        });
-        Lender::sort(&mut lenders, &drives);
+        let mut lenders = paths.map(|path| Lender::at(path.into()));
+        let peers = ["/root/switch/c/nvme2", "/root/switch/d/nvme3"];
+        let peers = peers.map(|path| Controller(path.into()));
+        lenders.sort_by_key(|lender| lender.rank(&peers.each_ref()));
         assert_eq!(lenders.map(|it| it.name()), ["nvme2", "nvme1", "nvme0"]);
     }
 }

@@ -2,6 +2,7 @@
 //! A mapping of part of a CMB.
 
 use std::fs::File;
+use std::hash::{BuildHasher, RandomState};
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
@@ -11,11 +12,28 @@ use std::ptr::null_mut;
 use nix::errno::Errno;
 use nix::libc::{self, c_void};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::uio::pread;
 
-use super::Lender;
+use super::{Lender, MAX_UNIT};
 
 /// Neither cleared memory nor the all-ones of a lost function.
 const CANARY: [u8; 8] = *b"nvme-csd";
+const MARKER_BYTES: usize = 8;
+/// The most parts that one system call takes.
+const MAX_PARTS: usize = libc::UIO_MAXIOV as usize;
+
+/// Why a transfer between a file and a window does not count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum TransferError {
+    /// The file's read or write failed.
+    Io(Errno),
+    /// The file ended early, or could take no more.
+    Short,
+    /// It succeeded, but the data did not arrive.
+    Dropped,
+    /// The CPU cannot use the window.
+    Unreachable,
+}
 
 /// Memory that drives can reach. Dropping it gives it back.
 ///
@@ -31,7 +49,7 @@ pub(crate) struct Window<'a> {
     length: usize,
     /// The lender's count when it was mapped.
     resets: Option<u64>,
-    /// The canary goes in and out by way of this.
+    /// What the CPU writes and reads goes by way of this.
     courier: File,
 }
 
@@ -44,8 +62,7 @@ impl<'a> Window<'a> {
         let mut options = File::options();
         let allocator = options.read(true).write(true).open(lender.allocator())?;
         let courier = File::from(memfd_create("canary", MFdFlags::MFD_CLOEXEC)?);
-        courier.write_all_at(&CANARY, 0)?;
-        let resets = lender.resets();
+        let resets = lender.controller.resets();
 
         let (whole, access) = (length + CANARY.len(), libc::PROT_READ | libc::PROT_WRITE);
         let fd = allocator.as_raw_fd();
@@ -62,7 +79,7 @@ impl<'a> Window<'a> {
             resets,
             courier,
         };
-        window.pread(&window.courier, 0, length..whole)?;
+        window.put(&[window.canary()], &CANARY)?;
         Ok(window)
     }
 
@@ -73,50 +90,128 @@ impl<'a> Window<'a> {
     /// Whether it has kept all that was put in it. The canary shows a loss that the host has yet to
     /// hear of, and the count a reset that spared the memory but dropped writes to it.
     pub(crate) fn is_intact(&self) -> bool {
-        let (canary, mut found) = (self.length..self.length + CANARY.len(), [0; CANARY.len()]);
         self.resets.is_some()
-            && self.lender.resets() == self.resets
-            && self.pwrite(&self.courier, 0, canary) == Ok(CANARY.len())
-            && self.courier.read_exact_at(&mut found, 0).is_ok()
-            && found == CANARY
+            && self.lender.controller.resets() == self.resets
+            && self
+                .get(&[self.canary()])
+                .is_ok_and(|found| found == CANARY)
     }
 
-    /// Fills its first `length` bytes, unless the file ends. Gives how many it filled.
-    pub(crate) fn fill(&self, from: &File, position: u64, length: usize) -> nix::Result<usize> {
-        repeat(length.min(self.length), |rest| {
-            self.pread(from, position + rest.start as u64, rest)
+    /// Has the drive of `from` fill its first `length` bytes. A random marker at each multiple of
+    /// `granule`, and at the end, shows any part that still holds older data.
+    pub(crate) fn fill(
+        &self,
+        from: &File,
+        position: u64,
+        length: usize,
+        granule: usize,
+    ) -> Result<(), TransferError> {
+        let starts = (0..length).step_by(granule).chain([length - MARKER_BYTES]);
+        let places: Vec<_> = starts.map(|start| start..start + MARKER_BYTES).collect();
+        let marker = random(MARKER_BYTES);
+        self.put(&places, &marker.repeat(places.len()))?;
+        // The CPU's writes are posted too. Reading the last one keeps them ahead of the drive's.
+        if self.get(&places[places.len() - 1..])? != marker {
+            return Err(TransferError::Unreachable);
+        }
+        repeat(length, |rest| {
+            self.read(from, position + rest.start as u64, &[rest])
+        })?;
+        let found = self.get(&places)?;
+        if found.chunks(MARKER_BYTES).any(|word| word == marker) {
+            return Err(TransferError::Dropped);
+        }
+        Ok(())
+    }
+
+    /// Has the drive of `to` write its first `length` bytes.
+    pub(crate) fn drain(
+        &self,
+        to: &File,
+        position: u64,
+        length: usize,
+    ) -> Result<(), TransferError> {
+        repeat(length, |rest| {
+            self.write(to, position + rest.start as u64, &[rest])
         })
     }
 
-    /// Writes its first `length` bytes, unless the file can take no more. Gives how many it wrote.
-    pub(crate) fn drain(&self, to: &File, position: u64, length: usize) -> nix::Result<usize> {
-        repeat(length.min(self.length), |rest| {
-            self.pwrite(to, position + rest.start as u64, rest)
+    /// Drains random bytes, and compares what the drive then reads into host memory.
+    pub(crate) fn prove_drain(
+        &self,
+        to: &File,
+        position: u64,
+        length: usize,
+    ) -> Result<(), TransferError> {
+        let (part, sent) = (0..length, random(length));
+        self.put(&[part], &sent)?;
+        self.drain(to, position, length)?;
+
+        let mut room = vec![0; length + MAX_UNIT as usize];
+        let aligned = room.as_ptr().addr().wrapping_neg() % MAX_UNIT as usize;
+        let found = &mut room[aligned..][..length];
+        repeat(length, |rest| {
+            let position = offset(position + rest.start as u64)?;
+            pread(to, &mut found[rest], position)
+        })?;
+        (*found == sent).then_some(()).ok_or(TransferError::Dropped)
+    }
+
+    fn canary(&self) -> Range<usize> {
+        self.length..self.length + CANARY.len()
+    }
+
+    /// Has the CPU spread `bytes` over `parts`.
+    fn put(&self, parts: &[Range<usize>], bytes: &[u8]) -> io::Result<()> {
+        self.courier.write_all_at(bytes, 0)?;
+        Ok(self.by_courier(parts, Self::read).map(drop)?)
+    }
+
+    /// Has the CPU gather what `parts` hold.
+    fn get(&self, parts: &[Range<usize>]) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.by_courier(parts, Self::write)?];
+        self.courier.read_exact_at(&mut bytes, 0)?;
+        Ok(bytes)
+    }
+
+    /// Moves all of `parts` from or to the start of the courier, and gives their length.
+    fn by_courier(
+        &self,
+        parts: &[Range<usize>],
+        transfer: fn(&Self, &File, u64, &[Range<usize>]) -> nix::Result<usize>,
+    ) -> nix::Result<usize> {
+        parts.chunks(MAX_PARTS).try_fold(0, |done, parts| {
+            let length: usize = parts.iter().map(Range::len).sum();
+            let moved = transfer(self, &self.courier, done as u64, parts)?;
+            (moved == length)
+                .then_some(done + length)
+                .ok_or(Errno::EFAULT)
         })
     }
 
-    fn pread(&self, file: &File, position: u64, part: Range<usize>) -> nix::Result<usize> {
-        let (address, position) = self.locate(&part, position)?;
-        // SAFETY: The part is inside the mapping, to which no reference exists.
-        let read = unsafe { libc::pread(file.as_raw_fd(), address, part.len(), position) };
+    fn read(&self, file: &File, position: u64, parts: &[Range<usize>]) -> nix::Result<usize> {
+        let (fd, list, position) = (file.as_raw_fd(), self.locate(parts), offset(position)?);
+        // SAFETY: The parts are inside the mapping, to which no reference exists.
+        let read = unsafe { libc::preadv(fd, list.as_ptr(), list.len() as _, position) };
         Errno::result(read).map(isize::unsigned_abs)
     }
 
-    fn pwrite(&self, file: &File, position: u64, part: Range<usize>) -> nix::Result<usize> {
-        let (address, position) = self.locate(&part, position)?;
-        // SAFETY: The part is inside the mapping.
-        let written = unsafe { libc::pwrite(file.as_raw_fd(), address, part.len(), position) };
+    fn write(&self, file: &File, position: u64, parts: &[Range<usize>]) -> nix::Result<usize> {
+        let (fd, list, position) = (file.as_raw_fd(), self.locate(parts), offset(position)?);
+        // SAFETY: The parts are inside the mapping.
+        let written = unsafe { libc::pwritev(fd, list.as_ptr(), list.len() as _, position) };
         Errno::result(written).map(isize::unsigned_abs)
     }
 
-    fn locate(
-        &self,
-        part: &Range<usize>,
-        position: u64,
-    ) -> nix::Result<(*mut c_void, libc::off_t)> {
-        assert!(part.end <= self.length + CANARY.len());
-        let position = position.try_into().or(Err(Errno::EFBIG))?;
-        Ok((self.start.wrapping_byte_add(part.start), position))
+    fn locate(&self, parts: &[Range<usize>]) -> Vec<libc::iovec> {
+        let locate = |part: &Range<usize>| {
+            assert!(part.end <= self.canary().end);
+            libc::iovec {
+                iov_base: self.start.wrapping_byte_add(part.start),
+                iov_len: part.len(),
+            }
+        };
+        parts.iter().map(locate).collect()
     }
 }
 
@@ -127,15 +222,36 @@ impl Drop for Window<'_> {
     }
 }
 
-/// Calls `step` on what is left of `length` bytes, until that is nothing or it moves nothing.
-fn repeat(length: usize, step: impl Fn(Range<usize>) -> nix::Result<usize>) -> nix::Result<usize> {
+/// Only the CPU's own accesses give an `io::Error`.
+impl From<io::Error> for TransferError {
+    fn from(_: io::Error) -> Self {
+        Self::Unreachable
+    }
+}
+
+/// Calls `step` on what is left of `length` bytes, until that is nothing.
+fn repeat(
+    length: usize,
+    mut step: impl FnMut(Range<usize>) -> nix::Result<usize>,
+) -> Result<(), TransferError> {
     let mut done = 0;
     while done < length {
         match step(done..length) {
-            Ok(0) => break,
+            Ok(0) => return Err(TransferError::Short),
             Err(Errno::EINTR) => {}
-            moved => done += moved?,
+            moved => done += moved.map_err(TransferError::Io)?,
         }
     }
-    Ok(done)
+    Ok(())
+}
+
+fn offset(position: u64) -> nix::Result<libc::off_t> {
+    position.try_into().or(Err(Errno::EFBIG))
+}
+
+/// Bytes that no file holds, and that differ at each call.
+fn random(length: usize) -> Vec<u8> {
+    let key = RandomState::new();
+    let words = (0u64..).flat_map(|index| key.hash_one(index).to_ne_bytes());
+    words.take(length).collect()
 }

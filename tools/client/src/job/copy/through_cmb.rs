@@ -1,8 +1,13 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Copying with no computational device: one drive reads into a CMB, and the other writes from it.
+//!
+//! Each attempt takes one CMB and copies the whole file. It first proves the route to each of the
+//! destination's drives, with test data in blocks that the copy then overwrites.
 
+use std::collections::BTreeSet;
 use std::ops::Range;
 use std::sync::{Mutex, PoisonError};
+use std::time::{Duration, Instant};
 use std::{io, iter, thread};
 
 use nix::errno::Errno;
@@ -13,11 +18,15 @@ use crate::job::file::JobFile;
 use crate::job::sink::Sink;
 use crate::job::source::Source;
 use crate::job::{Error, ErrorKind, Name};
-use crate::peer::{Drive, Lender, MAX_UNIT, Window};
+use crate::peer::{Drive, Lender, MAX_UNIT, TransferError, Window};
 
 /// Enough that both drives are busy at once.
 const LANES: u64 = 4;
 const MAX_WINDOW_BYTES: u64 = 2 << 20;
+/// How often one CMB is tried, if the destination's drive keeps being reset.
+const ATTEMPTS: usize = 3;
+const RESET_WAIT: Duration = Duration::from_secs(5);
+const POLL: Duration = Duration::from_millis(20);
 
 /// Why the copy is not done.
 pub(super) enum Setback {
@@ -47,15 +56,22 @@ pub(super) fn copy(
     let size = source.size();
     sink.reserve(size)?;
     let drives = [drive_of(&source.file)?, drive_of(to)?];
-    Lender::sort(lenders, &drives);
+    Lender::sort(lenders, drives.each_ref());
 
     let unit = drives[0].unit.max(drives[1].unit);
+    let end = size - size % unit;
+    let Some(positions) = drives[1].position_on_each_member(to.inner(), end) else {
+        let why = format!("the drives that hold {} are not known", Name(to.name()));
+        return Err(Setback::NotPeerToPeer(why));
+    };
     let job = Job {
         source,
         to,
         to_device: matches!(sink, Sink::Device { .. }),
         unit,
-        end: size - size % unit,
+        granule: drives[0].granule(),
+        end,
+        proofs: positions.iter().map(|at| at - at % unit).collect(),
     };
     job.through_any(lenders)?;
 
@@ -99,8 +115,12 @@ struct Job<'a> {
     /// A new file holds zeros until it is written, but a block device does not.
     to_device: bool,
     unit: u64,
+    /// The source's [`Drive::granule`].
+    granule: usize,
     /// Of the last whole unit.
     end: u64,
+    /// The units of the destination that take test data. Each of its drives holds some of them.
+    proofs: BTreeSet<u64>,
 }
 
 impl Job<'_> {
@@ -117,18 +137,54 @@ impl Job<'_> {
         Err(Setback::NotPeerToPeer(first_excuse.unwrap_or_default()))
     }
 
+    /// A proof holds until the destination's drive is reset. What was written after that is in
+    /// doubt, and a new proof would overwrite what was written before, so the copy starts again.
     fn through(&self, lender: &Lender) -> Result<(), Setback> {
+        for _ in 0..ATTEMPTS {
+            let drive = self.live_drive()?;
+            let outcome = self.attempt(lender, &drive);
+            if drive.is_unchanged() {
+                return outcome;
+            }
+        }
+        Err(self.unsteady())
+    }
+
+    /// Examines the destination's drive, after any reset that is under way.
+    fn live_drive(&self) -> Result<Drive, Setback> {
+        let start = Instant::now();
+        loop {
+            let drive = drive_of(self.to)?;
+            if drive.is_unchanged() {
+                return Ok(drive);
+            }
+            if start.elapsed() > RESET_WAIT {
+                return Err(self.unsteady());
+            }
+            thread::sleep(POLL);
+        }
+    }
+
+    fn attempt(&self, lender: &Lender, drive: &Drive) -> Result<(), Setback> {
         let (first, others) = self.windows(lender)?;
+        for &position in &self.proofs {
+            let proof = first.prove_drain(self.to.inner(), position, self.unit as usize);
+            // Whatever the loss of a window looks like, that is the cause.
+            if !first.is_intact() {
+                return Err(lost(lender));
+            }
+            proof.map_err(|error| blame(self.to, Access::Write, lender, error))?;
+        }
+
         let file = self.source.file.inner();
         let pieces = Mutex::new(Pieces::new(file, self.unit, first.len() as u64, self.end));
         let pieces = || pieces.lock().unwrap_or_else(PoisonError::into_inner);
         let lane = |window: Window<'_>| {
             let outcome = iter::from_fn(|| pieces().next()).try_for_each(|piece| match piece {
-                Piece::Data(range) => self.carry(&window, range, lender),
+                Piece::Data(range) => self.carry(&window, range, lender, drive),
                 Piece::Hole(range) => self.zero(range),
             });
             pieces().stop();
-            // Whatever a lane made of the loss of its window, that is the cause.
             if !window.is_intact() {
                 return Err(lost(lender));
             }
@@ -183,44 +239,27 @@ impl Job<'_> {
         window: &Window<'_>,
         range: Range<u64>,
         lender: &Lender,
+        drive: &Drive,
     ) -> Result<(), Setback> {
         let (from, to) = (&self.source.file, self.to);
         let length = (range.end - range.start) as usize;
-        let blame = |file: &JobFile, action, cause| match cause {
-            // What the block layer says when it cannot map the memory for this drive.
-            Errno::EINVAL | Errno::EREMOTEIO | Errno::EFAULT => Setback::NotPeerToPeer(format!(
-                "PCIe does not route between the drive of {} and the CMB of {}",
-                Name(file.name()),
-                lender.name()
-            )),
-            // The CMB may be to blame as well as the medium. The next attempt tells which.
-            Errno::EIO => Setback::NotPeerToPeer(format!(
-                "cannot {action} {} through the CMB of {}: {}",
-                Name(file.name()),
-                lender.name(),
-                io::Error::from(cause)
-            )),
-            _ => file.io_error(action, cause).into(),
-        };
-
-        let read = window.fill(from.inner(), range.start, length);
-        if read.map_err(|cause| blame(from, "read", cause))? < length {
-            return Err(from.error(ErrorKind::Changed).into());
-        }
-        // A window that missed the read holds another user's data.
+        let read = window.fill(from.inner(), range.start, length, self.granule);
+        read.map_err(|error| blame(from, Access::Read, lender, error))?;
+        // A reset wipes the markers as well as the data.
         if !window.is_intact() {
             return Err(lost(lender));
         }
         let written = window.drain(to.inner(), range.start, length);
-        if written.map_err(|cause| blame(to, "write", cause))? < length {
-            return Err(to.io_error("write", Errno::ENOSPC).into());
+        written.map_err(|error| blame(to, Access::Write, lender, error))?;
+        if !drive.is_unchanged() {
+            return Err(self.unsteady());
         }
         self.source.meter.reach(range.end);
         Ok(())
     }
 
     fn zero(&self, range: Range<u64>) -> Result<(), Setback> {
-        if self.to_device {
+        if self.to_device || self.proofs.range(range.clone()).next().is_some() {
             let mode = FallocateFlags::FALLOC_FL_ZERO_RANGE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
             let (start, length) = (range.start as _, (range.end - range.start) as _);
             let zeroed = fallocate(self.to, mode, start, length);
@@ -229,6 +268,51 @@ impl Job<'_> {
         self.source.meter.reach(range.end);
         Ok(())
     }
+
+    fn unsteady(&self) -> Setback {
+        let name = Name(self.to.name());
+        Setback::NotPeerToPeer(format!(
+            "the drive of {name} was reset or changed meanwhile"
+        ))
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Access {
+    Read,
+    Write,
+}
+
+fn blame(file: &JobFile, access: Access, lender: &Lender, error: TransferError) -> Setback {
+    use TransferError::{Dropped, Io, Short, Unreachable};
+    let (name, cmb) = (Name(file.name()), format!("the CMB of {}", lender.name()));
+    let action = match access {
+        Access::Read => "read",
+        Access::Write => "write",
+    };
+    Setback::NotPeerToPeer(match (error, access) {
+        (Short, Access::Read) => return file.error(ErrorKind::Changed).into(),
+        (Short, Access::Write) => return file.io_error(action, Errno::ENOSPC).into(),
+        (Io(cause @ (Errno::ENOSPC | Errno::EDQUOT | Errno::EFBIG)), _) => {
+            return file.io_error(action, cause).into();
+        }
+        // What the block layer says when it cannot map the memory for this drive.
+        (Io(Errno::EINVAL | Errno::EREMOTEIO | Errno::EFAULT), _) => {
+            format!("PCIe does not route between the drive of {name} and {cmb}")
+        }
+        // The CMB may be to blame as well as the medium. The next attempt tells which.
+        (Io(cause), _) => {
+            let cause = io::Error::from(cause);
+            format!("cannot {action} {name} through {cmb}: {cause}")
+        }
+        (Dropped, Access::Read) => {
+            format!("a read of {name} into {cmb} succeeded, but its data did not arrive")
+        }
+        (Dropped, Access::Write) => {
+            format!("test data did not get from {cmb} to the drive of {name}")
+        }
+        (Unreachable, _) => format!("{cmb} does not keep what the CPU writes to it"),
+    })
 }
 
 fn lost(lender: &Lender) -> Setback {
