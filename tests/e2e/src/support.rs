@@ -4,6 +4,7 @@
 pub mod cgroup;
 pub mod csdctl;
 pub mod data;
+pub mod doctor;
 pub mod fabric;
 pub mod faults;
 pub mod kmemleak;

@@ -42,7 +42,7 @@ pub use copy::copy;
 pub use decompress::{decompress, test};
 pub use endpoint::Endpoint;
 pub use error::{Error, ErrorKind, Name};
-pub use forecast::forecast;
+pub use forecast::{forecast, rehearse};
 pub use hash::{Algorithm, hash};
 pub use nvme_csd_programs::Format;
 pub use options::Options;

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! `csdctl doctor`. The verdict is the one that a job would get from the driver; what sysfs says
-//! serves only to explain it.
+//! `csdctl doctor`. The verdict comes from a new proof of each route and a rehearsal of the job;
+//! what sysfs says serves only to explain it.
 
 mod advice;
 mod candidate;
@@ -46,19 +46,31 @@ pub fn run(arguments: &Arguments, console: &mut Console) {
         Some(Err(message)) => return console.fail(message),
         None => Subject::all_drives(),
     };
-    let files = subjects
+    // First, so that the rehearsal goes by the new proofs.
+    let mut candidates = Candidate::all(&subjects);
+    let mut files = subjects
         .iter()
         .filter_map(|it| Some((&*it.name, it.file.as_ref()?.as_fd())));
-    let reason = match job::forecast(files) {
-        Ok(reason) => reason,
+    let rehearsal = pair.and_then(|_| Some(job::rehearse(files.next()?, files.next()?)));
+    let reason = match rehearsal.transpose() {
+        Ok(reason) => reason.flatten(),
         Err(error) => return console.fail(error),
     };
-    let path = reason.as_ref().map_or(DataPath::P2p, Reason::path);
-    let verdict = pair.map(|_| (path, reason));
+    if let Some(Reason::Staged { file, why, .. }) = &reason {
+        let named = subjects
+            .iter()
+            .enumerate()
+            .filter(|(_, it)| it.name == *file);
+        let named: Vec<_> = named.map(|(index, _)| index).collect();
+        candidates
+            .iter_mut()
+            .for_each(|it| it.overrule(&named, *why));
+    }
 
     let machine = Machine::examine();
-    let candidates = Candidate::all(&subjects);
-    let changes = advice::changes(&machine, &candidates, &subjects);
+    let changes = advice::changes(&machine, &candidates, &subjects, reason.as_ref());
+    let path = reason.as_ref().map_or(DataPath::P2p, Reason::path);
+    let verdict = pair.map(|_| (path, reason));
     if arguments.json {
         console.print(to_json(verdict, &changes));
     } else {

@@ -10,11 +10,17 @@ use nvme_csd_harness::command::Run;
 use serde_json::{Value, json};
 
 use crate::registry::tests;
-use crate::support::csdctl::{PACKED, PLAIN, expect_gunzip, expect_refusal, run_on};
-use crate::support::data::{names, text};
+use crate::support::csdctl::{PACKED, PLAIN, expect_gunzip, expect_refusal};
+use crate::support::data::{MIB, names, text};
+use crate::support::doctor::expect_true_verdict;
 use crate::support::machine::{self, Controller};
 
 tests! {
+    the_verdict_is_the_path_of_the_job: [
+        STANDARD, DEBUG, LEAKS, QEMU_SSD, ODD_LIMITS, NO_CMB, LENDER, NO_ROUTE, CASCADE, SIX_SSDS,
+        TCP, NEAR_AND_FAR
+    ],
+    too_little_local_memory_is_named: [CASCADE],
     a_good_pair_needs_no_change_and_is_not_touched: [STANDARD, QEMU_SSD],
     the_tree_is_the_one_that_lspci_shows: [STANDARD, NO_ROUTE],
     tmpfs_is_named: [STANDARD],
@@ -50,17 +56,39 @@ fn expect_advice(verdict: &Value, topic: &str, word: &str) {
 fn agree(src: &str, dst: &str, path: &str) -> Result<Value> {
     let data = text(100_000)?;
     fs::write(src, &data)?;
-    let verdict: Value = cmd!("csdctl", "doctor", "--json", src, dst).json()?;
     let words = cmd!("csdctl", "doctor", src, dst).text()?;
-    let reason = run_on(path, &["compress"], src, dst)?.report.reason;
+    let verdict = expect_true_verdict(src, dst)?;
     expect_gunzip(dst, &data)?;
     assert_eq!(verdict["path"], path);
-    assert_eq!(verdict["reason"], json!(reason));
-    assert!(words.contains(&reason.unwrap_or_default()), "{words}");
+    let reason = verdict["reason"].as_str().unwrap_or_default();
+    assert!(words.contains(reason), "{words}");
 
     let required = cmd!("csdctl", "doctor", "--require", "p2p", src, dst).attempt()?;
     assert_eq!(required.status.code(), Some((path != "p2p").into()));
     Ok(verdict)
+}
+
+/// Makes the source two chunks long, so that the second member starts where the first one ends.
+fn write_two_chunks() -> Result<()> {
+    Ok(fs::write(
+        PLAIN,
+        text(65_000)?.repeat(4 * MIB / 65_000 + 3),
+    )?)
+}
+
+fn the_verdict_is_the_path_of_the_job() -> Result<()> {
+    write_two_chunks()?;
+    expect_true_verdict(PLAIN, PACKED).map(drop)
+}
+
+fn too_little_local_memory_is_named() -> Result<()> {
+    // A small file fits, and a folder stands for a large one.
+    fs::write(PLAIN, "data")?;
+    assert_eq!(expect_true_verdict(PLAIN, PACKED)?["path"], "p2p");
+    let verdict: Value = cmd!("csdctl", "doctor", "--json", "/mnt/src", PACKED).json()?;
+    assert_eq!(verdict["path"], "cpu");
+    expect_advice(&verdict, "device", "local memory");
+    Ok(())
 }
 
 fn a_good_pair_needs_no_change_and_is_not_touched() -> Result<()> {

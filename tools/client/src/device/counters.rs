@@ -41,6 +41,11 @@ const REASONS: &[&str] = &[
     "device",
     "cmb-lost",
     "unreachable",
+    "unproven",
+    "dropped",
+    "io-error",
+    "cmb-dead",
+    "merging",
 ];
 const KERNEL_FALLBACKS: &[&str] = &[
     "no-device",

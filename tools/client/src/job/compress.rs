@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Compressing a file: one unit of work and one member for each chunk.
 
+mod rehearsal;
+
 use std::ops::ControlFlow;
 
 use nvme_csd_programs::member::MAX_PAD_UNIT;
@@ -8,6 +10,7 @@ use nvme_csd_programs::{
     DEFLATE, DEFLATE_CHECK, Failure, Format, Framing, LZ4, LZ4_CHECK, Members, Program,
     SKIP_INCOMPRESSIBLE, ZSTD, ZSTD_CHECK,
 };
+pub(super) use rehearsal::rehearse;
 
 use super::destination::Content;
 use super::engine::{Engine, Fault, Region, Step};
@@ -97,7 +100,7 @@ pub(super) fn write<'a>(
     }
     pair.run(how.programs().0, |lanes, source, sink| {
         let alignment = sink.file().map_or(1, |to| lanes.store_alignment(to));
-        let pad_unit = alignment.clamp(MIN_PAD_UNIT, MAX_PAD_UNIT);
+        let pad_unit = pad_unit(alignment);
         let turns = match how.level {
             ..=MAX_WIDE_LEVEL => Turns::MayWiden,
             _ => Turns::Narrow,
@@ -119,6 +122,10 @@ pub(super) fn write<'a>(
         })?;
         Ok(end)
     })
+}
+
+fn pad_unit(store_alignment: usize) -> usize {
+    store_alignment.clamp(MIN_PAD_UNIT, MAX_PAD_UNIT)
 }
 
 struct Job<'a> {

@@ -79,6 +79,16 @@ impl Source {
         Ok(source)
     }
 
+    /// For a regular file or a block device that is open already.
+    pub(super) fn held(file: JobFile) -> Result<Self, Error> {
+        let mut source = Self::of(file, Meter::default())?;
+        if source.metadata.file_type().is_block_device() {
+            let size = device_size(&source.file)?;
+            source.kind = Kind::Device { size };
+        }
+        Ok(source)
+    }
+
     fn of(file: JobFile, meter: Meter) -> Result<Self, Error> {
         Ok(Self {
             metadata: file.metadata()?,

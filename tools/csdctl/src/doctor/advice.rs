@@ -1,11 +1,13 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! From what was found to what to change.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nvme_csd::device::Staging;
+use nvme_csd::job::Reason;
 
 use super::candidate::Candidate;
 use super::machine::{Machine, SERIES};
@@ -28,7 +30,13 @@ macro_rules! change {
     };
 }
 
-pub fn changes(machine: &Machine, candidates: &[Candidate], subjects: &[Subject]) -> Vec<Change> {
+/// `reason` is the rehearsal's.
+pub fn changes(
+    machine: &Machine,
+    candidates: &[Candidate],
+    subjects: &[Subject],
+    reason: Option<&Reason>,
+) -> Vec<Change> {
     let mut found = for_machine(machine);
     if candidates.is_empty() {
         found.push(change!(
@@ -45,17 +53,25 @@ pub fn changes(machine: &Machine, candidates: &[Candidate], subjects: &[Subject]
     let best = candidates.iter().find(serves).map(std::slice::from_ref);
     for candidate in best.unwrap_or(candidates) {
         found.extend(for_device(machine, candidate));
+        let cmb = candidate.lender().unwrap_or(&candidate.chain);
+        // Linux heeds only the last such parameter, so it has to name the ports for every drive.
+        let drives = subjects.iter().flat_map(|subject| &subject.drives);
+        let ports = drives
+            .flat_map(|(_, drive)| redirecting(cmb, drive))
+            .collect();
         for (index, subject) in subjects.iter().enumerate() {
             let Some(route) = candidate.route(index) else {
                 continue;
             };
-            if let (Ok(_) | Err(Staging::NoRoute), [(_, drive)]) = (route, &*subject.drives) {
-                let cmb = candidate.lender().unwrap_or(&candidate.chain);
-                found.extend(for_route(cmb, drive, route.is_ok()));
+            if let Ok(_) | Err(Staging::NoRoute) = route {
+                for drive in suspects(cmb, subject) {
+                    found.extend(for_route(cmb, drive, route.is_ok(), &ports));
+                }
             }
             found.extend(route.err().and_then(|why| for_subject(subject, why)));
         }
     }
+    found.extend(reason.and_then(for_reason));
     let mut changes = Vec::new();
     for change in found {
         if !changes.contains(&change) {
@@ -199,13 +215,19 @@ fn for_subject(subject: &Subject, why: Staging) -> Option<Change> {
         (Staging::Integrity | Staging::Drive, Some(layer)) => {
             let layer = match layer {
                 Layer::DeviceMapper => "device-mapper (LVM, dm-crypt or the like)",
-                Layer::Raid => "an MD array",
                 Layer::Loop => "a loop device",
+                Layer::Raid => {
+                    return Some(change!(
+                        "drive",
+                        "{name:?} is on an MD array. Put it on a RAID 0 whose members are all PCIe \
+                         NVMe namespaces without metadata, or straight on one of those."
+                    ));
+                }
                 Layer::Multipath => {
                     return Some(change!(
-                        "kernel",
-                        "{name:?} is behind NVMe multipath. If its drive is on PCIe, boot with \
-                         nvme_core.multipath=N."
+                        "drive",
+                        "{name:?} is behind NVMe multipath. Put it on a namespace without metadata \
+                         whose paths are all on PCIe."
                     ));
                 }
             };
@@ -224,35 +246,130 @@ fn for_subject(subject: &Subject, why: Staging) -> Option<Change> {
             "Put {name:?} on a PCIe NVMe drive. If it is on one, the platform's DMA layer (Xen's, \
              or an old IOMMU driver's) cannot map peer memory."
         ),
+        (Staging::Merging, _) => {
+            let members = subject.drives.iter();
+            let members = members.map(|(it, _)| format!("echo 2 > /sys/block/{it}/queue/nomerges"));
+            change!(
+                "drive",
+                "{name:?} is on an md RAID 0 whose members reach host memory and the CMB by \
+                 different kinds of address, so they must not merge requests. Run '{}' as root, and \
+                 again after each boot.",
+                members.collect::<Vec<_>>().join("; ")
+            )
+        }
+        (Staging::Unproven | Staging::Dropped, _) => {
+            let is_translated = subject.drives.iter().any(|(_, it)| it.is_translated());
+            let remedy = if is_translated {
+                "The IOMMU may be dropping them: look for its faults in dmesg, and boot with \
+                 iommu=pt, which gives up its protection of host memory."
+            } else {
+                "Look for PCIe errors in dmesg, and put the drive under the same switch as the CMB."
+            };
+            change!(
+                "route",
+                "Linux sees a route between the drive of {name:?} and the CMB, but transfers on it \
+                 get lost. {remedy}"
+            )
+        }
+        (Staging::IoError, _) => change!(
+            "route",
+            "The drive of {name:?} fails transfers to or from the CMB. Look for its errors, and \
+             those of PCIe and the IOMMU, in dmesg."
+        ),
+        (Staging::CmbDead, _) => change!(
+            "device",
+            "The device cannot move data through the CMB. Unbind the controller that has the CMB \
+             from the nvme driver and bind it again; if that does not help, cycle its power."
+        ),
+        (Staging::CmbLost, _) => change!(
+            "device",
+            "The drive whose CMB the device borrows was reset or removed. See why in dmesg, and try \
+             again once it is back."
+        ),
+        (Staging::CmbBusy, _) => change!(
+            "device",
+            "File I/O that is stuck holds all of the CMB. Thaw any frozen filesystem, and look for \
+             a drive that has stopped answering."
+        ),
+        (Staging::Unaligned, _) => change!(
+            "filesystem",
+            "The device cannot pad its output to the blocks of {name:?}. Put it on a filesystem with \
+             blocks of 32 KiB or less."
+        ),
         // The device or the route is to blame, and has advice of its own.
         _ => return None,
     })
 }
 
+/// For what only the rehearsal shows.
+fn for_reason(reason: &Reason) -> Option<Change> {
+    Some(match reason {
+        Reason::MemoryTooSmall { node, .. } => change!(
+            "device",
+            "A job may hold half of the local memory of {}, and compressing a file of 4 MiB or more \
+             needs just over 8 MiB. Use a device with more.",
+            node.display()
+        ),
+        Reason::MemoryFull { node, .. } | Reason::UserLimit { node, .. } => change!(
+            "device",
+            "Other programs hold what a job needs of {0}. Wait for them, or end them; 'fuser -v {0}' \
+             names them.",
+            node.display()
+        ),
+        Reason::Failed { node, .. } => change!(
+            "device",
+            "{} keeps failing. Look for its errors in dmesg, and reset its controller.",
+            node.display()
+        ),
+        _ => return None,
+    })
+}
+
+/// The driver gives one verdict for all of a subject's drives. Those whose traffic visibly passes
+/// the host bridge explain it, if there are any.
+fn suspects<'a>(cmb: &Chain, subject: &'a Subject) -> Vec<&'a Chain> {
+    let drives = subject.drives.iter().map(|(_, drive)| drive);
+    let detours =
+        |drive: &&Chain| cmb.between(drive).is_none() || !redirecting(cmb, drive).is_empty();
+    let (far, near): (Vec<_>, _) = drives.partition(detours);
+    if far.is_empty() { near } else { far }
+}
+
+/// The ports between the two on which ACS redirects.
+fn redirecting<'a>(device: &'a Chain, drive: &'a Chain) -> BTreeSet<&'a str> {
+    let between = device.between(drive).into_iter().flatten();
+    let ports = between.filter(|it| it.redirects());
+    ports.map(|it| &*it.address).collect()
+}
+
 /// `routed` is the kernel's verdict. Even with it, traffic may take a detour through the host bridge.
-fn for_route(device: &Chain, drive: &Chain, routed: bool) -> Vec<Change> {
+/// `ports` are all that should stop redirecting.
+fn for_route(device: &Chain, drive: &Chain, routed: bool, ports: &BTreeSet<&str>) -> Vec<Change> {
     let address = |chain: &Chain| chain.functions.last().map(|it| it.address.clone());
     let Some((ours, theirs)) = address(device).zip(address(drive)) else {
         return Vec::new();
     };
     let mut changes = Vec::new();
     let mut detour = true;
-    if let Some(between) = device.between(drive) {
-        let redirecting = between.iter().filter(|it| it.redirects());
-        let ports: Vec<_> = redirecting.map(|it| &*it.address).collect();
+    if device.between(drive).is_some() {
         let effect = if routed {
             "is slower"
         } else {
             "does not route"
         };
-        detour = !ports.is_empty();
+        detour = !redirecting(device, drive).is_empty();
         if detour {
+            // GRUB ends the kernel's command line at a bare semicolon.
+            let list = Vec::from_iter(ports.iter().copied()).join("\\;");
+            let note = match ports.len() {
+                1 => "",
+                _ => ", without the backslashes unless the boot loader is GRUB",
+            };
             changes.push(change!(
                 "acs",
                 "ACS sends traffic between {theirs} and {ours} through the host bridge, which \
-                 {effect}. Boot with 'pci=disable_acs_redir={}'. The IOMMU then no longer \
-                 isolates these devices from each other.",
-                ports.join(";")
+                 {effect}. Boot with 'pci=disable_acs_redir={list}'{note}. The IOMMU then no longer \
+                 isolates these devices from each other."
             ));
         } else if !routed {
             changes.push(change!(

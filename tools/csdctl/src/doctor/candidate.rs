@@ -55,6 +55,18 @@ impl Candidate {
         self.answers.as_ref().ok()?.routes[subject]
     }
 
+    /// Takes note that the rehearsal staged these subjects. It would have chosen a device that
+    /// promised to reach them all, so such a promise was false.
+    pub fn overrule(&mut self, subjects: &[usize], why: Staging) {
+        if let Ok(answers) = &mut self.answers
+            && answers.reaches_all()
+        {
+            for &subject in subjects {
+                answers.routes[subject] = Some(Err(why));
+            }
+        }
+    }
+
     pub fn lender(&self) -> Option<&Chain> {
         self.answers.as_ref().ok()?.lender.as_ref()
     }
@@ -99,8 +111,11 @@ fn ask(controller: &Controller, subjects: &[Subject]) -> io::Result<Answers> {
     let needed = [&DEFLATE, &DEFLATE_CHECK, &INFLATE].into_iter();
     let missing = needed.filter(|program| !offered.contains(&program.id));
     let route = |subject: &Subject| {
-        let file = device.add_file(subject.file.as_ref()?).ok()?;
-        Some(file.staging().map_or(Ok(file.distance()), Err))
+        let file = subject.file.as_ref()?;
+        // An older module proves nothing, and refuses the call.
+        let disproof = device.prove_file(file).ok().flatten();
+        let file = device.add_file(file).ok()?;
+        Some(disproof.or(file.staging()).map_or(Ok(file.distance()), Err))
     };
     let info = device.info()?;
     let chain = |address| Chain::above(&Path::new("/sys/bus/pci/devices").join(address));

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Machines that the rig cannot be.
 
-use super::{Chain, Change, Machine, for_cmb, for_machine, for_route};
+use super::{
+    Chain, Change, Machine, Staging, Subject, for_cmb, for_machine, for_subject, redirecting,
+};
 use crate::doctor::pci::Function;
 
 #[track_caller]
@@ -11,6 +13,10 @@ fn expect(changes: &[Change], wanted: &[(&str, &str)]) {
     for ((topic, advice), wanted) in found.iter().zip(wanted) {
         assert!(*topic == wanted.0 && advice.contains(wanted.1), "{found:?}");
     }
+}
+
+fn for_route(device: &Chain, drive: &Chain, routed: bool) -> Vec<Change> {
+    super::for_route(device, drive, routed, &redirecting(device, drive))
 }
 
 /// Each function has AER at 100h, and then ACS with this control word.
@@ -41,7 +47,7 @@ fn switched(acs: u8, iommu: &str) -> [Chain; 2] {
 #[test]
 fn acs_advice_names_just_the_ports_between_the_two() {
     let [device, drive] = switched(0x1d, "");
-    let option = "'pci=disable_acs_redir=port0;port1'";
+    let option = r"'pci=disable_acs_redir=port0\;port1'";
     expect(&for_route(&device, &drive, false), &[("acs", option)]);
     expect(&for_route(&device, &drive, true), &[("acs", "slower")]);
 }
@@ -106,4 +112,22 @@ fn each_fault_of_a_cmb_has_its_own_advice() {
     expect(&[for_cmb("nvme0", 0x1209, 0)], &[("device", "WDS")]);
     expect(&[for_cmb("nvme0", 0x1218, 0)], &[("kernel", "P2PDMA")]);
     expect(&[for_cmb("nvme0", 0x1219, 1 << 21)], &[("device", "sqes")]);
+}
+
+#[test]
+fn each_fault_of_a_route_has_its_own_advice() {
+    let advice = |why, iommu| {
+        let drive = |name: &str| (name.into(), chain(&[("drive", 0)], iommu));
+        let subject = Subject {
+            drives: vec![drive("nvme1n1"), drive("nvme2c2n1")],
+            ..Subject::default()
+        };
+        Vec::from_iter(for_subject(&subject, why))
+    };
+    let command = "nvme1n1/queue/nomerges; echo 2 > /sys/block/nvme2c2n1/queue/nomerges'";
+    expect(&advice(Staging::Merging, "DMA"), &[("drive", command)]);
+    expect(&advice(Staging::Unproven, "DMA"), &[("route", "iommu=pt")]);
+    expect(&advice(Staging::Dropped, ""), &[("route", "same switch")]);
+    expect(&advice(Staging::IoError, ""), &[("route", "fails")]);
+    expect(&advice(Staging::CmbDead, ""), &[("device", "Unbind")]);
 }
