@@ -32,7 +32,7 @@ pub(crate) fn outcome(outcome: Outcome<u64>) -> u32 {
         Failure::Device(_) | Failure::Unconfirmed => uapi::NVME_CSD_DEVICE_ERROR,
         Failure::Reset => uapi::NVME_CSD_RESET,
         Failure::Gone => uapi::NVME_CSD_GONE,
-        Failure::NotP2p => uapi::NVME_CSD_NOT_P2P,
+        Failure::NotP2p(_) => uapi::NVME_CSD_NOT_P2P,
         Failure::TooLong => uapi::NVME_CSD_TOO_LONG,
         Failure::NoProgram => uapi::NVME_CSD_NO_PROGRAM,
         Failure::Host(_) | Failure::Protocol(_) => uapi::NVME_CSD_HOST_ERROR,
@@ -54,6 +54,11 @@ pub(crate) fn path_and_reason(route: Option<Route>) -> (u32, u32) {
         Some(Route::Host(Reason::CmbLost)) => uapi::NVME_CSD_REASON_CMB_LOST,
         Some(Route::Host(Reason::Unreachable)) => uapi::NVME_CSD_REASON_UNREACHABLE,
         Some(Route::Host(Reason::Unaligned)) => uapi::NVME_CSD_REASON_UNALIGNED,
+        Some(Route::Host(Reason::Unproven)) => uapi::NVME_CSD_REASON_UNPROVEN,
+        Some(Route::Host(Reason::Dropped)) => uapi::NVME_CSD_REASON_DROPPED,
+        Some(Route::Host(Reason::IoError)) => uapi::NVME_CSD_REASON_IO_ERROR,
+        Some(Route::Host(Reason::CmbDead)) => uapi::NVME_CSD_REASON_CMB_DEAD,
+        Some(Route::Host(Reason::Merging)) => uapi::NVME_CSD_REASON_MERGING,
     };
     (uapi::NVME_CSD_PATH_HOST_MEMORY, reason)
 }

@@ -31,7 +31,7 @@ use kernel::{
 };
 use link::Link;
 
-/// Lock order: `renewal` or `activation`, then any of the others, which nest with nothing.
+/// Lock order: `renewal`, `activation` or `proving`, then any of the others, which nest with nothing.
 #[pin_data]
 pub(crate) struct Controller {
     pub(crate) link: Link,
@@ -60,6 +60,9 @@ pub(crate) struct Controller {
     activation: Mutex<()>,
     /// Set while the holder of `activation` looks for room, so that no further run starts.
     crowded: AtomicFlag,
+    /// Held while local memory holds test data.
+    #[pin]
+    pub(crate) proving: Mutex<()>,
     /// Held while the device is asked about another.
     #[pin]
     neighbours: Mutex<KVec<Neighbour>>,
@@ -89,9 +92,9 @@ impl Controller {
     }
 
     /// The CMB, or why there is none.
-    pub(crate) fn staging(&self) -> core::result::Result<&Staging, Reason> {
+    pub(crate) fn staging(&self) -> core::result::Result<&Arc<Staging>, Reason> {
         self.staging
-            .as_deref()
+            .as_ref()
             .ok_or_else(|| match self.link.compute.pci_address() {
                 Some(_) => Reason::NoCmb,
                 None => Reason::Fabrics,

@@ -33,7 +33,7 @@ static JOB_REASONS: Tally<32> = Tally::new();
 
 /// Takes user space's word for a job.
 pub(crate) fn count_job(job: &uapi::nvme_csd_job) -> Result {
-    if job.path > uapi::NVME_CSD_PATH_CPU || job.reason > uapi::NVME_CSD_REASON_UNREACHABLE {
+    if job.path > uapi::NVME_CSD_PATH_CPU || job.reason > uapi::NVME_CSD_REASON_MERGING {
         return Err(EINVAL);
     }
     JOBS.add(job.path, 1);

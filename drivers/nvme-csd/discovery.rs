@@ -7,6 +7,7 @@ use crate::{
         link::{identify, Link},
         Controller,
     },
+    drives,
     failure::{Failure, Outcome},
     ioctl::Session,
     kapi,
@@ -90,14 +91,19 @@ impl Discovery {
 impl Observer for Registry {
     fn added(this: ArcBorrow<'_, Self>, namespace: Namespace) {
         let number = namespace.controller();
-        let listed = this.present.lock().add(namespace);
-        match listed {
-            Ok(()) => Self::request_scan(this),
-            Err(_) => pr_err!("nvme{number}: out of memory, so a namespace is ignored\n"),
+        let listed = if namespace.is_unused() {
+            let listed = this.present.lock().add(namespace);
+            listed.inspect(|()| Self::request_scan(this))
+        } else {
+            drives::add(namespace)
+        };
+        if listed.is_err() {
+            pr_err!("nvme{number}: out of memory, so a namespace is ignored\n");
         }
     }
 
     fn removed(this: ArcBorrow<'_, Self>, disk: DiskId) {
+        drives::remove(disk);
         let mut present = this.present.lock();
         if !present.has(disk) {
             return;

@@ -2,7 +2,7 @@
 
 //! Why an operation did not succeed.
 
-use crate::nvme::status::Status;
+use crate::{nvme::status::Status, route::Reason};
 use kernel::{alloc::AllocError, prelude::*};
 
 /// Callers act on the kind: they redo work after a reset, but not after a full disk.
@@ -18,7 +18,8 @@ pub(crate) enum Failure {
     Protocol(&'static str),
     Reset,
     Gone,
-    NotP2p,
+    /// It has to go through host memory.
+    NotP2p(Reason),
     /// The length taken from a result exceeds the operand.
     TooLong,
     NoProgram,
@@ -29,6 +30,19 @@ pub(crate) enum Failure {
 
 /// The result of anything that involves the device.
 pub(crate) type Outcome<T = ()> = core::result::Result<T, Failure>;
+
+impl Failure {
+    /// For a failure of peer-to-peer I/O: the file is blamed only for what a route cannot cause.
+    pub(crate) fn suspect_route(self) -> Self {
+        let refusals = [
+            ENOSPC, EDQUOT, EFBIG, ENOMEM, EPERM, EACCES, EROFS, ETXTBSY, EBADF, EINTR,
+        ];
+        match self {
+            Self::File(error) if !refusals.contains(&error) => Self::NotP2p(Reason::IoError),
+            _ => self,
+        }
+    }
+}
 
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {

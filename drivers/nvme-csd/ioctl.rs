@@ -17,6 +17,7 @@ use crate::{
     controller::Controller,
     counters,
     program::Program,
+    proof::Evidence,
     quota::Quota,
     route::Route,
     sys::{event::Event, file::DataFile, node::OpenFile},
@@ -102,6 +103,7 @@ impl OpenFile for Session {
             uapi::IOC_ALLOC
             | uapi::IOC_LOAD_PROGRAM
             | uapi::IOC_ADD_FILE
+            | uapi::IOC_PROVE_FILE
             | uapi::IOC_SUBMIT
             | uapi::IOC_COUNT_JOB
                 if !this.writable =>
@@ -111,6 +113,7 @@ impl OpenFile for Session {
             uapi::IOC_ALLOC => this.alloc(argument)?,
             uapi::IOC_FREE => this.buffers.remove(user::read(argument)?)?,
             uapi::IOC_ADD_FILE => this.add_file(argument)?,
+            uapi::IOC_PROVE_FILE => this.prove_file(argument)?,
             uapi::IOC_REMOVE_FILE => this.files.remove(user::read(argument)?)?,
             uapi::IOC_LOAD_PROGRAM => this.load_program(argument)?,
             uapi::IOC_UNLOAD_PROGRAM => this.programs.remove(user::read(argument)?)?,
@@ -178,6 +181,22 @@ impl Session {
     }
 
     fn add_file(&self, argument: UserPtr) -> Result {
+        let (target, reply) = self.examine_file(argument, Evidence::Recorded)?;
+        self.files.insert(target, |file| {
+            user::write(argument, &uapi::nvme_csd_file { file, ..reply })
+        })
+    }
+
+    fn prove_file(&self, argument: UserPtr) -> Result {
+        let (_, reply) = self.examine_file(argument, Evidence::New)?;
+        user::write(argument, &reply)
+    }
+
+    fn examine_file(
+        &self,
+        argument: UserPtr,
+        evidence: Evidence,
+    ) -> Result<(Arc<Target>, uapi::nvme_csd_file)> {
         self.controller.check_present()?;
         let request: uapi::nvme_csd_file = user::read(argument)?;
         if request.flags != 0 || request.reserved != [0; 2] {
@@ -188,6 +207,7 @@ impl Session {
             &self.controller,
             file,
             Caching::SmallOrUnaligned,
+            evidence,
             || self.calls.take_turn(),
             Event::wait_killable,
         )?;
@@ -196,17 +216,15 @@ impl Session {
             Route::Peer(peer) => (Align::DWORD.bytes(), peer.write_unit.bytes(), peer.distance),
             Route::Host(_) => (1, 1, 0),
         };
-        self.files.insert(target, |file| {
-            let reply = uapi::nvme_csd_file {
-                file,
-                path,
-                reason,
-                load_alignment,
-                store_alignment,
-                distance,
-                ..request
-            };
-            user::write(argument, &reply)
-        })
+        let reply = uapi::nvme_csd_file {
+            file: 0,
+            path,
+            reason,
+            load_alignment,
+            store_alignment,
+            distance,
+            ..request
+        };
+        Ok((target, reply))
     }
 }

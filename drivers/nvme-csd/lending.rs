@@ -7,6 +7,7 @@
 //! unbound. Other kinds of function are passed over, since their resets could not be seen.
 
 use crate::{
+    drives::Drives,
     route::{Peer, Reason, Route},
     staging::Staging,
     sys::{
@@ -50,12 +51,18 @@ pub(crate) fn nearest(device: &Function) -> Option<Function> {
     Some(lender)
 }
 
-/// The route between `device` and `file`, with the loan that it rests on.
-pub(crate) fn arrange(device: &Function, file: &DataFile) -> Result<(Route, Option<Loan>)> {
+/// The route between `device` and `file`, with the loan that it rests on. A lender for which
+/// `obstacle` gives a reason is passed over.
+pub(crate) fn arrange(
+    device: &Function,
+    file: &DataFile,
+    obstacle: impl Fn(&Arc<Staging>) -> Result<Option<Reason>>,
+) -> Result<(Route, Option<Loan>)> {
+    let drives = Drives::of(file)?;
     let mut reason = Reason::NoCmb;
     let mut offers = KVec::new();
     for (lender, hops) in device.lenders() {
-        match Route::choose(file.facts(&lender)) {
+        match drives.route(file, &lender) {
             Route::Peer(peer) => {
                 let distance = peer.distance.saturating_add(hops);
                 offers.push((lender, Peer { distance, ..peer }), GFP_KERNEL)?;
@@ -67,7 +74,10 @@ pub(crate) fn arrange(device: &Function, file: &DataFile) -> Result<(Route, Opti
     let mut resting = None;
     while let Some((lender, peer)) = take_nearest(&mut offers) {
         match without_io(|| Loan::new(lender))? {
-            Ok(loan) if loan.0.lender_is_live() => return Ok((Route::Peer(peer), Some(loan))),
+            Ok(loan) if loan.0.live_resets().is_some() => match obstacle(&loan.0)? {
+                None => return Ok((Route::Peer(peer), Some(loan))),
+                Some(why) => reason = why,
+            },
             Ok(loan) => resting = resting.or(Some((Route::Peer(peer), Some(loan)))),
             Err(why) => reason = why,
         }

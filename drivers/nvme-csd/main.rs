@@ -20,6 +20,7 @@ mod codes;
 mod controller;
 mod counters;
 mod discovery;
+mod drives;
 mod extents;
 mod failure;
 mod ioctl;
@@ -30,6 +31,7 @@ mod offload;
 mod op;
 mod pacing;
 mod program;
+mod proof;
 mod quota;
 mod route;
 mod slots;
@@ -73,6 +75,7 @@ impl kernel::Module for NvmeCsd {
             return Err(EINVAL);
         }
         kapi::devices::init();
+        drives::init();
         let unbindings = lending::start()?;
         let workers = sys::workers::Workers::start()?;
         Ok(Self {

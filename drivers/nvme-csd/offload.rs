@@ -7,7 +7,6 @@ use crate::{
     controller::{blocks::Neighbour, Controller},
     failure::{Failure, Outcome},
     route::{Peer, Reason},
-    staging::Piece,
     sys::{
         event::Event,
         file::{blocks::Blocks, Access},
@@ -83,17 +82,16 @@ impl Offload {
             read_unit: self.neighbour.block,
             write_unit: self.neighbour.block.max(cached).max(Align::PAGE),
             distance: 0,
-            untranslated: false,
         }
     }
 
-    /// Moves a first piece. A store starts on a write unit, and has at least one.
+    /// Moves a first piece, and gives its length. A store starts on a write unit, and has at least one.
     pub(crate) fn piece(
         &self,
         controller: &Controller,
         access: Access,
         mut transfer: Transfer<'_>,
-    ) -> Outcome<Piece> {
+    ) -> Outcome<u64> {
         let file = &transfer.target.file;
         let length = match access {
             Access::Read => transfer.length,
@@ -101,10 +99,10 @@ impl Offload {
         };
         let length = length.min(PIECE_BYTES) as u32;
         transfer.length = match self.blocks.begin(file, access, transfer.position, length) {
-            Ok(0) => return Ok(Piece::Moved(0)),
+            Ok(0) => return Ok(0),
             Ok(length) => length,
             Err(error) if error == ESTALE || error == EBUSY => {
-                return Ok(Piece::Detour(Reason::Unreachable))
+                return Err(Failure::NotP2p(Reason::Unreachable))
             }
             Err(error) => return Err(Failure::File(error)),
         };
@@ -115,27 +113,29 @@ impl Offload {
         match piece {
             Err(Failure::Device(status)) if status.refuses_copy() => {
                 controller.doubt(&self.neighbour);
-                Ok(Piece::Detour(Reason::Unreachable))
+                Err(Failure::NotP2p(Reason::Unreachable))
             }
-            Err(Failure::Device(status)) if status.blames_medium() => Err(Failure::File(EIO)),
+            Err(Failure::Device(status)) if status.blames_medium() => {
+                Err(Failure::NotP2p(Reason::IoError))
+            }
             piece => piece,
         }
     }
 
-    fn load(&self, controller: &Controller, transfer: Transfer<'_>) -> Outcome<Piece> {
+    fn load(&self, controller: &Controller, transfer: Transfer<'_>) -> Outcome<u64> {
         let (link, block) = (&controller.link, self.neighbour.block);
         let offset = self.blocks.start() + transfer.position;
         let whole = block.down(transfer.length);
         if block.divides(offset) && whole > 0 {
             link.copy_from_blocks(&self.neighbour, offset, transfer.address, whole)?;
-            return Ok(Piece::Moved(whole));
+            return Ok(whole);
         }
 
         let size = u64::from(block.bytes());
         let room = link.compute_limits.range_unit.up(size);
         let scratch = match without_io(|| controller.extents.lock().allocate(room)) {
             Ok(extent) => Scratch { controller, extent },
-            Err(error) if error == ENOSPC => return Ok(Piece::Detour(Reason::Unaligned)),
+            Err(error) if error == ENOSPC => return Err(Failure::NotP2p(Reason::Unaligned)),
             Err(error) => return Err(error.into()),
         };
         let lead = offset - block.down(offset);
@@ -144,10 +144,10 @@ impl Offload {
         link.copy_from_blocks(&self.neighbour, offset - lead, scratch.extent.start, size)?;
         link.zero(from + bytes..from + dwords)?;
         link.copy(from, transfer.address, dwords)?;
-        Ok(Piece::Moved(bytes))
+        Ok(bytes)
     }
 
-    fn store(&self, controller: &Controller, transfer: Transfer<'_>) -> Outcome<Piece> {
+    fn store(&self, controller: &Controller, transfer: Transfer<'_>) -> Outcome<u64> {
         let Transfer {
             target,
             position,
@@ -163,6 +163,6 @@ impl Offload {
             .written(&target.file, position, length as u32, copied.is_ok());
         copied?;
         settled.map_err(Failure::File)?;
-        Ok(Piece::Moved(length))
+        Ok(length)
     }
 }

@@ -28,6 +28,50 @@ pub(crate) enum Reason {
     CmbLost,
     /// It is a namespace of the device, which cannot copy it to and from local memory.
     Unreachable,
+    /// Test data did not get between a drive and the CMB, or could not be sent.
+    Unproven,
+    /// A command succeeded, but its data never reached the CMB.
+    Dropped,
+    IoError,
+    /// The device cannot move data through the CMB.
+    CmbDead,
+    /// See [`Mapping::Different`].
+    Merging,
+}
+
+impl Reason {
+    /// For the error in [`Facts::distance`].
+    pub(crate) fn of_distance(error: Error) -> Self {
+        if error == EHOSTUNREACH {
+            Self::NoRoute
+        } else {
+            Self::Drive
+        }
+    }
+}
+
+/// How a drive's addresses for a CMB compare with those for host memory, from best to worst.
+///
+/// The block layer maps a whole request in the way that suits its first page.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Mapping {
+    /// Both are physical addresses. That allows larger commands.
+    Physical,
+    /// Both go through the IOMMU.
+    Translated,
+    /// A request that merged I/O on both would send some of its data to the wrong address.
+    Different,
+}
+
+/// What the layers between a file and its drives do to its I/O.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Layout {
+    /// They split it into commands only at multiples of this.
+    pub(crate) stride: u32,
+    /// They may merge it with other I/O, though it is marked not to be.
+    pub(crate) may_merge: bool,
+    /// A block that is written goes to the only drive, and can be written again.
+    pub(crate) takes_test_block: bool,
 }
 
 /// The way that data takes between a file and the device.
@@ -40,13 +84,12 @@ pub(crate) enum Route {
 /// The terms of peer-to-peer I/O on one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Peer {
+    /// Whole pages, so that no command starts between two markers.
     pub(crate) read_unit: Align,
     /// Whole filesystem blocks, or the filesystem zeroes the rest from host memory in a request
     /// that may merge with ours. Whole pages, so that a buffered tail shares none with them.
     pub(crate) write_unit: Align,
     pub(crate) distance: u32,
-    /// As in [`Facts`]. It allows larger commands.
-    pub(crate) untranslated: bool,
 }
 
 /// What the kernel says of a file on ext4 or XFS, or of a block device.
@@ -58,9 +101,8 @@ pub(crate) struct Facts {
     pub(crate) transformed: bool,
     pub(crate) checksummed: bool,
     pub(crate) p2p_queue: bool,
-    /// The drive reaches host memory and the CMB alike, at their physical addresses.
-    pub(crate) untranslated: bool,
-    /// `EHOSTUNREACH` if PCIe has no route, and another error if no PCI function holds the file.
+    /// To the farthest of its drives. `EHOSTUNREACH` if PCIe has no route to one, and another
+    /// error if they are not all PCIe NVMe drives.
     pub(crate) distance: Result<u32>,
 }
 
@@ -108,21 +150,19 @@ impl Peer {
         }
         let read_unit = block(facts.direct_alignment)
             .ok_or(Reason::File)?
-            .max(Align::DWORD);
+            .max(Align::PAGE);
         if facts.checksummed {
             return Err(Reason::Integrity);
         }
-        let distance = match facts.distance {
-            Ok(distance) if facts.p2p_queue => distance,
-            Err(error) if facts.p2p_queue && error == EHOSTUNREACH => return Err(Reason::NoRoute),
-            _ => return Err(Reason::Drive),
-        };
+        if !facts.p2p_queue {
+            return Err(Reason::Drive);
+        }
+        let distance = facts.distance.map_err(Reason::of_distance)?;
         Ok(Self {
             read_unit,
             write_unit: direct_unit(facts.direct_alignment, facts.block_size)
                 .ok_or(Reason::File)?,
             distance,
-            untranslated: facts.untranslated,
         })
     }
 }

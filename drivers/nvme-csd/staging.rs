@@ -8,6 +8,7 @@ mod free;
 
 use crate::{
     failure::{Failure, Outcome},
+    proof::findings::Findings,
     route::{Reason, MAX_BLOCK_BYTES},
     sys::{
         cmb::{Arena, Lender, Span},
@@ -21,7 +22,10 @@ use kernel::{
     new_condvar, new_mutex,
     page::PAGE_SIZE,
     prelude::*,
-    sync::{Arc, CondVar, Mutex},
+    sync::{
+        atomic::{Atomic, Relaxed},
+        Arc, CondVar, Mutex,
+    },
     time::{msecs_to_jiffies, Instant, Monotonic},
 };
 
@@ -38,7 +42,12 @@ const STUCK_MS: u32 = 5000;
 pub(crate) struct Staging {
     window_bytes: usize,
     windows: usize,
-    is_borrowed: bool,
+    /// The device's memory namespace, if the CMB is its own and not borrowed.
+    owner: Option<Arc<Namespace>>,
+    /// The count of resets at which the CMB was last turned on.
+    enabled_at: Atomic<u64>,
+    #[pin]
+    pub(crate) findings: Mutex<Findings>,
     #[pin]
     state: Mutex<State>,
     #[pin]
@@ -62,38 +71,35 @@ pub(crate) struct Window<'a> {
     index: usize,
     /// It reaches up to this window, since a large piece may get several.
     end: usize,
-    /// For a borrowed CMB.
-    seal: Option<Seal>,
+    seal: Seal,
 }
 
-/// Shows whether a lender has been reset since a window was taken, as an epoch does for a device.
-#[derive(Clone, Copy)]
+/// Shows whether the CMB has been reset since a window was taken, as an epoch does for local memory.
+#[derive(Clone, Copy, Default)]
 struct Seal {
     canary: [u8; 4],
     resets: u64,
 }
 
-/// How one piece of a load or store ended, unless it failed.
-pub(crate) enum Piece {
-    Moved(u64),
-    /// It has to be done again through host memory.
-    Detour(Reason),
-}
-
 impl Staging {
     /// In the controller's own CMB. Gives `None` if it has none to offer.
-    pub(crate) fn new(owner: &Namespace) -> Result<Option<Arc<Self>>> {
+    pub(crate) fn new(owner: &Arc<Namespace>) -> Result<Option<Arc<Self>>> {
         let function = Function::of(owner);
-        Self::take(|bytes| Arena::allocate(function.as_ref()?, bytes))
+        Self::take(Some(owner.clone()), |bytes| {
+            Arena::allocate(function.as_ref()?, bytes)
+        })
     }
 
     /// In the CMB of another function.
     pub(crate) fn borrowed(lender: &Lender<'_>) -> Result<Option<Arc<Self>>> {
-        Self::take(|bytes| lender.allocate(bytes))
+        Self::take(None, |bytes| lender.allocate(bytes))
     }
 
     /// Takes about half of the CMB that is free, leaving the rest to other users of the pool.
-    fn take(allocate: impl Fn(usize) -> Option<Arena>) -> Result<Option<Arc<Self>>> {
+    fn take(
+        owner: Option<Arc<Namespace>>,
+        allocate: impl Fn(usize) -> Option<Arena>,
+    ) -> Result<Option<Arc<Self>>> {
         let halves = |&bytes: &usize| (bytes > MIN_WINDOW_BYTES).then_some(bytes / 2);
         let found = core::iter::successors(Some(MAX_WINDOWS * MAX_WINDOW_BYTES), halves)
             .find_map(|bytes| Some((bytes, allocate(bytes + PAGE_SIZE)?)));
@@ -102,7 +108,6 @@ impl Staging {
         };
         let window_bytes = MIN_WINDOW_BYTES.max(bytes / MAX_WINDOWS);
         let windows = bytes / window_bytes;
-        let is_borrowed = arena.is_borrowed();
         let state = State {
             arena: Some(Arc::new(arena, GFP_KERNEL)?),
             free: FreeWindows::new(windows),
@@ -113,7 +118,9 @@ impl Staging {
         let staging = pin_init!(Self {
             window_bytes,
             windows,
-            is_borrowed,
+            owner,
+            enabled_at: Atomic::new(u64::MAX),
+            findings <- new_mutex!(Findings::default()),
             state <- new_mutex!(state),
             changed <- new_condvar!(),
         });
@@ -129,42 +136,48 @@ impl Staging {
         self.state.lock().arena.clone().ok_or(Failure::Gone)
     }
 
-    pub(crate) fn write_canary(&self, value: [u8; 4]) -> Outcome {
-        Ok(self.arena()?.whole().write_dword(self.bytes(), value)?)
-    }
-
-    pub(crate) fn read_canary(&self) -> Outcome<[u8; 4]> {
-        Ok(self.arena()?.whole().read_dword(self.bytes())?)
-    }
-
-    pub(crate) fn lender_is_live(&self) -> bool {
-        self.arena().is_ok_and(|it| it.lender_resets().is_some())
-    }
-
-    /// Has `work` move a piece of at most `bytes` through a window. A lender's troubles end in a detour, whatever
-    /// `work` made of them: they are not the device's, whose buffers are intact.
-    ///
-    /// It is for workers, which get no signals. The caller must not have a window.
-    pub(crate) fn lend(
-        &self,
-        bytes: u64,
-        work: impl FnOnce(&Window<'_>) -> Outcome<u64>,
-    ) -> Outcome<Piece> {
-        let lost = Ok(Piece::Detour(Reason::CmbLost));
-        let window = match self.wait_for_window(bytes) {
-            Err(Failure::NotP2p) => return Ok(Piece::Detour(Reason::CmbBusy)),
-            Err(Failure::Gone) if self.is_borrowed => return lost,
-            window => window?,
-        };
-        match work(&window) {
-            Err(failure @ (Failure::Reset | Failure::Gone)) => Err(failure),
-            Err(Failure::NotP2p) => lost,
-            _ if window.check().is_err() => lost,
-            moved => moved.map(Piece::Moved),
+    /// Changes at each reset of the CMB's controller. `None` unless that is live. It never waits.
+    pub(crate) fn live_resets(&self) -> Option<u64> {
+        match &self.owner {
+            Some(owner) => owner.live_reset_count().ok(),
+            None => self.arena().ok()?.lender_resets(),
         }
     }
 
-    /// In order of arrival. Fails with `NotP2p` if all are stuck, and `Gone` if the CMB is no use.
+    /// The same, but it waits for the end of a reset of the device itself.
+    fn resets(&self, arena: &Arena) -> Outcome<u64> {
+        match self.owner.as_deref().map(Namespace::reset_count) {
+            Some(Err(error)) if error == ENODEV => Err(Failure::Gone),
+            Some(count) => Ok(count?),
+            None => (arena.lender_resets()).ok_or(Failure::NotP2p(Reason::CmbLost)),
+        }
+    }
+
+    /// A lender's troubles are not the device's, whose buffers are intact.
+    fn blame(&self, failure: Failure) -> Failure {
+        match self.owner {
+            Some(_) => failure,
+            None => Failure::NotP2p(Reason::CmbLost),
+        }
+    }
+
+    /// Has `work` use a window for at most `bytes`. If the CMB is reset meanwhile, that is the
+    /// outcome, whatever `work` made of it.
+    ///
+    /// It is for workers, which get no signals. The caller must not have a window.
+    pub(crate) fn lend<T>(
+        &self,
+        bytes: u64,
+        work: impl FnOnce(&Window<'_>) -> Outcome<T>,
+    ) -> Outcome<T> {
+        let window = self.wait_for_window(bytes)?;
+        match work(&window) {
+            Err(failure @ (Failure::Reset | Failure::Gone)) => Err(failure),
+            outcome => window.check().and(outcome),
+        }
+    }
+
+    /// In order of arrival. It fails if all are stuck, or the CMB is no use.
     fn wait_for_window(&self, bytes: u64) -> Outcome<Window<'_>> {
         let mut state = self.state.lock();
         let ticket = state.next_ticket;
@@ -175,13 +188,13 @@ impl Staging {
                 self.changed.notify_all();
             }
             if state.serving > ticket {
-                return Err(Failure::NotP2p);
+                return Err(Failure::NotP2p(Reason::CmbBusy));
             }
             let _ = self
                 .changed
                 .wait_interruptible_timeout(&mut state, msecs_to_jiffies(STUCK_MS / 4));
         }
-        let arena = state.arena.clone().ok_or(Failure::Gone)?;
+        let arena = state.arena.clone().ok_or(self.blame(Failure::Gone))?;
         let wanted = (bytes.min(MAX_LOAN_BYTES) as usize).div_ceil(self.window_bytes);
         let Range { start: index, end } = state.free.take(wanted);
         state.serving += 1;
@@ -193,11 +206,9 @@ impl Staging {
             arena,
             index,
             end,
-            seal: None,
+            seal: Seal::default(),
         };
-        if self.is_borrowed {
-            window.seal(ticket)?;
-        }
+        window.seal(ticket)?;
         Ok(window)
     }
 
@@ -214,28 +225,58 @@ impl Window<'_> {
         self.arena.whole().get(self.index * bytes..self.end * bytes)
     }
 
-    /// Fails with `NotP2p` if the window may have lost data, or never got it, because of its lender.
-    /// It may then hold another caller's bytes.
+    pub(crate) fn staging(&self) -> &Staging {
+        self.staging
+    }
+
+    /// The count of resets of the CMB's controller when the window was taken.
+    pub(crate) fn resets(&self) -> u64 {
+        self.seal.resets
+    }
+
+    /// Turns the CMB on again, if a reset has turned it off.
+    pub(crate) fn enable(&self) {
+        self.arena.enable();
+    }
+
+    /// Fails if the window may have lost data, or never got it, because the CMB was reset or has
+    /// died. It may then hold another caller's bytes.
     pub(crate) fn check(&self) -> Outcome {
-        let intact = self.seal.is_none_or(|seal| {
-            let canary = || self.arena.whole().read_dword(self.canary_offset());
-            // Memory is not read during a reset, which some platforms take badly.
-            let same_life = || self.arena.lender_resets() == Some(seal.resets);
-            same_life() && canary() == Ok(seal.canary)
-        });
-        intact.then_some(()).ok_or(Failure::NotP2p)
+        // This comes first, since some platforms take a read of memory during a reset badly.
+        self.check_resets()?;
+        if self.arena.whole().read_dword(self.canary_offset())? != self.seal.canary {
+            self.check_resets()?;
+            return Err(self.staging.blame(Failure::NotP2p(Reason::CmbDead)));
+        }
+        Ok(())
+    }
+
+    fn check_resets(&self) -> Outcome {
+        if self.staging.resets(&self.arena)? != self.seal.resets {
+            return Err(self.staging.blame(Failure::Reset));
+        }
+        Ok(())
     }
 
     fn seal(&mut self, ticket: u64) -> Outcome {
-        let resets = self.arena.lender_resets().ok_or(Failure::Gone)?;
         // Neither cleared memory nor the all-ones of a lost function.
         let [low, middle, high, ..] = ticket.to_le_bytes();
         let canary = [0xb0, low, middle, high];
-        self.arena
-            .whole()
-            .write_dword(self.canary_offset(), canary)?;
-        self.seal = Some(Seal { canary, resets });
-        Ok(())
+        // A reset is counted before it begins, so the first try may be too early.
+        for is_retry in [false, true] {
+            let resets = self.staging.resets(&self.arena)?;
+            if is_retry || self.staging.enabled_at.load(Relaxed) != resets {
+                self.enable();
+                self.staging.enabled_at.store(resets, Relaxed);
+            }
+            let (memory, offset) = (self.arena.whole(), self.canary_offset());
+            memory.write_dword(offset, canary)?;
+            if memory.read_dword(offset)? == canary {
+                self.seal = Seal { canary, resets };
+                return Ok(());
+            }
+        }
+        Err(self.staging.blame(Failure::NotP2p(Reason::CmbDead)))
     }
 
     fn canary_offset(&self) -> usize {

@@ -47,6 +47,12 @@ fn with_flags<T>(for_writeback: bool, work: impl FnOnce() -> T) -> T {
     result
 }
 
+/// A number that no user can predict.
+pub(crate) fn random() -> u64 {
+    // SAFETY: The function has no requirements.
+    unsafe { kernel::bindings::get_random_u64() }
+}
+
 /// Whether the current task is reclaiming memory, so that its allocations use up the reserves.
 pub(crate) fn in_reclaim() -> bool {
     // SAFETY: It only reads a flag of the current task.

@@ -5,9 +5,11 @@
 use crate::{
     align::Align,
     controller::Controller,
+    drives::Drives,
     failure::Outcome,
     lending::{self, Loan},
     offload::Offload,
+    proof::{self, Evidence},
     route::{Reason, Route},
     staging::Staging,
     sys::{
@@ -56,28 +58,35 @@ pub(crate) enum Run {
 }
 
 impl Target {
-    /// If `file` is a namespace of the device, a worker asks the device about it during `wait`,
-    /// and keeps what `pledge` gives until it has the answer.
+    /// A worker may have to prove the route, or ask the device about a namespace of its own. It does
+    /// so during `wait`, and keeps what `pledge` gives until it has the answer.
     pub(crate) fn new<P: Send + 'static>(
         controller: &Arc<Controller>,
         file: DataFile,
         caching: Caching,
-        pledge: impl FnOnce() -> Result<P>,
-        wait: impl FnOnce(&Event) -> Result,
+        evidence: Evidence,
+        pledge: impl Fn() -> Result<P>,
+        wait: impl Fn(&Event) -> Result,
     ) -> Outcome<Arc<Self>> {
         let blocks = Blocks::of(&file, controller.number());
         let offload = match blocks {
-            Some(blocks) => Offload::arrange(controller, blocks, pledge()?, wait)?,
+            Some(blocks) => Offload::arrange(controller, blocks, pledge()?, &wait)?,
             None => None,
+        };
+        let obstacle = |staging: &Arc<Staging>| {
+            proof::obstacle(controller, staging, &file, evidence, &pledge, &wait)
         };
         let (mut route, loan) = match (offload, controller.staging()) {
             (Some(offload), _) => (Route::Peer(offload.terms()), None),
             (None, Ok(staging)) => {
                 let cmb = staging.arena()?.function().clone();
-                (Route::choose(file.facts(&cmb)), None)
+                match Drives::of(&file)?.route(&file, &cmb) {
+                    route @ Route::Peer(_) => (obstacle(staging)?.map_or(route, Route::Host), None),
+                    route => (route, None),
+                }
             }
             (None, Err(reason)) => match Function::of(&controller.link.memory) {
-                Some(device) => lending::arrange(&device, &file)?,
+                Some(device) => lending::arrange(&device, &file, obstacle)?,
                 None => (Route::Host(reason), None),
             },
         };
@@ -103,7 +112,7 @@ impl Target {
     /// The CMB that its data goes through on the peer-to-peer route.
     pub(crate) fn staging<'a>(&'a self, controller: &'a Controller) -> Option<&'a Staging> {
         let borrowed = self.loan.as_ref().map(Loan::staging);
-        borrowed.or(controller.staging().ok())
+        borrowed.or(controller.staging().ok().map(|own| &**own))
     }
 
     /// Past the end of the file, gives a hole that ends at or before `position`.

@@ -2,17 +2,18 @@
 
 //! Moves bytes between a file and local memory, by whichever route the file has.
 
+mod cmb;
 mod host;
 
 use crate::{
     align::Align,
-    controller::{link::Link, Controller},
+    controller::Controller,
     failure::{Failure, Outcome},
-    route::{Peer, Route},
-    staging::{Piece, Staging, Window},
-    sys::{cmb::Span, file::Access, without_io},
-    target::{Run, Target},
+    route::{Reason, Route},
+    sys::file::Access,
+    target::Target,
 };
+use cmb::Cmb;
 use host::Bounce;
 use kernel::prelude::*;
 
@@ -45,42 +46,22 @@ impl Transfer<'_> {
         route: &mut Route,
         require_p2p: bool,
     ) -> Outcome {
-        let link = &controller.link;
+        // Only trying host memory shows whether the file or the route is to blame for an I/O error.
+        let after_error = Route::Host(Reason::IoError);
         let (mut rest, mut bounce) = (self, Bounce::default());
         while rest.length > 0 {
-            let offload = self.target.offload.as_ref();
-            let piece = match (*route, self.target.staging(controller), access, offload) {
-                (Route::Host(_), ..) if require_p2p => return Err(Failure::NotP2p),
-                (Route::Peer(peer), _, _, Some(offload))
-                    if access == Access::Read || peer.write_unit.down(rest.length) > 0 =>
-                {
-                    offload.piece(controller, access, rest)
+            match *route {
+                Route::Host(reason) if require_p2p && *route != after_error => {
+                    return Err(Failure::NotP2p(reason))
                 }
-                (Route::Peer(peer), Some(staging), Access::Read, _) => {
-                    rest.load_run(link, staging, peer)
-                }
-                (Route::Peer(peer), Some(staging), Access::Write, _)
-                    if peer.write_unit.down(rest.length) > 0 =>
-                {
-                    without_io(|| {
-                        staging.lend(rest.length, |window| {
-                            rest.store_through_cmb(link, window, peer)
-                        })
-                    })
-                }
-                (.., Access::Read, _) => {
-                    rest.load_through_host(link, &mut bounce).map(Piece::Moved)
-                }
-                (.., Access::Write, _) => {
-                    rest.store_through_host(link, &mut bounce).map(Piece::Moved)
-                }
-            };
-            let moved = match piece? {
-                Piece::Detour(reason) => {
+                _ => {}
+            }
+            let moved = match rest.piece(controller, access, *route, &mut bounce) {
+                Err(Failure::NotP2p(reason)) => {
                     *route = Route::Host(reason);
                     continue;
                 }
-                Piece::Moved(bytes) => bytes,
+                moved => moved?,
             };
             rest = rest.skip(moved);
             // Only the end of the file makes a piece stop inside a dword.
@@ -88,7 +69,48 @@ impl Transfer<'_> {
                 return Err(Failure::EndOfFile(self.length - rest.length));
             }
         }
+        if *route == after_error && access == Access::Write {
+            let written = self.target.file.write_back(self.position, self.length);
+            written.map_err(Failure::File)?;
+        }
+        if *route == after_error && require_p2p {
+            return Err(Failure::NotP2p(Reason::IoError));
+        }
         Ok(())
+    }
+
+    /// Moves a first piece, and gives its length. Only a peer-to-peer one fails with `NotP2p`.
+    fn piece(
+        self,
+        controller: &Controller,
+        access: Access,
+        route: Route,
+        bounce: &mut Bounce,
+    ) -> Outcome<u64> {
+        match (route, &self.target.offload, self.target.staging(controller)) {
+            // The tail of a store is less than a unit.
+            (Route::Peer(peer), ..)
+                if access == Access::Write && peer.write_unit.down(self.length) == 0 =>
+            {
+                self.store_through_host(&controller.link, bounce)
+            }
+            (Route::Peer(_), Some(offload), _) => offload.piece(controller, access, self),
+            (Route::Peer(peer), None, Some(staging)) => {
+                let cmb = Cmb {
+                    controller,
+                    staging,
+                    peer,
+                };
+                match access {
+                    Access::Read => self.load_through_cmb(cmb),
+                    Access::Write => self.store_through_cmb(cmb),
+                }
+            }
+            _ => match access {
+                Access::Read => self.load_through_host(&controller.link, bounce),
+                Access::Write => self.store_through_host(&controller.link, bounce),
+            },
+        }
     }
 
     /// `bytes` is at most the length.
@@ -99,59 +121,6 @@ impl Transfer<'_> {
             address: self.address + bytes,
             length: self.length - bytes,
         }
-    }
-
-    // Each of the following moves a first piece, and gives its length.
-
-    fn load_run(self, link: &Link, staging: &Staging, peer: Peer) -> Outcome<Piece> {
-        let up_to = |end: u64| self.length.min(end.saturating_sub(self.position));
-        match self.target.run_at(self.position).map_err(Failure::File)? {
-            Run::Hole { end } => {
-                link.fill(self.address, Align::DWORD.up(up_to(end)))?;
-                Ok(Piece::Moved(up_to(end)))
-            }
-            // The run may have ended with the file, which may have grown since.
-            Run::Data { end } => {
-                let length = up_to(peer.read_unit.up(end));
-                let run = Self { length, ..self };
-                without_io(|| {
-                    staging.lend(length, |window| run.load_through_cmb(link, window, peer))
-                })
-            }
-        }
-    }
-
-    fn load_through_cmb(self, link: &Link, window: &Window<'_>, peer: Peer) -> Outcome<u64> {
-        let span = window.span()?;
-        let start = peer.read_unit.down(self.position);
-        let lead = (self.position - start) as usize;
-        let wanted = (lead as u64 + self.length).min(span.len() as u64);
-
-        let blocks = span.get(0..peer.read_unit.up(wanted) as usize)?;
-        let read = self
-            .target
-            .file
-            .direct(peer, Access::Read, start, blocks)
-            .map_err(Failure::File)?;
-        let bytes = read.min(wanted as usize).saturating_sub(lead);
-
-        let data = span.get(lead..lead + Align::DWORD.up(bytes as u64) as usize)?;
-        window.check()?;
-        zero_after(data, bytes)?;
-        link.write_from_cmb(self.address, data)?;
-        Ok(bytes as u64)
-    }
-
-    fn store_through_cmb(self, link: &Link, window: &Window<'_>, peer: Peer) -> Outcome<u64> {
-        let span = window.span()?;
-        let bytes = peer.write_unit.down(self.length.min(span.len() as u64)) as usize;
-        link.read_to_cmb(self.address, span.get(0..bytes)?)?;
-        window.check()?;
-        self.write_all(bytes, |position, done| {
-            self.target
-                .file
-                .direct(peer, Access::Write, position, span.get(done..bytes)?)
-        })
     }
 
     /// A short write does not say why; the one after it does.
@@ -165,15 +134,4 @@ impl Transfer<'_> {
         }
         Ok(bytes as u64)
     }
-}
-
-/// Clears the rest of the dword that `bytes` ends in, which may hold another caller's data.
-fn zero_after(span: Span<'_>, bytes: usize) -> Result {
-    let (offset, keep) = (bytes & !3, bytes & 3);
-    if keep == 0 {
-        return Ok(());
-    }
-    let mut dword = span.read_dword(offset)?;
-    dword.iter_mut().skip(keep).for_each(|byte| *byte = 0);
-    span.write_dword(offset, dword)
 }

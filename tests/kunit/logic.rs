@@ -12,6 +12,8 @@ mod driver {
     pub(crate) mod align;
     pub(crate) mod extents;
     pub(crate) mod failure;
+    #[path = "proof/findings.rs"]
+    pub(crate) mod findings;
     #[path = "staging/free.rs"]
     pub(crate) mod free;
     #[path = "pacing/line.rs"]
@@ -21,12 +23,13 @@ mod driver {
     pub(crate) mod route;
     pub(crate) mod slots;
 }
-use driver::{align, extents, failure, free, line, nvme, quota, route, slots};
+use driver::{align, extents, failure, findings, free, line, nvme, quota, route, slots};
 
 #[path = "logic"]
 mod suites {
     mod commands;
     mod pacing;
+    mod proofs;
     mod replies;
     mod resources;
     mod routes;

@@ -9,6 +9,7 @@ use crate::{
     failure::{Failure, Outcome},
     nvme::identify::Identity,
     pacing::Pacing,
+    proof::TEST_ADDRESS,
     staging::Staging,
     users::Users,
 };
@@ -21,14 +22,14 @@ use kernel::{
 impl Controller {
     /// Writes to the local memory, so no other controller may be using it.
     pub(crate) fn attach(link: Link, identity: Identity) -> Outcome<Arc<Self>> {
-        // The first unit holds the canary.
+        // Buffers come after the canary and the test data.
         let unit = link.compute_limits.range_unit;
-        let space = u64::from(unit.bytes())..unit.down(link.memory_limits.bytes);
+        let space = unit.up(TEST_ADDRESS + 8)..unit.down(link.memory_limits.bytes);
         if space.is_empty() {
             return Err(Failure::Protocol("the memory holds under two range units"));
         }
         let staging = Staging::new(&link.memory)?;
-        let epoch = Epoch::begin(0, &link, &identity, staging.as_deref())?;
+        let epoch = Epoch::begin(0, &link, &identity)?;
         let controller = pin_init!(Self {
             link,
             identity,
@@ -43,6 +44,7 @@ impl Controller {
             renewal <- new_mutex!(()),
             activation <- new_mutex!(()),
             crowded: AtomicFlag::new(false),
+            proving <- new_mutex!(()),
             neighbours <- new_mutex!(KVec::new()),
             downloads <- Downloads::new(),
             sweep <- new_work!("Controller::sweep"),

@@ -3,12 +3,12 @@
 //! Notices resets, of which the inbox driver tells no one.
 //!
 //! A command that is sent during a reset waits, and then succeeds on whatever the memory holds now.
-//! So each memory that carries data, local memory and the CMB, gets a canary. A result counts only
-//! if both still hold the value of the epoch in which the work began, and the inbox driver's count
-//! of resets is unchanged. The canaries catch a device that fails before the host knows. The count
-//! catches a reset that spares the memory but drops what a drive was writing to the CMB.
+//! So local memory gets a canary. A result counts only if that still holds the value of the epoch
+//! in which the work began, and the inbox driver's count of resets is unchanged. The canary catches
+//! a device that fails before the host knows. The count catches a reset that spares the memory but
+//! drops what a drive was writing to the CMB.
 //!
-//! Reading a canary costs a command, which some work can do without: a device that has been reset
+//! Reading the canary costs a command, which some work can do without: a device that has been reset
 //! completes nothing until the host has set it up again, and that is counted.
 
 use super::{link::Link, Controller};
@@ -20,7 +20,6 @@ use crate::{
         program_list::Program,
         program_types::ProgramType,
     },
-    staging::Staging,
     sys::{namespace::Data, without_io},
 };
 use kernel::{
@@ -35,7 +34,7 @@ use kernel::{
 /// Where local memory holds its canary. Buffers come after it.
 const CANARY_ADDRESS: u64 = 0;
 
-/// All work reads the canaries if none has for this long. It is shorter than any system sleep, in
+/// All work reads the canary if none has for this long. It is shorter than any system sleep, in
 /// which a device might lose its memory and keep its queues.
 const CANARY_INTERVAL_MS: i64 = 100;
 
@@ -50,23 +49,14 @@ pub(crate) struct Epoch {
     reset_count: u64,
     ended: AtomicFlag,
     start: Instant<BootTime>,
-    /// When the canaries were last found alive, in milliseconds from `start`.
+    /// When the canary was last found alive, in milliseconds from `start`.
     last_seen: Atomic<i64>,
 }
 
 impl Epoch {
-    /// The canaries go first, so that they vouch for everything that follows.
-    pub(super) fn begin(
-        number: u64,
-        link: &Link,
-        identity: &Identity,
-        staging: Option<&Staging>,
-    ) -> Outcome<Arc<Self>> {
-        let canary = canary(number);
-        link.write(CANARY_ADDRESS, &canary)?;
-        if let Some(staging) = staging {
-            staging.write_canary(canary)?;
-        }
+    /// The canary goes first, so that it vouches for everything that follows.
+    pub(super) fn begin(number: u64, link: &Link, identity: &Identity) -> Outcome<Arc<Self>> {
+        link.write(CANARY_ADDRESS, &canary(number))?;
         let reset_count = link.reset_count()?;
         let (programs, empty_indexes) = link.ready_programs()?;
         let epoch = Self {
@@ -187,9 +177,7 @@ impl Controller {
         if !epoch.has_ended() {
             return Ok(epoch);
         }
-        let staging = self.staging.as_deref();
-        let next =
-            without_io(|| Epoch::begin(epoch.number + 1, &self.link, &self.identity, staging))?;
+        let next = without_io(|| Epoch::begin(epoch.number + 1, &self.link, &self.identity))?;
         // `epoch` holds the old one, so it is not freed under the spinlock.
         *self.epoch.lock() = next.clone();
         Ok(next)
@@ -198,7 +186,7 @@ impl Controller {
     fn check_for_reset(&self, epoch: &Epoch, is_vouched_for: bool) -> Outcome {
         let now = epoch.start.elapsed().as_millis();
         if !is_vouched_for || now - epoch.last_seen.load(Relaxed) >= CANARY_INTERVAL_MS {
-            self.check_canaries(epoch)?;
+            self.check_canary(epoch)?;
             epoch.last_seen.store(now, Relaxed);
         }
         if self.link.reset_count()? != epoch.reset_count || epoch.has_ended() {
@@ -207,7 +195,7 @@ impl Controller {
         Ok(())
     }
 
-    fn check_canaries(&self, epoch: &Epoch) -> Outcome {
+    fn check_canary(&self, epoch: &Epoch) -> Outcome {
         let expected = canary(epoch.number);
         let mut found = KVec::zeroed(expected.len(), GFP_KERNEL)?;
         // This comes first because it waits for the end of a reset that is under way.
@@ -217,11 +205,7 @@ impl Controller {
             Err(Failure::Host(error)) if error == ENOMEM => return Err(error.into()),
             Err(_) => return Err(Failure::Reset),
         }
-        let in_cmb = self
-            .staging
-            .as_deref()
-            .map_or(Ok(expected), Staging::read_canary)?;
-        if found != expected || in_cmb != expected {
+        if found != expected {
             return Err(Failure::Reset);
         }
         Ok(())

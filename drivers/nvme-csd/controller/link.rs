@@ -143,7 +143,7 @@ impl Link {
         self.gate.load(Acquire) == CLOSED
     }
 
-    pub(super) fn reset_count(&self) -> Outcome<u64> {
+    pub(crate) fn reset_count(&self) -> Outcome<u64> {
         match self.memory.reset_count() {
             Err(error) if error == ENODEV => Err(Failure::Gone),
             count => Ok(count?),

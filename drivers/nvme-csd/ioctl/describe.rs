@@ -36,7 +36,8 @@ impl Session {
             .and_then(|device| lending::nearest(&device));
         let lender = lender.as_ref().map(Function::address);
         let info = uapi::nvme_csd_info {
-            features: uapi::NVME_CSD_FEATURE_LOAD_PROGRAM.into(),
+            features: (uapi::NVME_CSD_FEATURE_LOAD_PROGRAM | uapi::NVME_CSD_FEATURE_PROVE_FILE)
+                .into(),
             memory_bytes: controller.memory_bytes,
             memory_free: controller.extents.lock().free_bytes(),
             cmb_bytes: controller

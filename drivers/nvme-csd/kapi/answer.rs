@@ -77,7 +77,7 @@ impl From<Failure> for Refusal {
             Failure::Device(compute::DIFFERENCE) | Failure::Unconfirmed | Failure::TooLong => {
                 c::NVME_CSD_FALLBACK_CHECK
             }
-            Failure::Device(compute::INVALID_FIELD) | Failure::NoProgram | Failure::NotP2p => {
+            Failure::Device(compute::INVALID_FIELD) | Failure::NoProgram | Failure::NotP2p(_) => {
                 c::NVME_CSD_FALLBACK_UNSUPPORTED
             }
             Failure::Device(_) | Failure::Protocol(_) => c::NVME_CSD_FALLBACK_DEVICE_ERROR,

@@ -175,6 +175,16 @@ impl Command {
         command
     }
 
+    /// NVM Read, from the start of a namespace. `blocks` is from 1 to 65,536.
+    pub(crate) fn read_first(nsid: u32, blocks: u32) -> Self {
+        Self::new(0x02, nsid, [0, 0, blocks.saturating_sub(1)])
+    }
+
+    /// NVM Compare, of the same blocks.
+    pub(crate) fn compare_first(nsid: u32, blocks: u32) -> Self {
+        Self::new(0x05, nsid, [0, 0, blocks.saturating_sub(1)])
+    }
+
     /// NVM Copy. It goes with one [`copy_descriptor`].
     pub(crate) fn block_copy(nsid: u32, first_block: u64) -> Self {
         let [low, high] = halves(first_block);

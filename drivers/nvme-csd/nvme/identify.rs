@@ -23,6 +23,7 @@ pub(crate) struct Identity {
     pub(crate) model: [u8; 40],
     pub(crate) firmware: [u8; 8],
     pub(crate) subsystem: [u8; 256],
+    pub(crate) has_compare: bool,
     pub(crate) has_memory_copy: bool,
     /// Whether it offers NVM Copy, and the descriptor format for Memory Copy from blocks.
     pub(crate) has_block_copy: bool,
@@ -37,6 +38,7 @@ impl Identity {
             model: field(data, 24),
             firmware: field(data, 64),
             subsystem: field(data, 768),
+            has_compare: has(520, 0),
             has_memory_copy: has(534, 4),
             has_block_copy: has(534, 2) && has(520, 8),
             reports_reachability: has(134, 0),

@@ -19,6 +19,7 @@ impl Status {
     pub(crate) const PROGRAM_NOT_ACTIVATED: Self = Self(0x198);
     pub(crate) const PROGRAM_IN_USE: Self = Self(0x199);
     pub(crate) const PROGRAM_TOO_BIG: Self = Self(0x19b);
+    pub(crate) const COMPARE_FAILURE: Self = Self(0x285);
 
     /// What a controller on a fabric answers between Connect and being enabled.
     const COMMAND_SEQUENCE_ERROR: u16 = 0x00c;
@@ -38,9 +39,14 @@ impl Status {
         ) || Self::INACCESSIBLE.contains(&self.0)
     }
 
-    /// Or whether they would fail as well: write protection, a bad range, or a media error.
+    /// Or whether they are likely to fail as well: write protection, a bad range, or a media error.
     pub(crate) fn blames_medium(self) -> bool {
         matches!(self.0, 0x020 | 0x080 | 0x081 | 0x182) || self.0 >> 8 == Self::TYPE_MEDIA
+    }
+
+    /// Data Transfer Error, or Invalid Use of Controller Memory Buffer.
+    pub(crate) fn blames_transfer(self) -> bool {
+        matches!(self.0, 0x004 | 0x012)
     }
 }
 

@@ -3,10 +3,9 @@
 
 #include <linux/blk-integrity.h>
 #include <linux/blkdev.h>
-#include <linux/cc_platform.h>
 #include <linux/cgroup.h>
 #include <linux/cred.h>
-#include <linux/dma-mapping.h>
+#include <linux/file.h>
 #include <linux/fileattr.h>
 #include <linux/fs.h>
 #include <linux/highmem.h>
@@ -15,7 +14,6 @@
 #include <linux/magic.h>
 #include <linux/memcontrol.h>
 #include <linux/pagemap.h>
-#include <linux/pci-p2pdma.h>
 #include <linux/sched/mm.h>
 #include <linux/sched/signal.h>
 #include <linux/uio.h>
@@ -28,7 +26,7 @@ bool csd_file_is_block_device(struct file *file)
 }
 
 /* The one block device that holds the file's data, where the filesystem is known to have one. */
-static struct block_device *drive_of(struct file *file)
+struct block_device *csd_file_bdev(struct file *file)
 {
 	struct super_block *sb = file_inode(file)->i_sb;
 
@@ -87,7 +85,7 @@ static bool is_transformed(struct file *file)
 
 struct csd_file_facts csd_file_facts(struct file *file)
 {
-	struct block_device *drive = drive_of(file);
+	struct block_device *drive = csd_file_bdev(file);
 	struct csd_file_facts facts = {};
 	struct kstat stat;
 
@@ -109,54 +107,6 @@ struct csd_file_facts csd_file_facts(struct file *file)
 	    (stat.result_mask & STATX_DIOALIGN))
 		facts.direct_alignment = stat.dio_offset_align;
 	return facts;
-}
-
-/* A reference to the PCI function that holds the file, or NULL. */
-static struct pci_dev *function_of(struct file *file)
-{
-	struct block_device *drive = drive_of(file);
-
-	if (!drive)
-		return NULL;
-
-	/* A deleted disk's parent pointer dangles. */
-	guard(mutex)(&drive->bd_disk->open_mutex);
-	if (!disk_live(drive->bd_disk))
-		return NULL;
-
-	for (struct device *device = disk_to_dev(drive->bd_disk); device; device = device->parent)
-		if (dev_is_pci(device))
-			return pci_dev_get(to_pci_dev(device));
-	return NULL;
-}
-
-/* Gives -ENODEV if no PCI function holds the file, and -EHOSTUNREACH if there is no route to it. */
-int csd_file_distance(struct file *file, struct pci_dev *provider)
-{
-	struct pci_dev *function __free(pci_dev_put) = function_of(file);
-	int distance;
-
-	if (!function)
-		return -ENODEV;
-	distance = pci_p2pdma_distance(provider, &function->dev, false);
-	return distance < 0 ? -EHOSTUNREACH : distance;
-}
-
-/* Whether the file's drive reaches both RAM and @provider at their physical addresses, as they are. */
-bool csd_file_is_untranslated(struct file *file, struct pci_dev *provider)
-{
-	struct pci_dev *function __free(pci_dev_put) = function_of(file);
-
-	/* A drive may refuse a command that has data both inside and outside its own CMB. */
-	if (!function || function == provider)
-		return false;
-	if (dma_need_unmap(&function->dev) || function->dev.dma_range_map ||
-	    cc_platform_has(CC_ATTR_MEM_ENCRYPT))
-		return false;
-	for (int bar = 0; bar < PCI_STD_NUM_BARS; bar++)
-		if (pci_bus_address(provider, bar) != pci_resource_start(provider, bar))
-			return false;
-	return true;
 }
 
 /*
@@ -253,4 +203,28 @@ __s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write,
 	if (is_aliased && !write && ret > 0)
 		invalidate_kernel_vmap_range(data, ret);
 	return ret;
+}
+
+/* A direct read for the driver's own eyes, which works on a file that is open only for writing. */
+__s64 csd_file_read_back(struct file *file, const struct csd_owner *owner, __u64 position,
+			 void *data, __u32 length)
+{
+	struct file *reader;
+	__s64 ret;
+
+	if (file->f_mode & FMODE_READ)
+		reader = get_file(file);
+	else
+		reader = dentry_open_nonotify(&file->f_path, O_RDONLY | O_LARGEFILE, file->f_cred);
+	if (IS_ERR(reader))
+		return PTR_ERR(reader);
+	ret = csd_file_io(reader, owner, false, CSD_IO_DIRECT_PAGES, position, data, length);
+	fput(reader);
+	return ret;
+}
+
+/* Sends cached writes to the drive, and gives their error. @length is not 0. */
+int csd_file_write_back(struct file *file, __u64 position, __u64 length)
+{
+	return filemap_write_and_wait_range(file->f_mapping, position, position + length - 1);
 }

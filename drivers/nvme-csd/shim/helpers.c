@@ -13,9 +13,19 @@ const char *csd_pci_name(struct pci_dev *function)
 	return pci_name(function);
 }
 
-struct workqueue_struct *csd_alloc_workqueue(const char *name, bool reclaim, int max_active)
+struct workqueue_struct *csd_alloc_workqueue(const char *name, __u32 kind, int max_active)
 {
-	return alloc_workqueue("%s", WQ_UNBOUND | (reclaim ? WQ_MEM_RECLAIM : 0), max_active, name);
+	unsigned int flags = WQ_UNBOUND;
+
+	if (kind != CSD_WQ_PLAIN)
+		flags |= WQ_MEM_RECLAIM;
+	/*
+	 * A filesystem may flush a workqueue that has no rescuer, as it would for any writer. This
+	 * flag keeps the rescuer, and drops the warning that such a flush gives.
+	 */
+	if (kind == CSD_WQ_RECLAIM_FILES)
+		flags |= __WQ_LEGACY;
+	return alloc_workqueue("%s", flags, max_active, name);
 }
 
 void csd_sema_init(struct semaphore *semaphore, int count)

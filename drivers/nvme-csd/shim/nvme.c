@@ -1,77 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Finds the inbox driver's namespaces and sends commands through its queues. */
 
-#include <linux/blk-mq.h>
-#include <linux/nvme.h>
 #include <linux/nvme_ioctl.h>
 #include <linux/pci.h>
-#include <linux/version.h>
 
+#include "mirrors.h"
 #include "shim.h"
-
-#if LINUX_VERSION_MAJOR != 7 || LINUX_VERSION_PATCHLEVEL != 3
-#error "nvme_csd mirrors private structures of Linux 7.3, and builds for no other series"
-#endif
-
-/* The start of struct nvme_ctrl. No function gives out its admin queue. */
-struct ctrl_mirror {
-	bool flags[3];
-	int state;
-	spinlock_t lock;
-	struct mutex scan_lock;
-	const void *ops;
-	struct request_queue *admin_q;
-	void *other_queues[2];
-	struct device *dev;
-	int instance;
-	int numa_node;
-	void *tag_sets[2];
-	struct list_head namespaces;
-	struct mutex namespaces_lock;
-	struct srcu_struct srcu;
-	struct device ctrl_device;
-};
-
-/* struct nvme_request. No function gives both a time-out and the 64-bit result. */
-struct request_mirror {
-	struct nvme_command *cmd;
-	union nvme_result result;
-	u8 counters[2];
-	u8 flags;
-	u16 status;
-#ifdef CONFIG_NVME_MULTIPATH
-	unsigned long start_time;
-#endif
-	void *ctrl;
-};
-
-#define MIRROR_CANCELLED BIT(0)
-#define MIRROR_LIVE 1
-#define MIRROR_RESETTING 2
-#define MIRROR_CONNECTING 3
-
-#if __has_include(<nvme/host/nvme.h>)
-#include <nvme/host/nvme.h>
-#define SAME_PLACE(what, field) \
-	static_assert(offsetof(struct what##_mirror, field) == offsetof(struct nvme_##what, field))
-SAME_PLACE(ctrl, state);
-SAME_PLACE(ctrl, lock);
-SAME_PLACE(ctrl, admin_q);
-SAME_PLACE(ctrl, dev);
-SAME_PLACE(ctrl, instance);
-SAME_PLACE(ctrl, ctrl_device);
-SAME_PLACE(request, result);
-SAME_PLACE(request, flags);
-SAME_PLACE(request, status);
-SAME_PLACE(request, ctrl);
-static_assert(MIRROR_CANCELLED == NVME_REQ_CANCELLED);
-static_assert(MIRROR_LIVE == NVME_CTRL_LIVE);
-static_assert(MIRROR_RESETTING == NVME_CTRL_RESETTING);
-static_assert(MIRROR_CONNECTING == NVME_CTRL_CONNECTING);
-#else
-void nvme_init_request(struct request *req, struct nvme_command *cmd);
-extern const struct attribute_group nvme_dev_diag_attrs_group;
-#endif
 
 /* block_class is not exported, but every disk points to it, even one that is never added. */
 const struct class *csd_block_class(void)
@@ -88,7 +22,7 @@ const struct class *csd_block_class(void)
 
 /*
  * For the block class's add_dev only, during which the controller cannot go away. Gives -ENODEV
- * unless @device is an NVMe namespace that the inbox driver made no block device of.
+ * unless @device is an NVMe namespace as one controller has it.
  */
 int csd_namespace_get(struct device *device, struct csd_namespace *ns)
 {
@@ -101,8 +35,6 @@ int csd_namespace_get(struct device *device, struct csd_namespace *ns)
 	if (!parent || !parent->class || strcmp(parent->class->name, "nvme"))
 		return -ENODEV;
 	disk = dev_to_disk(device);
-	if (!(disk->flags & GENHD_FL_HIDDEN) || get_capacity(disk))
-		return -ENODEV;
 
 	ctrl = dev_get_drvdata(parent);
 	if (&ctrl->ctrl_device != parent || ctrl->admin_q->queuedata ||
@@ -117,8 +49,10 @@ int csd_namespace_get(struct device *device, struct csd_namespace *ns)
 		.device = get_device(device),
 		.io_queue = disk->queue,
 		.admin_queue = ctrl->admin_q,
+		.diskseq = disk->diskseq,
 		.nsid = nsid,
 		.controller = ctrl->instance,
+		.is_unused = (disk->flags & GENHD_FL_HIDDEN) && !get_capacity(disk),
 	};
 	/* A Fibre Channel or RDMA adapter is a PCI function too, but not the controller. */
 	if (dev_is_pci(ctrl->dev) && to_pci_dev(ctrl->dev)->class == PCI_CLASS_STORAGE_EXPRESS)
@@ -219,6 +153,23 @@ int csd_live_reset_count(struct device *controller, __u64 *count)
 	}
 	ret = live ? kstrtou64(text, 10, count) : -EAGAIN;
 	free_page((unsigned long)text);
+	return ret;
+}
+
+/* The same for the controller of a namespace. Gives -ENODEV once that takes no more I/O. */
+int csd_namespace_live_reset_count(const struct csd_namespace *ns, __u64 *count)
+{
+	struct request_queue *queue = ns->io_queue;
+	struct ctrl_mirror *ctrl;
+	int ret = -ENODEV;
+
+	/* Being inside the queue keeps the controller from being freed. */
+	if (!percpu_ref_tryget_live(&queue->q_usage_counter))
+		return test_bit(GD_DEAD, &dev_to_disk(ns->device)->state) ? -ENODEV : -EAGAIN;
+	ctrl = queue->tag_set->driver_data;
+	if (READ_ONCE(ctrl->state) <= MIRROR_DELETING)
+		ret = csd_live_reset_count(&ctrl->ctrl_device, count);
+	percpu_ref_put(&queue->q_usage_counter);
 	return ret;
 }
 

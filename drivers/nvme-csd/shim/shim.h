@@ -8,11 +8,13 @@
 
 #include <linux/types.h>
 
+struct block_device;
 struct cgroup_subsys_state;
 struct class;
 struct cred;
 struct device;
 struct file;
+struct kernfs_node;
 struct mem_cgroup;
 struct pci_dev;
 struct request_queue;
@@ -25,8 +27,10 @@ struct csd_namespace {
 	struct request_queue *io_queue;
 	struct request_queue *admin_queue;
 	struct pci_dev *function;	/* NULL on fabrics */
+	__u64 diskseq;
 	__u32 nsid;
 	__u32 controller;
+	bool is_unused;			/* the inbox driver made no block device of it */
 };
 
 struct csd_limits {
@@ -46,6 +50,7 @@ void csd_namespace_put(const struct csd_namespace *ns);
 struct csd_limits csd_queue_limits(struct request_queue *queue);
 bool csd_is_recovering(struct request_queue *queue);
 int csd_reset_count(struct request_queue *queue, __u64 *count);
+int csd_namespace_live_reset_count(const struct csd_namespace *ns, __u64 *count);
 int csd_execute(struct request_queue *queue, const __u32 *command, void *data, __u32 length,
 		__u32 timeout_ms, struct csd_reply *reply);
 
@@ -55,6 +60,33 @@ int csd_lender_distance(struct pci_dev *lender, struct pci_dev *client);
 struct device *csd_lender_trylock(struct pci_dev *function);
 void csd_lender_unlock(struct pci_dev *function);
 int csd_live_reset_count(struct device *controller, __u64 *count);
+void csd_cmb_enable(struct pci_dev *function);
+void *csd_cmb_alias(void *start, size_t length);
+void csd_cmb_unalias(void *alias);
+
+#define CSD_MAX_DRIVES 64
+
+/* The NVMe disks that a file's I/O can be sent to. */
+struct csd_drives {
+	__u64 diskseq[CSD_MAX_DRIVES];
+	__u64 paths;		/* a bit for each that is a path of a multipath head */
+	__u32 count;
+	__u32 boundaries;	/* every size and offset at which I/O may be split, ORed together */
+	bool is_incomplete;	/* a head is frozen, so its paths cannot be listed now */
+	bool is_zoned;
+	bool may_merge;		/* whatever a bio's flags say */
+};
+
+/* How a drive's addresses for a CMB compare with those for host memory. */
+#define CSD_MAPPING_PHYSICAL	0
+#define CSD_MAPPING_TRANSLATED	1
+#define CSD_MAPPING_DIFFERENT	2
+
+struct kernfs_node *csd_array_get(struct file *file);
+void csd_array_put(struct kernfs_node *array);
+int csd_file_drives(struct file *file, struct kernfs_node *array, struct csd_drives *drives);
+int csd_drive_distance(const struct csd_namespace *drive, struct pci_dev *provider);
+__u32 csd_drive_mapping(const struct csd_namespace *drive, struct pci_dev *provider, void *memory);
 
 struct csd_file_facts {
 	__u32 direct_alignment;	/* 0 without direct I/O */
@@ -65,7 +97,7 @@ struct csd_file_facts {
 	bool p2p_queue;
 };
 
-/* Kinds of csd_file_io(). The last takes physically contiguous memory, for an untranslated file. */
+/* Kinds of csd_file_io(). The last takes physically contiguous memory, for a physical mapping. */
 #define CSD_IO_CACHED		0
 #define CSD_IO_DIRECT_PAGES	1
 #define CSD_IO_DIRECT_WHOLE	2
@@ -81,15 +113,17 @@ void csd_owner_get(struct csd_owner *owner);
 void csd_owner_put(const struct csd_owner *owner);
 int csd_file_check(struct file *file);
 bool csd_file_is_block_device(struct file *file);
+struct block_device *csd_file_bdev(struct file *file);
 int csd_file_may(struct file *file, bool write);
 __u64 csd_file_size_limit(void);
 struct csd_file_facts csd_file_facts(struct file *file);
-int csd_file_distance(struct file *file, struct pci_dev *provider);
-bool csd_file_is_untranslated(struct file *file, struct pci_dev *provider);
 struct file *csd_file_reopen(struct file *file);
 __u64 csd_file_size(struct file *file);
 __s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write,
 		  __u32 kind, __u64 position, void *data, __u32 length);
+__s64 csd_file_read_back(struct file *file, const struct csd_owner *owner, __u64 position,
+			 void *data, __u32 length);
+int csd_file_write_back(struct file *file, __u64 position, __u64 length);
 
 /* Where a block device, or a partition, lies in an NVMe namespace. */
 struct csd_blocks {
@@ -108,8 +142,13 @@ void csd_trace_submit(__u32 controller, const void *op, __u32 opcode, __u64 leng
 void csd_trace_complete(__u32 controller, const void *op, __u32 opcode, __u32 outcome, __u64 result,
 			__u32 path);
 
+/* Kinds of csd_alloc_workqueue(). */
+#define CSD_WQ_PLAIN		0
+#define CSD_WQ_RECLAIM		1
+#define CSD_WQ_RECLAIM_FILES	2
+
 const char *csd_pci_name(struct pci_dev *function);
-struct workqueue_struct *csd_alloc_workqueue(const char *name, bool reclaim, int max_active);
+struct workqueue_struct *csd_alloc_workqueue(const char *name, __u32 kind, int max_active);
 void csd_sema_init(struct semaphore *semaphore, int count);
 bool csd_in_reclaim(void);
 unsigned int csd_noio_save(bool for_writeback);

@@ -4,7 +4,7 @@
 
 use super::{pci::Function, shim};
 use core::{ops::Range, ptr::NonNull};
-use kernel::{bindings, prelude::*};
+use kernel::{bindings, page::PAGE_SIZE, prelude::*};
 
 /// One allocation from a CMB. Unbinding the controller waits until it is dropped.
 ///
@@ -13,12 +13,14 @@ use kernel::{bindings, prelude::*};
 ///
 /// # Invariants
 ///
-/// `start` is a live allocation of `length` bytes from the pool of `function`. If `lender` is
-/// set, it is a reference to the NVMe controller of that function.
+/// `start` is a live allocation of `length` bytes from the pool of `function`, and `alias` is
+/// a mapping of it that this owns. If `lender` is set, it is a reference to the NVMe controller of
+/// that function.
 pub(crate) struct Arena {
     function: Function,
     lender: Option<NonNull<bindings::device>>,
     start: NonNull<u8>,
+    alias: NonNull<u8>,
     length: usize,
 }
 
@@ -80,17 +82,27 @@ impl Drop for Lender<'_> {
 }
 
 impl Arena {
-    /// Takes `length` bytes of the CMB of `function`, if it offers that much to peers.
+    /// Takes `length` bytes of the CMB of `function`, if it offers that much to peers. `length`
+    /// is in whole pages.
     pub(crate) fn allocate(function: &Function, length: usize) -> Option<Self> {
         // SAFETY: The function is held.
-        if !unsafe { shim::csd_pci_publishes(function.as_ptr()) } {
+        if length % PAGE_SIZE != 0 || !unsafe { shim::csd_pci_publishes(function.as_ptr()) } {
             return None;
         }
         // SAFETY: The function is held, and a published one has a pool.
         let start = unsafe { bindings::pci_alloc_p2pmem(function.as_ptr(), length) };
-        // INVARIANT: It was just allocated.
+        let start = NonNull::new(start)?;
+        // SAFETY: These are whole pages of a CMB.
+        let alias = unsafe { shim::csd_cmb_alias(start.as_ptr(), length) };
+        let Some(alias) = NonNull::new(alias) else {
+            // SAFETY: It was just allocated, and nothing has used it.
+            unsafe { bindings::pci_free_p2pmem(function.as_ptr(), start.as_ptr(), length) };
+            return None;
+        };
+        // INVARIANT: It was just allocated and mapped.
         Some(Self {
-            start: NonNull::new(start.cast())?,
+            start: start.cast(),
+            alias: alias.cast(),
             function: function.clone(),
             lender: None,
             length,
@@ -101,8 +113,11 @@ impl Arena {
         &self.function
     }
 
-    pub(crate) fn is_borrowed(&self) -> bool {
-        self.lender.is_some()
+    /// Turns the CMB on again, if a reset has turned it off.
+    pub(crate) fn enable(&self) {
+        // SAFETY: The function is held. It is an NVMe controller, and the allocation keeps its
+        // driver from letting go of its registers.
+        unsafe { shim::csd_cmb_enable(self.function.as_ptr()) };
     }
 
     /// Changes at each reset of the lender. `None` while that is not live, or if there is none.
@@ -131,12 +146,20 @@ impl Drop for Arena {
             unsafe { bindings::put_device(controller.as_ptr()) };
         }
         let (function, start) = (self.function.as_ptr(), self.start.as_ptr());
-        // SAFETY: By the invariant this is a live allocation, and no span of it is left.
-        unsafe { bindings::pci_free_p2pmem(function, start.cast(), self.length) };
+        // SAFETY: By the invariant this is a live allocation with its mapping, and no span of it
+        // is left.
+        unsafe {
+            shim::csd_cmb_unalias(self.alias.as_ptr().cast());
+            bindings::pci_free_p2pmem(function, start.cast(), self.length);
+        }
     }
 }
 
-impl Span<'_> {
+impl<'a> Span<'a> {
+    pub(crate) fn function(self) -> &'a Function {
+        &self.arena.function
+    }
+
     pub(crate) fn len(self) -> usize {
         self.length
     }
@@ -157,24 +180,43 @@ impl Span<'_> {
         self.arena.start.as_ptr().wrapping_add(self.offset)
     }
 
-    fn dword(self, offset: usize) -> Result<*mut u32> {
-        let dword = self
-            .get(offset..offset.saturating_add(4))?
-            .as_ptr()
-            .cast::<u32>();
-        dword.is_aligned().then_some(dword).ok_or(EINVAL)
+    /// The same bytes in a mapping that a filesystem may fill with `memset`.
+    pub(super) fn alias(self) -> *mut u8 {
+        self.arena.alias.as_ptr().wrapping_add(self.offset)
+    }
+
+    /// The address of an aligned `T` inside the span.
+    fn word<T>(self, offset: usize) -> Result<*mut c_void> {
+        let bytes = self.get(offset..offset.saturating_add(size_of::<T>()))?;
+        let word = bytes.as_ptr().cast::<T>();
+        word.is_aligned().then_some(word.cast()).ok_or(EINVAL)
     }
 
     /// Reads with the CPU, which is slow.
     pub(crate) fn read_dword(self, offset: usize) -> Result<[u8; 4]> {
         // SAFETY: The dword is aligned and inside the arena, which is mapped.
-        Ok(unsafe { bindings::readl(self.dword(offset)?.cast()) }.to_le_bytes())
+        Ok(unsafe { bindings::readl(self.word::<u32>(offset)?) }.to_le_bytes())
     }
 
     /// Writes with the CPU. It has arrived on return, and so before any device's next doorbell.
     pub(crate) fn write_dword(self, offset: usize, bytes: [u8; 4]) -> Result {
         // SAFETY: The dword is aligned and inside the arena, which is mapped.
-        unsafe { bindings::writel(u32::from_le_bytes(bytes), self.dword(offset)?.cast()) };
+        unsafe { bindings::writel(u32::from_le_bytes(bytes), self.word::<u32>(offset)?) };
         self.read_dword(offset).map(drop)
+    }
+
+    /// Like [`Self::read_dword`]. A qword is little-endian.
+    pub(crate) fn read_qword(self, offset: usize) -> Result<u64> {
+        // SAFETY: The qword is aligned and inside the arena, which is mapped.
+        Ok(unsafe { bindings::readq(self.word::<u64>(offset)?) })
+    }
+
+    /// Like [`Self::write_dword`], for offsets and their values.
+    pub(crate) fn write_qwords(self, qwords: impl IntoIterator<Item = (usize, u64)>) -> Result {
+        for (offset, value) in qwords {
+            // SAFETY: The qword is aligned and inside the arena, which is mapped.
+            unsafe { bindings::writeq(value, self.word::<u64>(offset)?) };
+        }
+        self.read_qword(0).map(drop)
     }
 }

@@ -3,11 +3,12 @@
 //! I/O on a caller's file, from any task.
 
 pub(crate) mod blocks;
+mod disks;
 
-use super::{cmb::Span, pci::Function, shim};
+use super::{cmb::Span, shim};
 use crate::{
     align::Align,
-    route::{self, Facts, Peer},
+    route::{self, Facts, Mapping},
 };
 use core::ptr::NonNull;
 use kernel::{
@@ -22,21 +23,26 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// `owner` was filled by `csd_owner_get`, and this owns its references.
+/// `owner` was filled by `csd_owner_get` and `array` is from `csd_array_get` on the file, and this
+/// owns their references.
 pub(crate) struct DataFile {
     file: ARef<File>,
     owner: shim::csd_owner,
+    array: *mut shim::kernfs_node,
 }
 
 // SAFETY: The references may be dropped from any task.
 unsafe impl Send for DataFile {}
-// SAFETY: `owner` never changes, and what it points to may be used by many tasks at once.
+// SAFETY: The fields never change, and what they point to may be used by many tasks at once.
 unsafe impl Sync for DataFile {}
 
 impl Drop for DataFile {
     fn drop(&mut self) {
         // SAFETY: By the invariant `self` owns these references, and it is not used again.
-        unsafe { shim::csd_owner_put(&self.owner) };
+        unsafe {
+            shim::csd_owner_put(&self.owner);
+            shim::csd_array_put(self.array);
+        }
     }
 }
 
@@ -64,8 +70,10 @@ impl DataFile {
         let mut owner = shim::csd_owner::default();
         // SAFETY: `owner` is valid for writes.
         unsafe { shim::csd_owner_get(&mut owner) };
-        // INVARIANT: It was just filled.
-        Ok(Self { file, owner })
+        // SAFETY: `file` is held.
+        let array = unsafe { shim::csd_array_get(file.as_ptr()) };
+        // INVARIANT: Both were just taken.
+        Ok(Self { file, owner, array })
     }
 
     pub(crate) fn is_block_device(&self) -> bool {
@@ -88,25 +96,17 @@ impl DataFile {
         unsafe { shim::csd_file_size_limit() }
     }
 
-    /// `None` unless it is a block device, or on ext4 or XFS. `cmb` is the function that has the CMB.
-    pub(crate) fn facts(&self, cmb: &Function) -> Option<Facts> {
+    /// `None` unless it is a block device, or on ext4 or XFS.
+    pub(crate) fn facts(&self, distance: Result<u32>) -> Option<Facts> {
         // SAFETY: The file is held.
         let raw = unsafe { shim::csd_file_facts(self.file.as_ptr()) };
-        raw.known_filesystem.then(|| {
-            // SAFETY: The file and the function are held.
-            let distance = unsafe { shim::csd_file_distance(self.file.as_ptr(), cmb.as_ptr()) };
-            Facts {
-                direct_alignment: raw.direct_alignment,
-                block_size: raw.block_size,
-                transformed: raw.transformed,
-                checksummed: raw.checksummed,
-                p2p_queue: raw.p2p_queue,
-                // SAFETY: The file and the function are held.
-                untranslated: unsafe {
-                    shim::csd_file_is_untranslated(self.file.as_ptr(), cmb.as_ptr())
-                },
-                distance: u32::try_from(distance).map_err(|_| Error::from_errno(distance)),
-            }
+        raw.known_filesystem.then_some(Facts {
+            direct_alignment: raw.direct_alignment,
+            block_size: raw.block_size,
+            transformed: raw.transformed,
+            checksummed: raw.checksummed,
+            p2p_queue: raw.p2p_queue,
+            distance,
         })
     }
 
@@ -152,6 +152,22 @@ impl DataFile {
         self.write_as(shim::CSD_IO_DIRECT_PAGES, position, from)
     }
 
+    /// Like [`Self::read_direct`], whatever the access mode. The bytes must not reach the caller.
+    pub(crate) fn read_back(&self, position: u64, to: &mut [u8]) -> Result<usize> {
+        let (file, data, length) = (self.file.as_ptr(), to.as_mut_ptr(), to.len().try_into()?);
+        // SAFETY: The file and its owner are held, `to` is borrowed exclusively, and the I/O is
+        // over when the call returns.
+        let ret =
+            unsafe { shim::csd_file_read_back(file, &self.owner, position, data.cast(), length) };
+        Ok(to_count(ret)? as usize)
+    }
+
+    /// Sends what [`Self::write`] left in the page cache to the drive. `length` is not 0.
+    pub(crate) fn write_back(&self, position: u64, length: u64) -> Result {
+        // SAFETY: The file is held.
+        to_result(unsafe { shim::csd_file_write_back(self.file.as_ptr(), position, length) })
+    }
+
     fn read_as(&self, kind: u32, position: u64, to: &mut [u8]) -> Result<usize> {
         // SAFETY: `to` is borrowed exclusively, and neither caller's kind needs it contiguous.
         unsafe { self.io(Access::Read, position, to.as_mut_ptr(), to.len(), kind) }
@@ -164,22 +180,24 @@ impl DataFile {
         unsafe { self.io(Access::Write, position, data, from.len(), kind) }
     }
 
-    /// Direct I/O, on the terms that [`Self::facts`] gave for the span's function. Any other
-    /// filesystem might take references to the pages.
+    /// Direct I/O, for a file whose [`Self::facts`] allow it. Any other filesystem might take
+    /// references to the pages.
     pub(crate) fn direct(
         &self,
-        terms: Peer,
+        mapping: Mapping,
         access: Access,
         position: u64,
         span: Span<'_>,
     ) -> Result<usize> {
-        let kind = if terms.untranslated {
-            shim::CSD_IO_DIRECT_WHOLE
+        // Whole I/O names pages, so a hole would be filled through the kernel's own mapping of them.
+        let may_be_whole = cfg!(CONFIG_X86) || access == Access::Write;
+        let (data, kind) = if mapping == Mapping::Physical && may_be_whole {
+            (span.as_ptr(), shim::CSD_IO_DIRECT_WHOLE)
         } else {
-            shim::CSD_IO_DIRECT_PAGES
+            (span.alias(), shim::CSD_IO_DIRECT_PAGES)
         };
         // SAFETY: `span` borrows its arena, which is one stretch of a BAR.
-        unsafe { self.io(access, position, span.as_ptr(), span.len(), kind) }
+        unsafe { self.io(access, position, data, span.len(), kind) }
     }
 
     /// # Safety

@@ -2,12 +2,15 @@
 
 //! A namespace of the inbox driver, and commands on its queues.
 
-use super::{cmb::Span, shim};
-use crate::nvme::{command::Command, status::Reply};
+use super::{cmb::Span, pci::Function, shim};
+use crate::{
+    nvme::{command::Command, status::Reply},
+    route::Mapping,
+};
 use core::ptr::{null_mut, NonNull};
-use kernel::{bindings, error::to_result, prelude::*};
+use kernel::{bindings, error::to_result, page::PAGE_SIZE, prelude::*};
 
-/// A namespace that the inbox driver has no use for.
+/// A namespace as one controller has it.
 ///
 /// It outlives the device safely: commands then fail with `ENODEV`. Dropping it may sleep.
 ///
@@ -49,7 +52,7 @@ pub(crate) enum Data<'a> {
 }
 
 impl Namespace {
-    /// Gives `ENODEV` if `device` is no such namespace.
+    /// Gives `ENODEV` if `device` is no namespace.
     ///
     /// # Safety
     ///
@@ -64,6 +67,16 @@ impl Namespace {
 
     pub(crate) fn disk(&self) -> DiskId {
         DiskId::of(self.raw.device)
+    }
+
+    /// Tells disks apart for ever.
+    pub(crate) fn diskseq(&self) -> u64 {
+        self.raw.diskseq
+    }
+
+    /// Whether the inbox driver has no use for it, as for a compute or memory namespace.
+    pub(crate) fn is_unused(&self) -> bool {
+        self.raw.is_unused
     }
 
     pub(crate) fn nsid(&self) -> u32 {
@@ -111,6 +124,37 @@ impl Namespace {
         // SAFETY: By the invariant the queue is allocated, and its controller's layout was checked.
         to_result(unsafe { shim::csd_reset_count(self.raw.io_queue, &mut count) })?;
         Ok(count)
+    }
+
+    /// The same, but it never waits: it fails with `EAGAIN` unless the controller is live, and with
+    /// `ENODEV` once it takes no more I/O.
+    pub(crate) fn live_reset_count(&self) -> Result<u64> {
+        let mut count = 0;
+        // SAFETY: By the invariant the references are held, and the controller's layout was checked.
+        to_result(unsafe { shim::csd_namespace_live_reset_count(&self.raw, &mut count) })?;
+        Ok(count)
+    }
+
+    /// The hops to the CMB of `cmb`. It fails with `EHOSTUNREACH` if Linux knows no route, and with
+    /// `ENODEV` if the controller cannot do peer-to-peer DMA.
+    pub(crate) fn distance(&self, cmb: &Function) -> Result<u32> {
+        // SAFETY: By the invariant the references are held, and so is `cmb`.
+        let hops = unsafe { shim::csd_drive_distance(&self.raw, cmb.as_ptr()) };
+        u32::try_from(hops).map_err(|_| Error::from_errno(hops))
+    }
+
+    /// How the controller addresses the CMB that `span` is in. The span holds a page.
+    pub(crate) fn mapping(&self, span: Span<'_>) -> Result<Mapping> {
+        let (cmb, page) = (span.function().as_ptr(), span.get(0..PAGE_SIZE)?.as_ptr());
+        // SAFETY: By the invariant the references are held. The span holds its function, and has a
+        // page of that function's CMB at `page`.
+        Ok(
+            match unsafe { shim::csd_drive_mapping(&self.raw, cmb, page.cast()) } {
+                shim::CSD_MAPPING_PHYSICAL => Mapping::Physical,
+                shim::CSD_MAPPING_TRANSLATED => Mapping::Translated,
+                _ => Mapping::Different,
+            },
+        )
     }
 
     /// Sends a command and waits until the device is done with it, or was reset.

@@ -2,8 +2,8 @@
 
 //! Notices namespaces as they come and go.
 //!
-//! The inbox driver has no notifier and hides its classes. But it adds a hidden disk for each
-//! namespace of a command set that it does not know, on every transport.
+//! The inbox driver has no notifier and hides its classes. But it adds a disk for each namespace
+//! on every transport, which is hidden if it does not know the command set.
 
 use super::{
     namespace::{DiskId, Namespace},

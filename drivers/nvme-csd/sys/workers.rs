@@ -18,8 +18,8 @@ use kernel::{
 pub(crate) struct Pool {
     name: &'static CStr,
     max_active: c_int,
-    /// Whether it makes progress when no memory is left for a new thread.
-    reclaim: bool,
+    /// Any but `CSD_WQ_PLAIN` makes progress when no memory is left for a new thread.
+    kind: u32,
     raw: AtomicPtr<bindings::workqueue_struct>,
 }
 
@@ -27,23 +27,25 @@ pub(crate) struct Pool {
 const MAX_ACTIVE: c_int = 2048;
 
 /// Binds and unbinds controllers.
-pub(crate) static SCAN: Pool = Pool::new(c"nvme_csd_scan", 1, false);
+pub(crate) static SCAN: Pool = Pool::new(c"nvme_csd_scan", 1, shim::CSD_WQ_PLAIN);
 /// Runs the operations of open files.
-pub(crate) static USER: Pool = Pool::new(c"nvme_csd", MAX_ACTIVE, false);
+pub(crate) static USER: Pool = Pool::new(c"nvme_csd", MAX_ACTIVE, shim::CSD_WQ_PLAIN);
 /// Runs the jobs of other modules, which writeback may be waiting for.
-pub(crate) static KERNEL: Pool = Pool::new(c"nvme_csd_kernel", MAX_ACTIVE, true);
-/// Runs those that use a filesystem, which may wait for workqueues that reclaim cannot rely on.
-pub(crate) static KERNEL_FILES: Pool = Pool::new(c"nvme_csd_files", MAX_ACTIVE, false);
+pub(crate) static KERNEL: Pool = Pool::new(c"nvme_csd_kernel", MAX_ACTIVE, shim::CSD_WQ_RECLAIM);
+/// Runs those that use a filesystem. It has a rescuer of its own, so that a filesystem that is
+/// stuck cannot hold up the other jobs.
+pub(crate) static KERNEL_FILES: Pool =
+    Pool::new(c"nvme_csd_files", MAX_ACTIVE, shim::CSD_WQ_RECLAIM_FILES);
 
 static POOLS: [&Pool; 4] = [&SCAN, &USER, &KERNEL, &KERNEL_FILES];
 
 impl Pool {
-    const fn new(name: &'static CStr, max_active: c_int, reclaim: bool) -> Self {
+    const fn new(name: &'static CStr, max_active: c_int, kind: u32) -> Self {
         let raw = AtomicPtr::new(null_mut());
         Self {
             name,
             max_active,
-            reclaim,
+            kind,
             raw,
         }
     }
@@ -105,7 +107,7 @@ impl Workers {
         for pool in POOLS {
             // SAFETY: The name is a C string.
             let raw = unsafe {
-                shim::csd_alloc_workqueue(pool.name.as_char_ptr(), pool.reclaim, pool.max_active)
+                shim::csd_alloc_workqueue(pool.name.as_char_ptr(), pool.kind, pool.max_active)
             };
             if raw.is_null() {
                 return Err(ENOMEM);

@@ -41,12 +41,14 @@ mod offload_jobs;
 mod other_formats;
 mod peer_to_peer;
 mod power_cut;
+mod proofs;
 mod read_back;
 mod round_trip;
 mod run;
 mod run_bad_programs;
 mod runner;
 mod runner_faults;
+mod servers;
 mod shared_target;
 mod skipping;
 mod soak;
@@ -67,6 +69,8 @@ pub const MODULES: &[&[Test]] = &[
     skipping::TESTS,
     endpoints::TESTS,
     stale_data::TESTS,
+    proofs::TESTS,
+    servers::TESTS,
     verification::TESTS,
     read_back::TESTS,
     wide_turns::TESTS,

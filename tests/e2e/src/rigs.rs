@@ -74,6 +74,36 @@ pub const LENDER: Rig = stock(
 
 pub const NO_ROUTE: Rig = stock("no-route", &["--topology=no-route"]);
 
+/// A server as it ships: a translating IOMMU and multipath heads. `m0` and `m1` are for arrays,
+/// `split` has a path with no route, and `old` has no Compare.
+pub const SERVER: Rig = stock(
+    "server",
+    &[
+        "--iommu",
+        "--disk=src,multipath=on",
+        "--disk=dst,paths=2",
+        "--disk=m0,fs=none,size=256M,multipath=on",
+        "--disk=m1,fs=none,size=256M,multipath=on",
+        "--disk=split,fs=none,size=16M,paths=2,route=first",
+        "--disk=old,size=16M,compare=off",
+    ],
+);
+
+/// The same IOMMU, with peers that meet only at the host bridge.
+pub const IOMMU_BRIDGE: Rig = stock(
+    "iommu-bridge",
+    &[
+        "--iommu",
+        "--topology=host-bridge",
+        "--disk=src,multipath=on",
+        "--disk=m0,fs=none,size=256M,multipath=on",
+        "--disk=m1,fs=none,size=256M,multipath=on",
+    ],
+);
+
+/// Linux sees a route from the SSDs to the CMB, and the IOMMU silently drops all that takes it.
+pub const FALSE_ROUTE: Rig = stock("false-route", &["--iommu", "--ssd=qemu"]);
+
 /// Two computational devices, of which CSD0 is further from the SSDs. An open node gets 6 MiB of
 /// either, which is too little to compress a whole chunk.
 pub const CASCADE: Rig = stock(

@@ -15,6 +15,7 @@ pub mod members;
 pub mod namespace;
 pub mod partition;
 pub mod raw;
+pub mod route;
 pub mod scratch;
 pub mod undo;
 pub mod user;

@@ -95,12 +95,12 @@ static void disarm(void *context)
 
 void arm_fault(struct kunit *test, const char *kind, const char *option, unsigned int runs)
 {
-	char number[12];
+	char command[128];
 
 	kunit_remove_action(test, disarm, test);
 	KUNIT_ASSERT_EQ(test, kunit_add_action(test, disarm, test), 0);
-	snprintf(number, sizeof(number), "%u", runs);
-	RUN(test, RIGCTL, "fault", kind, option, number);
+	snprintf(command, sizeof(command), RIGCTL " fault %s %s %u", kind, option, runs);
+	shell(test, command);
 }
 
 void clear_faults(struct kunit *test)

@@ -107,7 +107,7 @@ struct rig_counters {
 };
 
 struct rig_counters rig_counters(struct kunit *test);
-/* @option is --after or --every. */
+/* @kind may include options of its own. @option is --after or --every. */
 void arm_fault(struct kunit *test, const char *kind, const char *option, unsigned int runs);
 void clear_faults(struct kunit *test);
 

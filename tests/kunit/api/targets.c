@@ -72,6 +72,30 @@ static void io_past_the_end_of_a_disk_is_counted_against_the_file(struct kunit *
 	ASSERT_ENDS(test, "unsupported", run_job(device, &step, 1));
 }
 
+static void a_lost_transfer_or_a_failed_proof_changes_no_byte(struct kunit *test)
+{
+	struct file *file = create_file(test, "/mnt/dst/target");
+	struct nvme_csd_device *device = get_csd(test);
+	struct nvme_csd_target *target = get_target(test, device, file);
+	u64 before = rig_counters(test).faults_fired;
+	struct nvme_csd_view view = new_view(test, device, SZ_16K);
+	u8 *data = noise(test, SZ_16K);
+
+	write_file(test, file, 0, data, SZ_16K);
+	arm_fault(test, "drop", "--after", 1);
+	ASSERT_OK(test, RUN_STEP(device, NVME_CSD_LOAD, .to = view, .target = target));
+	ASSERT_SAME(test, contents(test, device, view), data, SZ_16K);
+	KUNIT_EXPECT_EQ(test, rig_counters(test).faults_fired, before + 1);
+
+	arm_fault(test, "drop --at write", "--every", 1);
+	KUNIT_EXPECT_EQ(test, nvme_csd_target_p2p_unit(get_target(test, device, file)), 0);
+	ASSERT_OK(test, RUN_STEP(device, NVME_CSD_STORE, .from = view, .target = target,
+				 .position = SZ_16K));
+	ASSERT_SAME(test, read_file(test, file, SZ_16K, SZ_16K), data, SZ_16K);
+	clear_faults(test);
+	KUNIT_EXPECT_EQ(test, nvme_csd_target_p2p_unit(get_target(test, device, file)), PAGE_SIZE);
+}
+
 static void a_character_device_is_no_target(struct kunit *test)
 {
 	struct file *file = create_file(test, "/dev/null");
@@ -84,6 +108,7 @@ static void a_character_device_is_no_target(struct kunit *test)
 static struct kunit_case cases[] = {
 	KUNIT_CASE_PARAM(stores_and_loads_agree_with_the_kernel_s_own_io, place_gen_params),
 	KUNIT_CASE(io_past_the_end_of_a_disk_is_counted_against_the_file),
+	KUNIT_CASE(a_lost_transfer_or_a_failed_proof_changes_no_byte),
 	KUNIT_CASE(a_character_device_is_no_target),
 	{}
 };

@@ -92,6 +92,24 @@ static void a_worker_that_reclaim_waits_for_is_offloaded(struct kunit *test)
 	ASSERT_WORK(test, errand->pool, 2, 0);
 }
 
+/* The stores are there for the kernel to warn of any flush that such a workqueue may not make. */
+static void stores_to_a_file_have_a_rescuer(struct kunit *test)
+{
+	static const char * const paths[] = { "/mnt/src/target", "/mnt/dst/target" };
+	struct nvme_csd_device *device = get_csd(test);
+	u8 *data = noise(test, SIZE);
+
+	shell(test, "grep -qsx kworker/R-nvme_csd_files /proc/[0-9]*/comm");
+	for (int n = 0; n < ARRAY_SIZE(paths); n++) {
+		struct file *file = create_file(test, paths[n]);
+
+		ASSERT_OK(test, RUN_STEP(device, NVME_CSD_STORE,
+					 .from = view_of(test, device, data, SIZE - 1),
+					 .target = get_target(test, device, file)));
+		ASSERT_SAME(test, read_file(test, file, 0, SIZE - 1), data, SIZE - 1);
+	}
+}
+
 /* Lockdep then reports any allocation of the caller's that could enter a filesystem. */
 static void a_lock_that_reclaim_takes_can_be_held(struct kunit *test)
 {
@@ -152,6 +170,7 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE(callers_that_may_start_no_io_are_offloaded),
 	KUNIT_CASE(a_caller_in_reclaim_is_left_to_software),
 	KUNIT_CASE(a_worker_that_reclaim_waits_for_is_offloaded),
+	KUNIT_CASE(stores_to_a_file_have_a_rescuer),
 	KUNIT_CASE(a_lock_that_reclaim_takes_can_be_held),
 	KUNIT_CASE_SLOW(no_failed_allocation_loses_a_call_or_a_record),
 	{}

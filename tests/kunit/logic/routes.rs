@@ -11,7 +11,6 @@ const GOOD: Facts = Facts {
     transformed: false,
     checksummed: false,
     p2p_queue: true,
-    untranslated: true,
     distance: Ok(4),
 };
 

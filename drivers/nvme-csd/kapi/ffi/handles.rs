@@ -9,6 +9,7 @@ use crate::{
         c,
         devices::{self, Device},
     },
+    proof::Evidence,
     route::Route,
     sys::{event::Event, file::DataFile, without_io},
     target::{Caching, Target},
@@ -121,7 +122,8 @@ export! {
             let patience = crate::module_parameters::call_timeout_ms.value();
             let file = DataFile::new(file.into())?;
             let wait = |done: &Event| done.wait_ms(patience);
-            let target = Target::new(&device.controller, file, Caching::All, || Ok(()), wait)?;
+            let (caching, evidence) = (Caching::All, Evidence::Recorded);
+            let target = Target::new(&device.controller, file, caching, evidence, || Ok(()), wait)?;
             Ok(Arc::new(BoundTarget { device, target }, GFP_KERNEL)?)
         }))
     }

@@ -5,10 +5,23 @@ use anyhow::{Result, ensure};
 
 use super::Test;
 use crate::driver::Schedule;
-use crate::rigs::{CASCADE, HOST, LENDER, NEAR_AND_FAR, NO_CMB, NO_ROUTE, Rig, TCP};
+use crate::rigs::{
+    CASCADE, FALSE_ROUTE, HOST, IOMMU_BRIDGE, LENDER, NEAR_AND_FAR, NO_CMB, NO_ROUTE, Rig, SERVER,
+    TCP,
+};
 
 /// These start guests of their own, differ from another rig only on PCIe, or have both transports.
-const OTHER_RIGS: [Rig; 6] = [HOST, CASCADE, LENDER, NO_CMB, NO_ROUTE, NEAR_AND_FAR];
+const OTHER_RIGS: [Rig; 9] = [
+    HOST,
+    CASCADE,
+    LENDER,
+    NO_CMB,
+    NO_ROUTE,
+    NEAR_AND_FAR,
+    SERVER,
+    IOMMU_BRIDGE,
+    FALSE_ROUTE,
+];
 
 /// What only PCIe has, and the start of the name of each test that is about it.
 const PCIE_ONLY: &[(&str, &[&str])] = &[
@@ -18,6 +31,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
             "peer_to_peer::",
             "merging::",
             "large_blocks::",
+            "proofs::",
             "run::only_the_entropy_of_a_large_file_reaches_the_host",
             "run::matching_lines_are_stored_peer_to_peer",
             "copy_and_hash::copy_and_hash_bypass_host_memory",

@@ -12,6 +12,7 @@ use fastrand::Rng;
 use super::Shared;
 use crate::support::data::names;
 use crate::support::faults::{Slot, arm, clear};
+use crate::support::lender::Lender;
 use crate::support::machine::{Controller, csd_nodes, wait_until};
 use crate::support::raw::Node;
 
@@ -25,6 +26,9 @@ enum Fault {
     Media(&'static str),
     ResetThatSparesMemory,
     NvmeReset,
+    BusReset,
+    DriveReset,
+    DeadCmb,
     Lie,
     Pull,
     Remove,
@@ -33,17 +37,23 @@ enum Fault {
     Failslab,
 }
 
-const FAULTS: [Fault; 16] = [
+const FAULTS: [Fault; 22] = [
     Fault::Passing("corrupt"),
     Fault::Passing("overlong"),
     Fault::Passing("fail --at command"),
     Fault::Passing("stall --at command"),
+    Fault::Passing("drop"),
+    Fault::Passing("drop --at command"),
+    Fault::Passing("fail --at read --peer"),
     Fault::Passing("reset"),
     Fault::Passing("reset --at command"),
     Fault::Media("fail --at read --on src --min-bytes 300000"),
     Fault::Media("fail --at write --on dst --min-bytes 300000"),
     Fault::ResetThatSparesMemory,
     Fault::NvmeReset,
+    Fault::BusReset,
+    Fault::DriveReset,
+    Fault::DeadCmb,
     Fault::Lie,
     Fault::Pull,
     Fault::Remove,
@@ -97,6 +107,13 @@ impl Chaos<'_> {
                 clear()
             }
             Fault::NvmeReset => slot.reset(),
+            Fault::BusReset => slot.reset_by("bus"),
+            Fault::DriveReset => Lender::with_serial(["src", "dst"][chosen % 2])?.reset(),
+            Fault::DeadCmb => {
+                arm("dead-cmb")?.wait()?;
+                self.wait_for_jobs(after.into())?;
+                clear()
+            }
             Fault::Lie => {
                 let armed = arm("lie huge-programs")?;
                 self.reset_all()?;

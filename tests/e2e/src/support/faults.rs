@@ -105,6 +105,15 @@ impl Slot {
         })
     }
 
+    /// Has the PCI core reset the function by `method`, which is `flr` or `bus`.
+    pub fn reset_by(&self, method: &str) -> Result<()> {
+        let Self::Local(place) = self else {
+            return self.reset();
+        };
+        fs::write(place.join("reset_method"), method)?;
+        Ok(fs::write(place.join("reset"), "1")?)
+    }
+
     /// Returns once the device's commands have ended and its CMB is given back.
     pub fn remove(&self) -> Result<()> {
         match self {

@@ -55,6 +55,18 @@ impl Lender {
         Ok(Self(fs::canonicalize(controller.sysfs().join("device"))?))
     }
 
+    /// The two functions of a drive with two paths, by controller identifier.
+    pub fn paths_of(serial: &str) -> Result<[Self; 2]> {
+        let mut paths = Vec::new();
+        for it in Controller::all()?.iter().filter(|it| it.serial == serial) {
+            let identifier = fs::read_to_string(it.sysfs().join("cntlid"))?;
+            paths.push((identifier, fs::canonicalize(it.sysfs().join("device"))?));
+        }
+        paths.sort();
+        let paths: [_; 2] = paths.try_into().ok().context("it has not two paths")?;
+        Ok(paths.map(|(_, function)| Self(function)))
+    }
+
     pub fn address(&self) -> String {
         self.0.file_name().unwrap_or_default().display().to_string()
     }
@@ -97,7 +109,15 @@ impl Lender {
         } else if !self.0.join("driver").exists() {
             fs::write(Path::new(DRIVER).join("bind"), self.address())?;
         }
-        self.disk().map(drop)
+        // A path of a multipath head has no node.
+        let is_path = |name: &String| name.starts_with("nvme") && name.contains('c');
+        let entries = || names(self.controller()?);
+        let has_disk = |entries: Vec<String>| entries.iter().any(|it| it.starts_with("nvme"));
+        wait_until("the drive has a disk", || Ok(entries().is_ok_and(has_disk)))?;
+        if !entries()?.iter().any(is_path) {
+            self.disk()?;
+        }
+        Ok(())
     }
 
     pub fn reset(&self) -> Result<()> {

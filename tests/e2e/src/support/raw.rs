@@ -164,12 +164,19 @@ impl Node {
     }
 
     pub fn add_file(&self, file: impl AsFd) -> nix::Result<nvme_csd_file> {
+        self.examine(nvme_csd_sys::ioctl::add_file, file)
+    }
+
+    pub fn prove_file(&self, file: impl AsFd) -> nix::Result<nvme_csd_file> {
+        self.examine(nvme_csd_sys::ioctl::prove_file, file)
+    }
+
+    fn examine(&self, ioctl: Ioctl<nvme_csd_file>, file: impl AsFd) -> nix::Result<nvme_csd_file> {
         let mut request = nvme_csd_file {
             fd: file.as_fd().as_raw_fd(),
             ..Default::default()
         };
-        self.call(nvme_csd_sys::ioctl::add_file, &mut request)
-            .map(|_| request)
+        self.call(ioctl, &mut request).map(|_| request)
     }
 
     /// Each operation's `user_data` is its index.

@@ -1,0 +1,165 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Knows every NVMe drive, and finds those that a file's I/O can be sent to.
+//!
+//! A drive here is a namespace as one controller has it, so each path of a multipath head is one.
+//! Paths and members come and go, so the answer holds only for the moment.
+
+use crate::{
+    failure::{Failure, Outcome},
+    route::{Layout, Reason, Route},
+    sys::{
+        file::DataFile,
+        namespace::{DiskId, Namespace},
+        pci::Function,
+        without_io,
+    },
+};
+use kernel::{
+    prelude::*,
+    sync::{global_lock, Arc},
+    time::{delay::fsleep, Delta, Instant, Monotonic},
+};
+
+/// How long a load or store waits for its drives to settle before it turns to host memory.
+const SETTLE_MS: i64 = 10_000;
+const SETTLE_PAUSE: Delta = Delta::from_millis(20);
+
+global_lock! {
+    // SAFETY: `init` initialises it before anything else here can run.
+    unsafe(uninit) static KNOWN: Mutex<Known> = Known { drives: KVec::new(), additions: 0 };
+}
+
+struct Known {
+    drives: KVec<Arc<Namespace>>,
+    additions: u64,
+}
+
+/// Called once, before any other function here.
+#[allow(unsafe_code)]
+pub(crate) fn init() {
+    // SAFETY: The module's `init` calls this once.
+    unsafe { KNOWN.init() };
+}
+
+pub(crate) fn add(drive: Namespace) -> Result {
+    let drive = Arc::new(drive, GFP_KERNEL)?;
+    let mut known = KNOWN.lock();
+    known.additions += 1;
+    Ok(without_io(|| known.drives.push(drive, GFP_KERNEL))?)
+}
+
+/// Takes any disk.
+pub(crate) fn remove(disk: DiskId) {
+    let mut known = KNOWN.lock();
+    let index = known.drives.iter().position(|drive| drive.disk() == disk);
+    let removed = index.map(|index| known.drives.remove(index));
+    if known.drives.is_empty() {
+        // A static is never dropped, so this is what frees the vector before unloading.
+        known.drives = KVec::new();
+    }
+    drop(known);
+    drop(removed);
+}
+
+/// One of a file's drives.
+#[derive(Clone)]
+pub(crate) struct Member {
+    pub(crate) drive: Arc<Namespace>,
+    /// Changes at each reset of its controller.
+    pub(crate) resets: u64,
+}
+
+/// The drives of one file, at one moment.
+pub(crate) struct Drives {
+    /// Empty if anything else may hold a part of the file.
+    pub(crate) members: KVec<Member>,
+    pub(crate) layout: Layout,
+    /// False while a drive is being reset, added or removed.
+    pub(crate) is_settled: bool,
+    /// Shows a path that came and went between two looks.
+    additions: u64,
+}
+
+impl Drives {
+    /// It never waits for a drive.
+    pub(crate) fn of(file: &DataFile) -> Result<Self> {
+        let additions = KNOWN.lock().additions;
+        let none = Self {
+            members: KVec::new(),
+            layout: Layout::default(),
+            is_settled: true,
+            additions,
+        };
+        let Some(disks) = file.disks() else {
+            return Ok(none);
+        };
+        let (mut members, mut is_settled) = (KVec::new(), disks.is_complete());
+        for (diskseq, is_path) in disks.iter() {
+            let is_it = |drive: &&Arc<Namespace>| drive.diskseq() == diskseq;
+            let found = KNOWN.lock().drives.iter().find(is_it).cloned();
+            let drive = match found {
+                Some(drive) => drive,
+                // A head takes a path into use before the path's disk is added.
+                None if is_path => {
+                    is_settled = false;
+                    continue;
+                }
+                None => return Ok(none),
+            };
+            let resets = match drive.live_reset_count() {
+                Ok(resets) => resets,
+                Err(error) if error == ENODEV => continue,
+                Err(error) if error == EAGAIN => {
+                    is_settled = false;
+                    0
+                }
+                Err(error) => return Err(error),
+            };
+            members.push(Member { drive, resets }, GFP_KERNEL)?;
+        }
+        Ok(Self {
+            members,
+            layout: disks.layout(),
+            is_settled,
+            additions,
+        })
+    }
+
+    /// Waits until the drives have settled, and fails unless there are some.
+    pub(crate) fn settled(file: &DataFile) -> Outcome<Self> {
+        let start = Instant::<Monotonic>::now();
+        loop {
+            let drives = Self::of(file)?;
+            let is_on_fabric = |it: &Member| it.drive.pci_address().is_none();
+            if drives.members.iter().any(is_on_fabric)
+                || (drives.is_settled && drives.members.is_empty())
+            {
+                return Err(Failure::NotP2p(Reason::Drive));
+            }
+            if drives.is_settled {
+                return Ok(drives);
+            }
+            if start.elapsed().as_millis() >= SETTLE_MS {
+                return Err(Failure::NotP2p(Reason::Unproven));
+            }
+            fsleep(SETTLE_PAUSE);
+        }
+    }
+
+    /// Whether all I/O on `file` since these were found went to them, with no reset in between.
+    pub(crate) fn are_current(&self, file: &DataFile) -> Result<bool> {
+        let now = Self::of(file)?;
+        let identity = |it: &Member| (it.drive.diskseq(), it.resets);
+        let same = (self.members.iter().map(identity)).eq(now.members.iter().map(identity));
+        Ok(same && now.is_settled && now.additions == self.additions)
+    }
+
+    /// The route that Linux says they all have to the CMB of `cmb`.
+    pub(crate) fn route(&self, file: &DataFile, cmb: &Function) -> Route {
+        let mut distances = self.members.iter().map(|it| it.drive.distance(cmb));
+        let first = distances.next().unwrap_or(Err(ENODEV));
+        let farthest = distances.fold(first, |farthest, next| Ok(farthest?.max(next?)));
+        Route::choose(file.facts(farthest))
+    }
+}

@@ -1,0 +1,225 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Trusts no route that has not carried data.
+//!
+//! Linux knows a route only from the PCIe topology. An IOMMU, a switch or a hypervisor may drop the
+//! traffic all the same, and no command fails when it does. So test data goes each way between the
+//! CMB and the device, and between the CMB and each drive of a file. What is found holds until
+//! either end is reset, or a transfer goes wrong.
+
+mod drive;
+pub(crate) mod findings;
+pub(crate) mod markers;
+
+use crate::{
+    controller::Controller,
+    drives::{Drives, Member},
+    failure::{Failure, Outcome},
+    route::{Layout, Reason},
+    staging::{Staging, Window},
+    sys::{
+        event::Event,
+        file::{Access, DataFile},
+        random, without_io,
+        workers::USER,
+    },
+};
+use findings::{Finding, Key, Verdict};
+use kernel::{prelude::*, sync::Arc};
+
+/// Where local memory has 8 bytes for test data.
+pub(crate) const TEST_ADDRESS: u64 = 8;
+/// How long loads and stores go by a proof that did not pass, before they try it again.
+const RETRY_MS: i64 = 1000;
+
+/// Makes proofs in a window, whose contents it overwrites.
+pub(crate) struct Prover<'a> {
+    pub(crate) controller: &'a Controller,
+    pub(crate) window: &'a Window<'a>,
+}
+
+/// Whether adding a file may go by earlier proofs that passed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Evidence {
+    Recorded,
+    New,
+}
+
+fn verdict(finding: Finding, access: Access) -> Verdict {
+    match access {
+        Access::Read => finding.loads,
+        Access::Write => finding.stores,
+    }
+}
+
+fn allows(finding: Finding, access: Access, layout: Layout) -> Result<(), Reason> {
+    match access {
+        Access::Read => finding.allows_loads(layout),
+        Access::Write => finding.allows_stores(layout),
+    }
+}
+
+fn key(member: &Member, cmb_resets: u64) -> Key {
+    Key {
+        diskseq: member.drive.diskseq(),
+        resets: member.resets,
+        cmb_resets,
+    }
+}
+
+/// Has the next load or store prove these drives and the device again.
+pub(crate) fn doubt(controller: &Controller, staging: &Staging, drives: &Drives) {
+    let mut findings = staging.findings.lock();
+    findings.forget(controller.link.memory.diskseq());
+    for member in &drives.members {
+        findings.forget(member.drive.diskseq());
+    }
+}
+
+/// For a file that is being added: why its data cannot go through this CMB, if that is certain.
+/// Whatever cannot be told now is left to its loads and stores.
+///
+/// Unless all is on record, a worker makes the proof during `wait`, and keeps what `pledge` gives.
+pub(crate) fn obstacle<P: Send + 'static>(
+    controller: &Arc<Controller>,
+    staging: &Arc<Staging>,
+    file: &DataFile,
+    evidence: Evidence,
+    pledge: impl FnOnce() -> Result<P>,
+    wait: impl FnOnce(&Event) -> Result,
+) -> Result<Option<Reason>> {
+    let drives = Drives::of(file)?;
+    if !drives.is_settled {
+        return Ok(None);
+    }
+    if evidence == Evidence::New {
+        doubt(controller, staging, &drives);
+    }
+    let access = match file.may(Access::Write) {
+        Ok(()) => Access::Write,
+        Err(_) => Access::Read,
+    };
+    if let Some(finding) = passed(controller, staging, &drives, access) {
+        return Ok(allows(finding, access, drives.layout).err());
+    }
+
+    let (controller, staging, pledge) = (controller.clone(), staging.clone(), pledge()?);
+    let prove = move || {
+        let (controller, _pledge) = (&*controller, pledge);
+        let work = |window: &Window<'_>| Prover { controller, window }.prove(&drives, access, 0);
+        (without_io(|| staging.lend(1, work)), drives)
+    };
+    match USER.call(prove, wait) {
+        Ok((Err(Failure::NotP2p(Reason::CmbBusy | Reason::CmbLost)), _)) => Ok(None),
+        Ok((Err(Failure::NotP2p(reason)), drives)) => {
+            Ok(drives.are_current(file)?.then_some(reason))
+        }
+        Err(error) if error != ETIMEDOUT => Err(error),
+        _ => Ok(None),
+    }
+}
+
+/// The finding for the whole route, if every part is on record as passed. It never waits.
+fn passed(
+    controller: &Controller,
+    staging: &Staging,
+    drives: &Drives,
+    access: Access,
+) -> Option<Finding> {
+    let cmb_resets = staging.live_resets()?;
+    let device = Member {
+        drive: controller.link.memory.clone(),
+        resets: controller.link.memory.live_reset_count().ok()?,
+    };
+    let findings = staging.findings.lock();
+    let mut parts = Iterator::chain(drives.members.iter(), [&device]);
+    let whole = parts.try_fold(Finding::PASSED, |whole, part| {
+        Some(whole.and(findings.get(key(part, cmb_resets))?.0))
+    })?;
+    (verdict(whole, access) == Verdict::Passed).then_some(whole)
+}
+
+impl Prover<'_> {
+    /// Fails with `NotP2p` unless `access` may go through the window. If the finding has stores as
+    /// untried, a store has to begin with a test block.
+    pub(crate) fn require(&self, drives: &Drives, access: Access) -> Outcome<Finding> {
+        self.prove(drives, access, RETRY_MS)
+    }
+
+    fn prove(&self, drives: &Drives, access: Access, retry_ms: i64) -> Outcome<Finding> {
+        let recall = |part: &Member| {
+            let key = key(part, self.window.resets());
+            let (finding, age_ms) = self.window.staging().findings.lock().get(key)?;
+            (verdict(finding, access) == Verdict::Passed || age_ms < retry_ms).then_some(finding)
+        };
+        let device = self.device()?;
+        let mut whole = recall(&device).map_or_else(|| self.prove_device(&device), Ok)?;
+        for member in &drives.members {
+            if matches!(verdict(whole, access), Verdict::Failed(_)) {
+                break;
+            }
+            let prove = || self.record(member, drive::prove(&member.drive, self.window.span()?)?);
+            whole = whole.and(recall(member).map_or_else(prove, Ok)?);
+        }
+        allows(whole, access, drives.layout).map_err(Failure::NotP2p)?;
+        Ok(whole)
+    }
+
+    /// Keeps the finding, unless it may be due to a reset of the CMB.
+    pub(crate) fn record(&self, part: &Member, finding: Finding) -> Outcome<Finding> {
+        self.window.check()?;
+        let key = key(part, self.window.resets());
+        self.window.staging().findings.lock().put(key, finding)?;
+        Ok(finding)
+    }
+
+    /// Tells a dead CMB from other causes of the device's failing a command that used the window.
+    pub(crate) fn diagnose(&self, failure: Failure) -> Failure {
+        if !matches!(failure, Failure::Device(_)) {
+            return failure;
+        }
+        match self.device().and_then(|device| self.prove_device(&device)) {
+            Ok(finding) if finding != Finding::PASSED => Failure::NotP2p(Reason::CmbDead),
+            Err(lost @ (Failure::Reset | Failure::Gone)) => lost,
+            _ => failure,
+        }
+    }
+
+    fn device(&self) -> Outcome<Member> {
+        Ok(Member {
+            drive: self.controller.link.memory.clone(),
+            resets: self.controller.link.reset_count()?,
+        })
+    }
+
+    fn prove_device(&self, device: &Member) -> Outcome<Finding> {
+        let _alone = self.controller.proving.lock();
+        if !self.round_trip()? {
+            // The CPU may be able to use a CMB that is turned off for the controller.
+            self.window.enable();
+            if !self.round_trip()? {
+                return self.record(device, Finding::failed(Reason::CmbDead));
+            }
+        }
+        self.record(device, Finding::PASSED)
+    }
+
+    /// Sends a random number from the CMB to local memory, and back to another place in the CMB.
+    fn round_trip(&self) -> Outcome<bool> {
+        let (link, span, value) = (&self.controller.link, self.window.span()?, random());
+        let (from, to) = (span.get(0..8)?, span.get(8..16)?);
+        span.write_qwords([(0, value), (8, !value)])?;
+        let sent = link.write_from_cmb(TEST_ADDRESS, from);
+        match sent.and_then(|()| link.read_to_cmb(TEST_ADDRESS, to)) {
+            Ok(()) => Ok(to.read_qword(0)? == value),
+            // The CMB is to blame only if the same commands work on host memory.
+            Err(Failure::Device(_)) => {
+                let mut control = KVec::zeroed(8, GFP_KERNEL)?;
+                link.write(TEST_ADDRESS, &control)?;
+                link.read(TEST_ADDRESS, &mut control)?;
+                Ok(false)
+            }
+            Err(failure) => Err(failure),
+        }
+    }
+}
