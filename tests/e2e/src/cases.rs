@@ -43,6 +43,7 @@ mod peer_to_peer;
 mod power_cut;
 mod proofs;
 mod read_back;
+mod resets;
 mod round_trip;
 mod run;
 mod run_bad_programs;
@@ -70,6 +71,7 @@ pub const MODULES: &[&[Test]] = &[
     endpoints::TESTS,
     stale_data::TESTS,
     proofs::TESTS,
+    resets::TESTS,
     servers::TESTS,
     verification::TESTS,
     read_back::TESTS,

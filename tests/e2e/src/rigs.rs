@@ -89,12 +89,13 @@ pub const SERVER: Rig = stock(
     ],
 );
 
-/// The same IOMMU, with peers that meet only at the host bridge.
+/// The same IOMMU, with peers that meet only at the host bridge. The guest can suspend.
 pub const IOMMU_BRIDGE: Rig = stock(
     "iommu-bridge",
     &[
         "--iommu",
         "--topology=host-bridge",
+        "--suspend",
         "--disk=src,multipath=on",
         "--disk=m0,fs=none,size=256M,multipath=on",
         "--disk=m1,fs=none,size=256M,multipath=on",

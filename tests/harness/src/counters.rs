@@ -22,6 +22,8 @@ pub struct Counters {
     pub interrupts: u64,
     /// Execute commands that reached an engine.
     pub program_runs: u64,
+    /// Times that a running controller was stopped.
+    pub resets: u64,
 }
 
 /// Does some work with cold caches, and returns its result and what moved meanwhile.
@@ -38,6 +40,7 @@ pub fn during<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Counters)> {
         net_bytes: after.net_bytes - before.net_bytes,
         interrupts: after.interrupts - before.interrupts,
         program_runs: after.program_runs - before.program_runs,
+        resets: after.resets - before.resets,
     };
     Ok((result, moved))
 }

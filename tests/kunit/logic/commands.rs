@@ -154,4 +154,11 @@ mod tests {
         let outward = [(0, 0x19), (1, 4), (10, 9), (11, 1), (12, 0x400)];
         assert!(has(Command::block_copy(4, 0x1_0000_0009), &outward));
     }
+
+    #[test]
+    fn a_proof_reads_and_compares_from_block_0() {
+        let (read, compare) = (Command::read_first(7, 16), Command::compare_first(7, 16));
+        assert!(has(read, &[(0, 0x02), (1, 7), (12, 15)]));
+        assert!(has(compare, &[(0, 0x05), (1, 7), (12, 15)]));
+    }
 }

@@ -123,6 +123,15 @@ mod tests {
     }
 
     #[test]
+    fn compare_is_the_first_optional_command() {
+        let mut data = [0; 536];
+        data[520] = 0xfe;
+        assert!(!Identity::parse(&data).has_compare);
+        data[520] = 0x01;
+        assert!(Identity::parse(&data).has_compare);
+    }
+
+    #[test]
     fn only_device_defined_programs_keep_their_identifiers() {
         let mut log = [0; 5 * 64];
         (log[128], log[136], log[143]) = (0b1110, 0x01, 0x02);

@@ -14,7 +14,7 @@ use crate::support::csdctl::{
     PACKED, PLAIN, UNPACKED, compress, decompress, expect_gunzip, expect_within_budget, run_on,
 };
 use crate::support::data::{MIB, expect_file, random, text};
-use crate::support::lender::{Lender, Mishap};
+use crate::support::drive::{Drive, Mishap};
 use crate::support::raw::{Node, Op, part};
 
 tests! {
@@ -33,15 +33,15 @@ fn a_borrowed_cmb_keeps_data_out_of_host_memory() -> Result<()> {
     within_budget(counters::during(|| decompress(PACKED, UNPACKED))?);
     expect_gunzip(PACKED, &data)?;
     expect_file(UNPACKED, &data)?;
-    Lender::find()?.wait_until_all_is_given_back()
+    Drive::lender()?.wait_until_all_is_given_back()
 }
 
 /// The far drive reaches its own CMB, which the device does not, and no other.
 fn a_lender_must_reach_both_the_device_and_the_drive() -> Result<()> {
-    let far = File::open(Lender::with_serial("far")?.disk()?)?;
+    let far = File::open(Drive::with_serial("far")?.disk()?)?;
     let node = Node::open()?;
     assert_eq!(node.add_file(&far)?.reason, sys::NVME_CSD_REASON_NO_ROUTE);
-    let lender = Lender::find()?;
+    let lender = Drive::lender()?;
     lender.unbind()?;
     assert_eq!(node.add_file(&far)?.reason, sys::NVME_CSD_REASON_NO_CMB);
     assert_eq!(node.info()?.lender[0], 0);
@@ -51,7 +51,7 @@ fn a_lender_must_reach_both_the_device_and_the_drive() -> Result<()> {
 fn an_idle_file_does_not_keep_a_lender_and_a_late_lender_is_found() -> Result<()> {
     let data = random(MIB);
     fs::write(PLAIN, &data)?;
-    let (node, lender) = (Node::open()?, Lender::find()?);
+    let (node, lender) = (Node::open()?, Drive::lender()?);
     let add = || anyhow::Ok(node.add_file(File::open(PLAIN)?)?.file);
     let reason_for_load = |file| {
         let buffer = node.alloc(MIB)?;
@@ -75,7 +75,7 @@ fn a_lender_that_fails_in_mid_job_costs_only_the_path() -> Result<()> {
     const COPY: &str = "/mnt/dst/copy";
     let data = random(2 * MIB);
     fs::write(PLAIN, &data)?;
-    let lender = Lender::find()?;
+    let lender = Drive::lender()?;
     for mishap in Mishap::ALL {
         let output = lender.strike(mishap, &mut cmd!("csdctl", "copy", PLAIN, COPY))?;
         let notes = stderr(&output);
@@ -89,7 +89,7 @@ fn a_lender_that_fails_in_mid_job_costs_only_the_path() -> Result<()> {
 }
 
 fn list_and_doctor_name_the_lender() -> Result<()> {
-    let address = Lender::find()?.address();
+    let address = Drive::lender()?.address();
     let listed: Value = cmd!("csdctl", "list", "--json").json()?;
     assert_eq!(listed["cmb_bytes"], 0);
     assert_eq!(listed["cmb_lender"], address);

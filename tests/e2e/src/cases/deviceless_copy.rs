@@ -16,8 +16,8 @@ use serde_json::Value;
 use crate::registry::tests;
 use crate::support::csdctl::{PLAIN, expect_refusal, expect_within_budget, run_on};
 use crate::support::data::{MIB, expect_file, expect_same, names, random};
+use crate::support::drive::{Drive, Mishap};
 use crate::support::faults::{arm, clear, unload_when_idle};
-use crate::support::lender::{Lender, Mishap};
 use crate::support::machine::{is_guest, wait_until};
 use crate::support::undo::{Undo, set};
 
@@ -73,7 +73,7 @@ fn a_copy_without_a_device_bypasses_host_memory() -> Result<()> {
     expect_file(COPY, &data)?;
     let words = cmd!("csdctl", "doctor").text()?;
     assert!(words.contains("which 'csdctl copy' uses"), "{words}");
-    Lender::find()?.wait_until_all_is_given_back()
+    Drive::lender()?.wait_until_all_is_given_back()
 }
 
 fn any_length_and_any_holes_are_copied_without_a_device() -> Result<()> {
@@ -94,7 +94,7 @@ fn any_length_and_any_holes_are_copied_without_a_device() -> Result<()> {
     expect_file(COPY, &data)?;
 
     // A block device, which is the lender too, has other bytes where the holes go.
-    let disk = Lender::find()?.disk()?;
+    let disk = Drive::lender()?.disk()?;
     let mut expected = random(16 * MIB);
     fs::write(&disk, &expected)?;
     expected[..data.len()].copy_from_slice(&data);
@@ -137,11 +137,11 @@ fn expect_excuse(csdctl: impl Fn() -> Command, src: &str, words: &str) -> Result
 
 fn a_copy_that_cannot_use_a_cmb_says_why() -> Result<()> {
     unload_when_idle()?;
-    let (root, lender) = (|| cmd!("csdctl"), Lender::find()?);
+    let (root, lender) = (|| cmd!("csdctl"), Drive::lender()?);
     let data = random(300_000);
     fs::write("/tmp/plain", &data)?;
     expect_excuse(root, "/tmp/plain", "neither ext4 nor XFS")?;
-    expect_excuse(root, &Lender::with_serial("far")?.disk()?, "does not route")?;
+    expect_excuse(root, &Drive::with_serial("far")?.disk()?, "does not route")?;
 
     // ext4 takes O_DIRECT for a file whose data it journals, and copies with the CPU.
     let script = "mkfs.ext4 -qF $0 && mount --mkdir -o data=journal $0 /tmp/journalled";
@@ -187,7 +187,7 @@ fn a_copy_whose_cmb_fails_is_done_again_by_the_cpu() -> Result<()> {
     unload_when_idle()?;
     let data = random(2 * MIB);
     fs::write(PLAIN, &data)?;
-    let lender = Lender::find()?;
+    let lender = Drive::lender()?;
     for mishap in Mishap::ALL {
         let output = lender.strike(mishap, &mut cmd!("csdctl", "copy", PLAIN, COPY))?;
         let notes = stderr(&output);
@@ -250,7 +250,7 @@ fn the_route_is_proven_again_after_a_reset_of_the_destination() -> Result<()> {
     let process = Pid::from_raw(job.id().try_into()?);
     kill(process, Signal::SIGSTOP)?;
     clear()?;
-    Lender::with_serial("dst")?.reset()?;
+    Drive::with_serial("dst")?.reset()?;
     arm("drop --at write --on dst --every 1")?;
     kill(process, Signal::SIGCONT)?;
     let notes = stderr(&job.wait_with_output()?);
@@ -268,7 +268,7 @@ fn each_member_of_a_raid_0_is_proven() -> Result<()> {
         mount --mkdir /dev/md0 /tmp/array";
     let stop = "umount /tmp/array; mdadm --stop /dev/md0";
     let _undo = Undo::new(move || cmd!("sh", "-c", stop).succeed().map(drop));
-    cmd!("sh", "-ec", script, Lender::find()?.disk()?).succeed()?;
+    cmd!("sh", "-ec", script, Drive::lender()?.disk()?).succeed()?;
 
     // The test data goes where the source has a hole.
     let file = File::create(PLAIN)?;

@@ -13,13 +13,15 @@ use crate::registry::tests;
 use crate::support::csdctl::{PACKED, PLAIN, expect_gunzip, expect_refusal};
 use crate::support::data::{MIB, names, text};
 use crate::support::doctor::expect_true_verdict;
+use crate::support::faults::{arm, clear};
 use crate::support::machine::{self, Controller};
 
 tests! {
     the_verdict_is_the_path_of_the_job: [
         STANDARD, DEBUG, LEAKS, QEMU_SSD, ODD_LIMITS, NO_CMB, LENDER, NO_ROUTE, CASCADE, SIX_SSDS,
-        TCP, NEAR_AND_FAR
+        TCP, NEAR_AND_FAR, SERVER, IOMMU_BRIDGE, FALSE_ROUTE
     ],
+    a_route_that_loses_data_is_named: [STANDARD],
     too_little_local_memory_is_named: [CASCADE],
     a_good_pair_needs_no_change_and_is_not_touched: [STANDARD, QEMU_SSD],
     the_tree_is_the_one_that_lspci_shows: [STANDARD, NO_ROUTE],
@@ -79,6 +81,23 @@ fn write_two_chunks() -> Result<()> {
 fn the_verdict_is_the_path_of_the_job() -> Result<()> {
     write_two_chunks()?;
     expect_true_verdict(PLAIN, PACKED).map(drop)
+}
+
+fn a_route_that_loses_data_is_named() -> Result<()> {
+    for fault in ["drop --on src", "drop --at write --on dst", "dead-cmb"] {
+        agree(PLAIN, PACKED, "p2p")?;
+        fs::remove_file(PACKED)?;
+        let every = if fault == "dead-cmb" {
+            ""
+        } else {
+            " --every 1"
+        };
+        arm(&format!("{fault}{every}"))?;
+        agree(PLAIN, PACKED, "host-memory")?;
+        fs::remove_file(PACKED)?;
+        clear()?;
+    }
+    Ok(())
 }
 
 fn too_little_local_memory_is_named() -> Result<()> {

@@ -11,6 +11,7 @@ use nvme_csd_harness::{cmd, counters};
 use crate::registry::tests;
 use crate::support::csdctl::PACKED;
 use crate::support::data::{MIB, expect_file, expect_same, random, text};
+use crate::support::doctor::expect_true_verdict;
 use crate::support::undo::Undo;
 
 tests! {
@@ -37,7 +38,6 @@ fn expect_peer_to_peer(words: &str, files: u64) -> Result<()> {
     command.args(words.split(' ')).arg("--json");
     let (report, moved) = counters::during(|| command.json::<Report>())?;
     let traffic = (report.bytes_in + report.bytes_out) as f64;
-    eprintln!("MEASURE {words}: {moved:?} {report:?}");
     let within = report.path == "p2p"
         && moved.host_bytes < files * HOST_BYTES_FOR_A_FILE
         && moved.peer_bytes as f64 >= 1.9 * traffic;
@@ -50,6 +50,7 @@ fn compress_decompress_copy_hash_and_run_stay_peer_to_peer() -> Result<()> {
     // The second member is as large as one can be.
     let data = [text(4 * MIB)?, random(4 * MIB), text(4 * MIB + 12_345)?].concat();
     fs::write("plain", &data)?;
+    assert_eq!(expect_true_verdict("plain", "foretold")?["path"], "p2p");
     for format in ["gzip", "zstd", "lz4"] {
         expect_peer_to_peer(&format!("compress -l1 --format={format} plain {format}"), 2)?;
         expect_same(

@@ -10,8 +10,8 @@ use nvme_csd_sys::bindings as sys;
 
 use crate::registry::tests;
 use crate::support::data::{MIB, random};
+use crate::support::drive::Drive;
 use crate::support::faults::{Slot, arm, clear};
-use crate::support::lender::Lender;
 use crate::support::machine::Controller;
 use crate::support::raw::{Node, Op, part};
 use crate::support::route::{BYTES, Route};
@@ -108,7 +108,7 @@ fn a_proof_writes_nothing_and_blank_blocks_do_not_fool_it() -> Result<()> {
 
 /// Nothing but a proof can notice that a drive writes zeros.
 fn a_reset_of_either_end_calls_for_a_new_proof() -> Result<()> {
-    let (drive, device) = (Lender::with_serial("dst")?, Slot::of(&Controller::csd()?)?);
+    let (drive, device) = (Drive::with_serial("dst")?, Slot::of(&Controller::csd()?)?);
     let resets: [&dyn Fn() -> Result<()>; 2] = [&|| drive.reset(), &|| device.reset()];
     for reset in resets {
         let route = Route::to(FILE)?;
@@ -171,7 +171,7 @@ fn a_dead_cmb_costs_only_the_path() -> Result<()> {
 
 fn a_drive_without_compare_is_proven_by_its_first_store() -> Result<()> {
     const OLD: &str = "/mnt/old/file";
-    let drive = Lender::with_serial("old")?;
+    let drive = Drive::with_serial("old")?;
     drive.reset()?;
     arm("drop --at write --on old --every 1")?;
     let route = Route::to(OLD)?;

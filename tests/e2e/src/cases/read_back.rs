@@ -11,8 +11,8 @@ use nvme_csd_harness::command::Run;
 use crate::registry::tests;
 use crate::support::csdctl::{PLAIN, UNPACKED, expect_refusal, require_best};
 use crate::support::data::{MIB, expect_file, random, text};
+use crate::support::drive::Drive;
 use crate::support::faults::{arm, unload_when_idle};
-use crate::support::lender::Lender;
 
 tests! {
     a_lost_store_fails_every_job_that_reads_back_and_spoils_every_other: [STANDARD],
@@ -80,7 +80,7 @@ fn a_lost_store_fails_a_copy_without_a_device() -> Result<()> {
 }
 
 fn a_lost_store_leaves_an_archive_on_a_block_device_unfinished() -> Result<()> {
-    let (data, disk) = (random(MIB + 1), Lender::find()?.disk()?);
+    let (data, disk) = (random(MIB + 1), Drive::lender()?.disk()?);
     fs::write(PLAIN, &data)?;
     fs::write(&disk, vec![0; MIB])?;
     let compress = || csdctl(&format!("compress --read-back -f {PLAIN} {disk}"));

@@ -13,8 +13,8 @@ use serde_json::Value;
 use crate::registry::tests;
 use crate::support::csdctl::expect_gunzip;
 use crate::support::data::{MIB, expect_file, names, text};
+use crate::support::drive::Drive;
 use crate::support::faults::{arm, clear};
-use crate::support::lender::Lender;
 use crate::support::machine::{Controller, wait_until};
 use crate::support::route::Route;
 use crate::support::undo::{self, Undo};
@@ -154,7 +154,7 @@ fn every_path_needs_a_route_as_paths_come_and_go() -> Result<()> {
     const DISK: &str = "/dev/disk/split";
     let no_route = sys::NVME_CSD_REASON_NO_ROUTE;
     assert_eq!(Route::to(DISK)?.added.reason, no_route);
-    let [_, far] = Lender::paths_of("split")?;
+    let [_, far] = Drive::paths_of("split")?;
     far.unbind()?;
     let route = Route::to(DISK)?;
     assert_eq!((route.load()?, route.store()?), (P2P, P2P));
@@ -162,7 +162,7 @@ fn every_path_needs_a_route_as_paths_come_and_go() -> Result<()> {
     assert_eq!((route.load()?, route.store()?), (no_route, no_route));
 
     let route = Route::to("/mnt/dst/file")?;
-    let [first, _] = Lender::paths_of("dst")?;
+    let [first, _] = Drive::paths_of("dst")?;
     assert_eq!((route.load()?, route.store()?), (P2P, P2P));
     first.unbind()?;
     assert_eq!((route.load()?, route.store()?), (P2P, P2P));

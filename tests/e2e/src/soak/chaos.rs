@@ -11,8 +11,8 @@ use fastrand::Rng;
 
 use super::Shared;
 use crate::support::data::names;
+use crate::support::drive::Drive;
 use crate::support::faults::{Slot, arm, clear};
-use crate::support::lender::Lender;
 use crate::support::machine::{Controller, csd_nodes, wait_until};
 use crate::support::raw::Node;
 
@@ -108,7 +108,7 @@ impl Chaos<'_> {
             }
             Fault::NvmeReset => slot.reset(),
             Fault::BusReset => slot.reset_by("bus"),
-            Fault::DriveReset => Lender::with_serial(["src", "dst"][chosen % 2])?.reset(),
+            Fault::DriveReset => Drive::with_serial(["src", "dst"][chosen % 2])?.reset(),
             Fault::DeadCmb => {
                 arm("dead-cmb")?.wait()?;
                 self.wait_for_jobs(after.into())?;

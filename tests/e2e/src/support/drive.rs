@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The SSD that lends its CMB on the `lender` rig, and what can befall it.
+//! An SSD, and what can befall it.
 
 use std::fs;
 use std::io::Read;
@@ -11,13 +11,13 @@ use anyhow::{Context, Result};
 use nvme_csd_harness::cmd;
 
 use super::data::names;
-use super::faults::{arm, clear};
+use super::faults::{Slot, arm, clear};
 use super::machine::{Controller, wait_for_sleepers, wait_until};
 
 const DRIVER: &str = "/sys/bus/pci/drivers/nvme";
 
 /// A PCI function, which is back in service when this is dropped.
-pub struct Lender(PathBuf);
+pub struct Drive(PathBuf);
 
 /// Ways for a lender to fail those who use its CMB.
 #[derive(Clone, Copy, Debug)]
@@ -42,8 +42,9 @@ impl Mishap {
     ];
 }
 
-impl Lender {
-    pub fn find() -> Result<Self> {
+impl Drive {
+    /// The one that lends its CMB on the `lender` rig.
+    pub fn lender() -> Result<Self> {
         Self::with_serial("lender")
     }
 
@@ -124,6 +125,11 @@ impl Lender {
         Ok(fs::write(self.controller()?.join("reset_controller"), "1")?)
     }
 
+    /// Has the PCI core reset the bus that it is on.
+    pub fn reset_bus(&self) -> Result<()> {
+        Slot::Local(self.0.clone()).reset_by("bus")
+    }
+
     /// Runs `job`, and has `mishap` strike while the drive `dst` is about to write from the CMB.
     pub fn strike(&self, mishap: Mishap, job: &mut Command) -> Result<Output> {
         let held = arm("hold --at write --on dst --min-bytes 131072 --every 1")?;
@@ -179,7 +185,7 @@ fn take_away(remove: impl FnOnce() -> Result<()> + Send) -> Result<()> {
     })
 }
 
-impl Drop for Lender {
+impl Drop for Drive {
     fn drop(&mut self) {
         if let Err(error) = clear().and_then(|()| self.restore()) {
             eprintln!("while tidying up: {error:#}");
