@@ -17,7 +17,10 @@ use crate::{
 };
 use kernel::{
     prelude::*,
-    sync::{global_lock, Arc},
+    sync::{
+        atomic::{AtomicFlag, Relaxed},
+        global_lock, Arc,
+    },
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
 
@@ -126,8 +129,9 @@ impl Drives {
         })
     }
 
-    /// Waits until the drives have settled, and fails unless there are some.
-    pub(crate) fn settled(file: &DataFile) -> Outcome<Self> {
+    /// Waits until the drives have settled, and fails unless there are some. `is_overdue` is the
+    /// file's own, and keeps each of its loads and stores from waiting in vain again.
+    pub(crate) fn settled(file: &DataFile, is_overdue: &AtomicFlag) -> Outcome<Self> {
         let start = Instant::<Monotonic>::now();
         loop {
             let drives = Self::of(file)?;
@@ -138,9 +142,11 @@ impl Drives {
                 return Err(Failure::NotP2p(Reason::Drive));
             }
             if drives.is_settled {
+                is_overdue.store(false, Relaxed);
                 return Ok(drives);
             }
-            if start.elapsed().as_millis() >= SETTLE_MS {
+            if is_overdue.load(Relaxed) || start.elapsed().as_millis() >= SETTLE_MS {
+                is_overdue.store(true, Relaxed);
                 return Err(Failure::NotP2p(Reason::Unproven));
             }
             fsleep(SETTLE_PAUSE);
@@ -158,7 +164,9 @@ impl Drives {
     /// The route that Linux says they all have to the CMB of `cmb`.
     pub(crate) fn route(&self, file: &DataFile, cmb: &Function) -> Route {
         let mut distances = self.members.iter().map(|it| it.drive.distance(cmb));
-        let first = distances.next().unwrap_or(Err(ENODEV));
+        // A frozen head hides its paths for a moment. Its loads and stores will look again.
+        let unknown = if self.is_settled { Err(ENODEV) } else { Ok(0) };
+        let first = distances.next().unwrap_or(unknown);
         let farthest = distances.fold(first, |farthest, next| Ok(farthest?.max(next?)));
         Route::choose(file.facts(farthest))
     }

@@ -38,6 +38,13 @@ pub(crate) struct Prover<'a> {
     pub(crate) window: &'a Window<'a>,
 }
 
+/// What a test block vouches for: one drive, until a reset or a doubt.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Tested {
+    key: Key,
+    doubts: u64,
+}
+
 /// Whether adding a file may go by earlier proofs that passed.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Evidence {
@@ -70,6 +77,7 @@ fn key(member: &Member, cmb_resets: u64) -> Key {
 /// Has the next load or store prove these drives and the device again.
 pub(crate) fn doubt(controller: &Controller, staging: &Staging, drives: &Drives) {
     let mut findings = staging.findings.lock();
+    findings.doubts += 1;
     findings.forget(controller.link.memory.diskseq());
     for member in &drives.members {
         findings.forget(member.drive.diskseq());
@@ -165,8 +173,16 @@ impl Prover<'_> {
         Ok(whole)
     }
 
+    /// What a test block would prove now.
+    pub(crate) fn tested(&self, member: &Member) -> Tested {
+        Tested {
+            key: key(member, self.window.resets()),
+            doubts: self.window.staging().findings.lock().doubts,
+        }
+    }
+
     /// Keeps the finding, unless it may be due to a reset of the CMB.
-    pub(crate) fn record(&self, part: &Member, finding: Finding) -> Outcome<Finding> {
+    fn record(&self, part: &Member, finding: Finding) -> Outcome<Finding> {
         self.window.check()?;
         let key = key(part, self.window.resets());
         self.window.staging().findings.lock().put(key, finding)?;

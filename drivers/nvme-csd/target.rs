@@ -9,7 +9,7 @@ use crate::{
     failure::Outcome,
     lending::{self, Loan},
     offload::Offload,
-    proof::{self, Evidence},
+    proof::{self, Evidence, Tested},
     route::{Reason, Route},
     staging::Staging,
     sys::{
@@ -22,7 +22,7 @@ use core::ops::Range;
 use kernel::{
     new_spinlock,
     prelude::*,
-    sync::{Arc, SpinLock},
+    sync::{atomic::AtomicFlag, Arc, SpinLock},
 };
 
 #[pin_data]
@@ -41,6 +41,12 @@ pub(crate) struct Target {
     /// hole that is missed is still read correctly.
     #[pin]
     known_data: SpinLock<Range<u64>>,
+    /// See [`Drives::settled`].
+    is_overdue: AtomicFlag,
+    /// What its last test block proved. That counts for no other file, since the file's owner can
+    /// have a write go through the page cache, and so make it pass.
+    #[pin]
+    pub(crate) tested: SpinLock<Option<Tested>>,
 }
 
 /// Which of the pieces that are staged in host memory go through the page cache.
@@ -105,6 +111,8 @@ impl Target {
             loan,
             seeker,
             known_data <- new_spinlock!(0..0),
+            is_overdue: AtomicFlag::new(false),
+            tested <- new_spinlock!(None),
         });
         Ok(Arc::pin_init(target, GFP_KERNEL)?)
     }
@@ -113,6 +121,10 @@ impl Target {
     pub(crate) fn staging<'a>(&'a self, controller: &'a Controller) -> Option<&'a Staging> {
         let borrowed = self.loan.as_ref().map(Loan::staging);
         borrowed.or(controller.staging().ok().map(|own| &**own))
+    }
+
+    pub(crate) fn drives(&self) -> Outcome<Drives> {
+        Drives::settled(&self.file, &self.is_overdue)
     }
 
     /// Past the end of the file, gives a hole that ends at or before `position`.

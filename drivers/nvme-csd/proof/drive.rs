@@ -18,7 +18,7 @@ use crate::{
         identify::{BlockLimits, Identity},
         status::Status,
     },
-    route::Reason,
+    route::{Mapping, Reason},
     sys::{
         cmb::Span,
         namespace::{Data, Namespace, Queue},
@@ -43,16 +43,19 @@ pub(super) fn prove(drive: &Namespace, span: Span<'_>) -> Result<Finding> {
     if let Err(error) = drive.distance(span.function()) {
         return Ok(Finding::failed(Reason::of_distance(error)));
     }
-    let mut finding = Finding {
+    let untried = Finding {
         loads: Verdict::Untried,
         stores: Verdict::Untried,
-        mapping: drive.mapping(span)?,
+        mapping: Mapping::Different,
     };
-    match test(drive, span, &mut finding) {
-        Err(Failure::Host(error)) if error == ENOMEM => Err(error),
-        // The drive's own troubles say nothing of the route, or of the device.
-        _ => Ok(finding),
+    let mut finding = untried;
+    // The drive's own troubles say nothing of the route, or of the device.
+    if matches!(test(drive, span, &mut finding), Err(Failure::Host(error)) if error == ENOMEM) {
+        return Err(ENOMEM);
     }
+    // This comes second because the test waits for a queue that is frozen.
+    let mapping = drive.mapping(span)?;
+    Ok(mapping.map_or(untried, |mapping| Finding { mapping, ..finding }))
 }
 
 /// Sets each verdict as it is reached.

@@ -36,9 +36,14 @@ pub(crate) struct Key {
     pub(crate) cmb_resets: u64,
 }
 
-/// The findings for one CMB, oldest first.
+/// The findings for one CMB.
 #[derive(Default)]
-pub(crate) struct Findings(KVec<(Key, Finding, Instant<Monotonic>)>);
+pub(crate) struct Findings {
+    /// Oldest first.
+    list: KVec<(Key, Finding, Instant<Monotonic>)>,
+    /// How often a route has come into doubt.
+    pub(crate) doubts: u64,
+}
 
 impl Verdict {
     fn and(self, other: Self) -> Self {
@@ -96,19 +101,19 @@ impl Finding {
 impl Findings {
     /// Gives the finding, and its age in milliseconds.
     pub(crate) fn get(&self, key: Key) -> Option<(Finding, i64)> {
-        let (_, finding, time) = self.0.iter().find(|(other, ..)| *other == key)?;
+        let (_, finding, time) = self.list.iter().find(|(other, ..)| *other == key)?;
         Some((*finding, time.elapsed().as_millis()))
     }
 
     pub(crate) fn put(&mut self, key: Key, finding: Finding) -> Result {
         self.forget(key.diskseq);
-        if self.0.len() >= MAX_FINDINGS {
-            self.0.remove(0)?;
+        if self.list.len() >= MAX_FINDINGS {
+            self.list.remove(0)?;
         }
-        Ok(self.0.push((key, finding, Instant::now()), GFP_KERNEL)?)
+        Ok(self.list.push((key, finding, Instant::now()), GFP_KERNEL)?)
     }
 
     pub(crate) fn forget(&mut self, diskseq: u64) {
-        self.0.retain(|(key, ..)| key.diskseq != diskseq);
+        self.list.retain(|(key, ..)| key.diskseq != diskseq);
     }
 }

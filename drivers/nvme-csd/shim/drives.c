@@ -121,8 +121,11 @@ int csd_file_drives(struct file *file, struct kernfs_node *array, struct csd_dri
 
 	if (!bdev)
 		return -ENODEV;
-	if (!csd_file_is_block_device(file))
+	if (!csd_file_is_block_device(file)) {
+		if (csd_file_is_transformed(file))
+			return -ENODEV;
 		drives->boundaries = i_blocksize(file_inode(file));
+	}
 	if (array)
 		return add_members(drives, bdev, array);
 
@@ -171,7 +174,7 @@ static bool is_translated(struct device *drive, void *memory)
 	return !is_bus_address;
 }
 
-/* @memory is a page of the CMB of @provider. When in doubt, it gives CSD_MAPPING_DIFFERENT. */
+/* @memory is a page of the CMB of @provider. A frozen queue gives CSD_MAPPING_UNKNOWN. */
 __u32 csd_drive_mapping(const struct csd_namespace *drive, struct pci_dev *provider, void *memory)
 {
 	__u32 mapping = CSD_MAPPING_DIFFERENT;
@@ -181,7 +184,7 @@ __u32 csd_drive_mapping(const struct csd_namespace *drive, struct pci_dev *provi
 		return mapping;
 	/* Being inside the queue keeps the driver bound, and with it the function's IOMMU domain. */
 	if (!percpu_ref_tryget_live(&drive->io_queue->q_usage_counter))
-		return mapping;
+		return CSD_MAPPING_UNKNOWN;
 	if (is_physical(&drive->function->dev, provider))
 		mapping = CSD_MAPPING_PHYSICAL;
 	else if (is_translated(&drive->function->dev, memory))

@@ -69,7 +69,8 @@ __u64 csd_file_size_limit(void)
 	return rlimit(RLIMIT_FSIZE);
 }
 
-static bool is_transformed(struct file *file)
+/* For a regular file. Its owner can change the answer while it is empty. */
+bool csd_file_is_transformed(struct file *file)
 {
 	struct inode *inode = file_inode(file);
 	struct file_kattr attr = {};
@@ -101,7 +102,7 @@ struct csd_file_facts csd_file_facts(struct file *file)
 		return facts;
 	}
 
-	facts.transformed = is_transformed(file);
+	facts.transformed = csd_file_is_transformed(file);
 	if ((file->f_mode & FMODE_CAN_ODIRECT) &&
 	    !vfs_getattr(&file->f_path, &stat, STATX_DIOALIGN, AT_STATX_SYNC_AS_STAT) &&
 	    (stat.result_mask & STATX_DIOALIGN))

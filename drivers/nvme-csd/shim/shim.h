@@ -81,6 +81,7 @@ struct csd_drives {
 #define CSD_MAPPING_PHYSICAL	0
 #define CSD_MAPPING_TRANSLATED	1
 #define CSD_MAPPING_DIFFERENT	2
+#define CSD_MAPPING_UNKNOWN	3
 
 struct kernfs_node *csd_array_get(struct file *file);
 void csd_array_put(struct kernfs_node *array);
@@ -114,6 +115,7 @@ void csd_owner_put(const struct csd_owner *owner);
 int csd_file_check(struct file *file);
 bool csd_file_is_block_device(struct file *file);
 struct block_device *csd_file_bdev(struct file *file);
+bool csd_file_is_transformed(struct file *file);
 int csd_file_may(struct file *file, bool write);
 __u64 csd_file_size_limit(void);
 struct csd_file_facts csd_file_facts(struct file *file);

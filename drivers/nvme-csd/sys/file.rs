@@ -10,7 +10,7 @@ use crate::{
     align::Align,
     route::{self, Facts, Mapping},
 };
-use core::ptr::NonNull;
+use core::ptr::{self, NonNull};
 use kernel::{
     bindings,
     error::{from_err_ptr, to_result},
@@ -23,8 +23,8 @@ use kernel::{
 ///
 /// # Invariants
 ///
-/// `owner` was filled by `csd_owner_get` and `array` is from `csd_array_get` on the file, and this
-/// owns their references.
+/// `owner` was filled by `csd_owner_get` and `array` is null or from `csd_array_get` on the file,
+/// and this owns their references.
 pub(crate) struct DataFile {
     file: ARef<File>,
     owner: shim::csd_owner,
@@ -61,18 +61,23 @@ impl DataFile {
     pub(crate) fn from_fd(fd: u32) -> Result<Self> {
         // SAFETY: An ioctl does not call `fdget_pos`, so this task has no such call in progress.
         let file = unsafe { LocalFile::assume_no_fdget_pos(LocalFile::fget(fd)?) };
-        Self::new(file)
+        let mut file = Self::new(file)?;
+        // SAFETY: The file is held.
+        // INVARIANT: The reference was just taken, and replaces none.
+        file.array = unsafe { shim::csd_array_get(file.file.as_ptr()) };
+        Ok(file)
     }
 
+    /// Such a file has no drives if it is on an md array. Finding the members takes the lock of
+    /// sysfs, whose other holders may be waiting for the caller's writeback.
     pub(crate) fn new(file: ARef<File>) -> Result<Self> {
         // SAFETY: `file` is held.
         to_result(unsafe { shim::csd_file_check(file.as_ptr()) })?;
         let mut owner = shim::csd_owner::default();
         // SAFETY: `owner` is valid for writes.
         unsafe { shim::csd_owner_get(&mut owner) };
-        // SAFETY: `file` is held.
-        let array = unsafe { shim::csd_array_get(file.as_ptr()) };
-        // INVARIANT: Both were just taken.
+        let array = ptr::null_mut();
+        // INVARIANT: `owner` was just filled.
         Ok(Self { file, owner, array })
     }
 
@@ -189,9 +194,9 @@ impl DataFile {
         position: u64,
         span: Span<'_>,
     ) -> Result<usize> {
-        // Whole I/O names pages, so a hole would be filled through the kernel's own mapping of them.
-        let may_be_whole = cfg!(CONFIG_X86) || access == Access::Write;
-        let (data, kind) = if mapping == Mapping::Physical && may_be_whole {
+        // Whole I/O names pages, so a filesystem that fills a hole or falls back to the page cache
+        // would use the kernel's own mapping of them.
+        let (data, kind) = if mapping == Mapping::Physical && cfg!(CONFIG_X86) {
             (span.as_ptr(), shim::CSD_IO_DIRECT_WHOLE)
         } else {
             (span.alias(), shim::CSD_IO_DIRECT_PAGES)

@@ -143,16 +143,18 @@ impl Namespace {
         u32::try_from(hops).map_err(|_| Error::from_errno(hops))
     }
 
-    /// How the controller addresses the CMB that `span` is in. The span holds a page.
-    pub(crate) fn mapping(&self, span: Span<'_>) -> Result<Mapping> {
+    /// How the controller addresses the CMB that `span` is in. The span holds a page. `None` if
+    /// that cannot be told just now.
+    pub(crate) fn mapping(&self, span: Span<'_>) -> Result<Option<Mapping>> {
         let (cmb, page) = (span.function().as_ptr(), span.get(0..PAGE_SIZE)?.as_ptr());
         // SAFETY: By the invariant the references are held. The span holds its function, and has a
         // page of that function's CMB at `page`.
         Ok(
             match unsafe { shim::csd_drive_mapping(&self.raw, cmb, page.cast()) } {
-                shim::CSD_MAPPING_PHYSICAL => Mapping::Physical,
-                shim::CSD_MAPPING_TRANSLATED => Mapping::Translated,
-                _ => Mapping::Different,
+                shim::CSD_MAPPING_PHYSICAL => Some(Mapping::Physical),
+                shim::CSD_MAPPING_TRANSLATED => Some(Mapping::Translated),
+                shim::CSD_MAPPING_DIFFERENT => Some(Mapping::Different),
+                _ => None,
             },
         )
     }

@@ -69,7 +69,7 @@ impl Transfer<'_> {
             // The run may have ended with the file, which may have grown since.
             Run::Data { end } => {
                 let length = up_to(cmb.peer.read_unit.up(end));
-                let (run, drives) = (Self { length, ..self }, Drives::settled(&self.target.file)?);
+                let (run, drives) = (Self { length, ..self }, self.target.drives()?);
                 cmb.lend(&drives, Access::Read, length, |prover, finding| {
                     run.load_window(prover, cmb.peer, finding.mapping, drives.layout.stride)
                 })
@@ -111,10 +111,10 @@ impl Transfer<'_> {
     pub(super) fn store_through_cmb(self, cmb: Cmb<'_>) -> Outcome<u64> {
         let file = &self.target.file;
         for _ in 0..STORE_TRIES {
-            let drives = Drives::settled(file)?;
+            let drives = self.target.drives()?;
             let moved = cmb.lend(&drives, Access::Write, self.length, |prover, finding| {
                 if finding.stores == Verdict::Untried {
-                    self.store_test_block(prover, &drives, cmb.peer, finding)?;
+                    self.store_test_block(prover, &drives, cmb.peer, finding.mapping)?;
                 }
                 self.store_window(prover, cmb.peer, finding.mapping)
             })?;
@@ -146,29 +146,32 @@ impl Transfer<'_> {
         prover: &Prover<'_>,
         drives: &Drives,
         peer: Peer,
-        finding: Finding,
+        mapping: Mapping,
     ) -> Outcome {
         let unproven = Failure::NotP2p(Reason::Unproven);
         let [member] = drives.members.as_slice() else {
             return Err(unproven);
         };
+        let tested = Some(prover.tested(member));
+        if *self.target.tested.lock() == tested {
+            return Ok(());
+        }
         let bytes = peer.write_unit.bytes() as usize;
         let (block, seed) = (prover.window.span()?.get(0..bytes)?, random());
         let pattern = (0..bytes).step_by(8).map(|at| (at, seed ^ at as u64));
         let mut found = VVec::zeroed(bytes, GFP_KERNEL)?;
 
         block.write_qwords(pattern.clone())?;
-        self.write_span(finding.mapping, block)?;
+        self.write_span(mapping, block)?;
         let is_intact = self.target.file.read_back(self.position, &mut found) == Ok(bytes)
             && pattern
                 .flat_map(|(_, qword)| qword.to_le_bytes())
                 .eq(found.iter().copied());
-        let stores = match is_intact {
-            true => Verdict::Passed,
-            false => Verdict::Failed(Reason::Unproven),
-        };
-        prover.record(member, Finding { stores, ..finding })?;
-        is_intact.then_some(()).ok_or(unproven)
+        if !is_intact {
+            return Err(unproven);
+        }
+        *self.target.tested.lock() = tested;
+        Ok(())
     }
 
     fn write_span(self, mapping: Mapping, data: Span<'_>) -> Outcome<u64> {
