@@ -11,7 +11,7 @@ use crate::choices::Choices;
 const NAMES: &str = "src dst d-0 d-0 abcdefghijklmnopqrst abcdefghijklmnopqrstu .. a/b";
 const SETTINGS: &str = "fs=ext4 fs=xfs fs=none block=512 block=4096 size=1M size=20G size=16777215T \
     cmb=2M cmb=1G link-rate=20M latency=80us latency=x,image=y block=1024 size=0M size=16777216T \
-    cmb=3M cmb=2G fs= =";
+    multipath=on paths=2 route=first compare=off cmb=3M cmb=2G fs= =";
 
 /// A refusal has a message. What is accepted names one folder, suits the emulator, and can smuggle
 /// nothing else into the emulator's settings.
@@ -39,8 +39,9 @@ pub fn disk(bytes: &[u8]) -> bool {
         "socket=s,image=i,serial={name},block={block},cmb={cmb}"
     ))
     .unwrap();
-    for setting in disk.timing.split(',').skip(1) {
-        assert!(setting.starts_with("link-rate=") || setting.starts_with("latency="));
+    for setting in disk.emulator_settings.split(',').skip(1) {
+        let known = ["link-rate=", "latency=", "compare="];
+        assert!(known.iter().any(|key| setting.starts_with(key)));
     }
     true
 }

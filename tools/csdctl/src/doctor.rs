@@ -48,13 +48,17 @@ pub fn run(arguments: &Arguments, console: &mut Console) {
     };
     // First, so that the rehearsal goes by the new proofs.
     let mut candidates = Candidate::all(&subjects);
-    let mut files = subjects
-        .iter()
-        .filter_map(|it| Some((&*it.name, it.file.as_ref()?.as_fd())));
-    let rehearsal = pair.and_then(|_| Some(job::rehearse(files.next()?, files.next()?)));
-    let reason = match rehearsal.transpose() {
-        Ok(reason) => reason.flatten(),
-        Err(error) => return console.fail(error),
+    let files = subjects.iter();
+    let files = files.filter_map(|it| Some((&*it.name, it.file.as_ref()?.as_fd())));
+    let (reason, failure) = match (pair, &*files.collect::<Vec<_>>()) {
+        (Some(_), &[src, dst]) => match job::rehearse(src, dst) {
+            Ok(reason) => (reason, None),
+            Err(failure) => match job::forecast([src, dst]) {
+                Ok(reason) => (reason, Some(failure)),
+                Err(error) => return console.fail(error),
+            },
+        },
+        _ => (None, None),
     };
     if let Some(Reason::Staged { file, why, .. }) = &reason {
         let named = subjects
@@ -68,7 +72,8 @@ pub fn run(arguments: &Arguments, console: &mut Console) {
     }
 
     let machine = Machine::examine();
-    let changes = advice::changes(&machine, &candidates, &subjects, reason.as_ref());
+    let mut changes = advice::changes(&machine, &candidates, &subjects, reason.as_ref());
+    changes.extend(failure.as_ref().map(advice::for_failure));
     let path = reason.as_ref().map_or(DataPath::P2p, Reason::path);
     let verdict = pair.map(|_| (path, reason));
     if arguments.json {
@@ -77,10 +82,12 @@ pub fn run(arguments: &Arguments, console: &mut Console) {
         console.print(findings(&machine, &candidates, &subjects));
         console.print(conclusion(verdict, &changes));
     }
-    if let Some(required) = arguments.require.map(DataPath::from)
-        && path < required
-    {
-        console.fail(format_args!("a job would take only the {path} path"));
+    match (arguments.require.map(DataPath::from), failure) {
+        (Some(_), Some(failure)) => console.fail(failure),
+        (Some(required), None) if path < required => {
+            console.fail(format_args!("a job would take only the {path} path"));
+        }
+        _ => {}
     }
 }
 

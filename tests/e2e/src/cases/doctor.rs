@@ -22,6 +22,8 @@ tests! {
         TCP, NEAR_AND_FAR, SERVER, IOMMU_BRIDGE, FALSE_ROUTE
     ],
     a_route_that_loses_data_is_named: [STANDARD],
+    each_file_is_judged_in_its_own_direction: [SERVER],
+    a_job_that_would_fail_still_gets_an_answer: [STANDARD],
     too_little_local_memory_is_named: [CASCADE],
     a_good_pair_needs_no_change_and_is_not_touched: [STANDARD, QEMU_SSD],
     the_tree_is_the_one_that_lspci_shows: [STANDARD, NO_ROUTE],
@@ -97,6 +99,30 @@ fn a_route_that_loses_data_is_named() -> Result<()> {
         fs::remove_file(PACKED)?;
         clear()?;
     }
+    Ok(())
+}
+
+fn each_file_is_judged_in_its_own_direction() -> Result<()> {
+    let path = |dst| -> Result<Value> {
+        let verdict: Value = cmd!("csdctl", "doctor", "--json", "/mnt/src", dst).json()?;
+        Ok(verdict["path"].clone())
+    };
+    arm("drop --at write --on src --every 1")?;
+    assert_eq!([path("/mnt/dst")?, path("/dev/disk/m0")?], ["p2p"; 2]);
+    arm("drop --at write --on m0 --every 1")?;
+    assert_eq!(path("/dev/disk/m0")?, "host-memory");
+    Ok(())
+}
+
+fn a_job_that_would_fail_still_gets_an_answer() -> Result<()> {
+    fs::write(PLAIN, text(100_000)?)?;
+    fs::write("/mnt/small/filler", vec![1; 16 * MIB]).unwrap_err();
+    let mut doctor = cmd!("csdctl", "doctor", "--json", PLAIN, "/mnt/small");
+    expect_advice(&doctor.json()?, "filesystem", "No space left");
+    assert_eq!(
+        doctor.arg("--require=p2p").attempt()?.status.code(),
+        Some(1)
+    );
     Ok(())
 }
 

@@ -151,14 +151,7 @@ impl Job<'_> {
             // The last member alone has no padding.
             return Err(Fault::TooWide);
         }
-        let pad_unit = if chunk.last { 0 } else { self.pad_unit };
-        let member = match self.pack(engine, chunk, pad_unit) {
-            // Later members then start off a block and go through host memory, which beats the CPU.
-            Err(Fault::Program(_, Failure::InvalidField)) if pad_unit > PORTABLE_PAD_UNIT => {
-                self.pack(engine, chunk, PORTABLE_PAD_UNIT)?
-            }
-            packed => packed?,
-        };
+        let member = self.pack(engine, chunk)?;
         let position = turn.receive()?;
         self.sink.store(engine, member, position)?;
         // Not sooner: were the store to fail, another engine might make a longer member.
@@ -168,7 +161,18 @@ impl Job<'_> {
     }
 
     /// Makes a member of each chunk in `chunk`, and checks them if asked to.
-    fn pack(
+    fn pack(&self, engine: &mut dyn Engine, chunk: Chunk) -> Result<Region, Fault> {
+        let pad_unit = if chunk.last { 0 } else { self.pad_unit };
+        match self.pack_padded(engine, chunk, pad_unit) {
+            // Later members then start off a block and go through host memory, which beats the CPU.
+            Err(Fault::Program(_, Failure::InvalidField)) if pad_unit > PORTABLE_PAD_UNIT => {
+                self.pack_padded(engine, chunk, PORTABLE_PAD_UNIT)
+            }
+            packed => packed,
+        }
+    }
+
+    fn pack_padded(
         &self,
         engine: &mut dyn Engine,
         chunk: Chunk,

@@ -152,6 +152,11 @@ impl<T: Copy> Turn<'_, T> {
         self.width
     }
 
+    /// False for a turn past the job's last unit, as far as that is known.
+    pub(super) fn has_work(&self) -> bool {
+        self.unit() < self.relay.lock().units
+    }
+
     /// Has it do its units one by one.
     pub(super) fn split(&mut self) {
         self.width = 1;

@@ -243,8 +243,13 @@ pub(super) fn duplicate(
 }
 
 pub(super) fn device_size(device: &JobFile) -> Result<u64, Error> {
-    let end = device.inner().seek(SeekFrom::End(0));
-    end.map_err(|cause| device.io_error("examine", cause))
+    let measure = |mut file: &fs::File| {
+        // A caller's descriptor may share the position.
+        let position = file.stream_position()?;
+        let end = file.seek(SeekFrom::End(0))?;
+        file.seek(SeekFrom::Start(position)).map(|_| end)
+    };
+    measure(device.inner()).map_err(|cause| device.io_error("examine", cause))
 }
 
 pub(super) fn expect_regular(file: &Metadata) -> Result<(), ErrorKind> {

@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use nvme_csd::device::Staging;
-use nvme_csd::job::Reason;
+use nvme_csd::job::{self, Reason};
 
 use super::candidate::Candidate;
 use super::machine::{Machine, SERIES};
@@ -302,6 +302,10 @@ fn for_subject(subject: &Subject, why: Staging) -> Option<Change> {
 }
 
 /// For what only the rehearsal shows.
+pub fn for_failure(failure: &job::Error) -> Change {
+    change!("filesystem", "The job would fail, on any path: {failure}")
+}
+
 fn for_reason(reason: &Reason) -> Option<Change> {
     Some(match reason {
         Reason::MemoryTooSmall { node, .. } => change!(

@@ -114,7 +114,9 @@ pub enum Layer {
 fn open_source(name: &Path) -> io::Result<File> {
     let kind = fs::metadata(name)?.file_type();
     if kind.is_dir() {
-        scratch_file(name)
+        // The driver would prove the route for stores too, if it were open for writing.
+        let scratch = scratch_file(name)?;
+        File::open(format!("/proc/self/fd/{}", scratch.as_raw_fd()))
     } else if kind.is_file() || kind.is_block_device() {
         let mut options = File::options();
         options.read(true).custom_flags(O_NONBLOCK | O_NOCTTY);
@@ -128,9 +130,16 @@ fn open_source(name: &Path) -> io::Result<File> {
 
 /// A job writes a new file, so one that is there already says nothing.
 fn open_destination(name: &Path) -> io::Result<File> {
-    let is_special = fs::metadata(name).is_ok_and(|found| !found.is_file());
-    match name.parent() {
-        Some(folder) if !is_special && !name.as_os_str().as_bytes().ends_with(b"/") => {
+    let kind = fs::metadata(name).map(|found| found.file_type());
+    match (kind, name.parent()) {
+        (Ok(kind), _) if kind.is_dir() => scratch_file(name),
+        // The driver proves the route for stores only if it is open for writing.
+        (Ok(kind), _) if kind.is_block_device() => {
+            let writable = File::options().read(true).write(true).open(name);
+            writable.or_else(|_| open_source(name))
+        }
+        (Ok(kind), _) if !kind.is_file() => open_source(name),
+        (_, Some(folder)) if !name.as_os_str().as_bytes().ends_with(b"/") => {
             scratch_file(&Path::new(".").join(folder))
         }
         _ => open_source(name),

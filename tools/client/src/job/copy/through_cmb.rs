@@ -140,6 +140,10 @@ impl Job<'_> {
     /// A proof holds until the destination's drive is reset. What was written after that is in
     /// doubt, and a new proof would overwrite what was written before, so the copy starts again.
     fn through(&self, lender: &Lender) -> Result<(), Setback> {
+        if !lender.shows_resets() {
+            let why = format!("this kernel does not show when {} is reset", lender.name());
+            return Err(Setback::NotPeerToPeer(why));
+        }
         for _ in 0..ATTEMPTS {
             let drive = self.live_drive()?;
             let outcome = self.attempt(lender, &drive);
@@ -208,10 +212,6 @@ impl Job<'_> {
     /// One or more of the same size. They leave half of what is free to other users, if they can.
     fn windows<'a>(&self, lender: &'a Lender) -> Result<(Window<'a>, Vec<Window<'a>>), Setback> {
         let name = lender.name();
-        if !lender.shows_resets() {
-            let why = format!("this kernel does not show when {name} is reset");
-            return Err(Setback::NotPeerToPeer(why));
-        }
         let share = (lender.available() / 2 / LANES).min(MAX_WINDOW_BYTES);
         let mut bytes = (share.min(self.end) / MAX_UNIT).max(1) * MAX_UNIT;
         let first = loop {

@@ -6,10 +6,10 @@
 //! A process that dies loses its lock, and that of one that is stopped is soon too old to count.
 
 use std::fs::File;
-use std::io;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::time::{Duration, SystemTime};
+use std::{io, mem};
 
 use nix::fcntl::{FcntlArg, fcntl};
 use nix::libc::{self, c_int, c_short, off_t};
@@ -17,7 +17,7 @@ use nix::unistd::geteuid;
 
 use crate::job::Reason;
 
-/// No job waits for longer than this.
+/// No job waits for longer than this in a line that does not move.
 pub(in crate::job) const LONGEST_WAIT: Duration = Duration::from_secs(30);
 
 /// A time of arrival, in microseconds, has this many bits. The rest of an offset numbers the line.
@@ -40,6 +40,8 @@ pub(in crate::job) struct Place {
     node: File,
     user: u32,
     arrival: off_t,
+    /// The lock that had been in the user's line the longest, at the last look.
+    oldest: Option<off_t>,
 }
 
 impl Line {
@@ -68,13 +70,18 @@ impl Line {
 
     /// The user's line comes first: a job that is behind in it has no use for free memory yet.
     fn ahead_of(node: impl AsFd, user: u32, arrival: off_t) -> Option<Self> {
+        let mut lines = [Self::User(user), Self::Device].into_iter();
+        lines.find(|line| line.oldest_before(&node, arrival).is_some())
+    }
+
+    /// The lock of another job that came before `arrival`. Linux gives the one that was taken first.
+    fn oldest_before(self, node: impl AsFd, arrival: off_t) -> Option<off_t> {
         let start = now() - LONGEST_WAIT.as_micros() as off_t;
-        [Self::User(user), Self::Device].into_iter().find(|line| {
-            let mut lock = bytes(libc::F_WRLCK, line.offset() + start, arrival - start);
-            start < arrival
-                && fcntl(&node, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
-                && c_int::from(lock.l_type) != libc::F_UNLCK
-        })
+        let mut lock = bytes(libc::F_WRLCK, self.offset() + start, arrival - start);
+        let is_found = start < arrival
+            && fcntl(&node, FcntlArg::F_OFD_GETLK(&mut lock)).is_ok()
+            && c_int::from(lock.l_type) != libc::F_UNLCK;
+        is_found.then_some(lock.l_start)
     }
 
     fn offset(self) -> off_t {
@@ -92,6 +99,7 @@ impl Place {
             node: File::open(node)?,
             user: geteuid().as_raw(),
             arrival: now(),
+            oldest: None,
         })
     }
 
@@ -106,6 +114,17 @@ impl Place {
             // Without the lock, others may overtake it, and that is all.
             let _ = fcntl(&self.node, FcntlArg::F_OFD_SETLK(&lock));
         }
+    }
+
+    /// Whether a job has left the user's line since the last call. A place that would soon be too old
+    /// to count then arrives anew, at its next [`Self::join`].
+    pub(in crate::job) fn has_line_moved(&mut self) -> bool {
+        let oldest = Line::User(self.user).oldest_before(&self.node, now() + 1);
+        let has_moved = mem::replace(&mut self.oldest, oldest).is_some_and(|it| Some(it) != oldest);
+        if has_moved && now() - self.arrival > LONGEST_WAIT.as_micros() as off_t * 2 / 3 {
+            self.arrival = now();
+        }
+        has_moved
     }
 
     /// The line in which an earlier job waits; `None` once it is this one's turn.
@@ -144,6 +163,7 @@ mod tests {
                 node: scratch.file("node", b"").inner().try_clone().unwrap(),
                 user,
                 arrival,
+                oldest: None,
             }
         })
     }
@@ -177,6 +197,23 @@ mod tests {
         assert_eq!([same.behind(), other.behind()], [Some(own), None]);
         first.join(Line::Device);
         assert_eq!([same.behind(), other.behind()], [Some(Line::Device); 2]);
+    }
+
+    #[test]
+    fn a_line_moves_when_its_head_leaves_and_an_old_place_is_then_renewed() {
+        let scratch = Scratch::new();
+        let [mut first, mut second, mut third] = places(&scratch, [1; 3]);
+        first.arrival -= 26_000_000;
+        second.arrival -= 25_000_000;
+        third.arrival -= 1_000_000;
+        first.join(Line::User(1));
+        second.join(Line::User(1));
+        assert!(!second.has_line_moved());
+        third.join(Line::User(1));
+        assert!(!second.has_line_moved());
+        drop(first);
+        assert!(second.has_line_moved() && !second.has_line_moved());
+        assert!(second.arrival > third.arrival);
     }
 
     #[test]

@@ -42,6 +42,8 @@ struct State {
     given_up: Vec<(PathBuf, Reason)>,
     /// Why a search found no device. No lane waits for one again.
     stranded: Option<Reason>,
+    /// The job has overtaken a line that did not move, and makes no more room for it.
+    has_overtaken: bool,
     /// Of every node that the job has opened.
     limits: HashMap<PathBuf, Limits>,
 }
@@ -169,6 +171,13 @@ impl<'a> Places<'a> {
         stranded.map_or(Ok(()), |reason| self.settle_for(reason))
     }
 
+    /// Why `engine` should give up its buffers for a job that waits.
+    pub(super) fn why_yield(&self, engine: &dyn Engine) -> Option<Reason> {
+        engine
+            .should_yield()
+            .filter(|_| !self.state().has_overtaken)
+    }
+
     /// Keeps all lanes off `node` for the rest of the job.
     pub(super) fn give_up(&self, node: &Path, why: Reason) {
         self.state().given_up.push((node.to_owned(), why));
@@ -206,20 +215,26 @@ impl<'a> Places<'a> {
         mut why: Reason,
         when_full: impl Fn(),
     ) -> Result<DeviceEngine, Reason> {
-        let start = Instant::now();
+        let (mut start, mut last_move) = (Instant::now(), None);
         let patience = match self.options.require {
             Some(DataPath::P2p | DataPath::HostMemory) => LONGEST_WAIT,
             Some(DataPath::Cpu) | None => PATIENCE,
         };
         let may_return = why.may_pass();
-        let mut places = HashMap::new();
+        let mut places = HashMap::<_, Place>::new();
         loop {
             if let Some(reason) = &self.state().stranded {
                 return Err(reason.clone());
             }
+            if places.values_mut().any(Place::has_line_moved) {
+                last_move = Some(Instant::now());
+            }
             let last_round = start.elapsed() >= patience;
             let refusals = match self.try_each(home, buffers, &places, last_round) {
-                Ok(engine) => return Ok(engine),
+                Ok(engine) => {
+                    self.state().has_overtaken |= last_round && last_move.is_none();
+                    return Ok(engine);
+                }
                 Err(refusals) => refusals,
             };
             let mut earlier = std::mem::take(&mut places);
@@ -236,7 +251,15 @@ impl<'a> Places<'a> {
                 }
             }
             let expected = may_return && home.is_some_and(|home| self.why_given_up(home).is_none());
-            if last_round || (places.is_empty() && !expected) {
+            if last_round {
+                // Anyone can move a line. But only this user's own jobs make the driver refuse.
+                let is_at_limit = matches!(why, Reason::UserLimit { .. });
+                match last_move.take().filter(|_| is_at_limit) {
+                    Some(moved) => start = moved,
+                    None => return Err(why),
+                }
+            }
+            if places.is_empty() && !expected {
                 return Err(why);
             }
             if !places.is_empty() {

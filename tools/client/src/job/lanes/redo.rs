@@ -29,7 +29,8 @@ pub(super) fn until_done<T: Copy>(
     let mut failures = Failures::default();
     loop {
         let given_up = engine.node().and_then(|node| places.why_given_up(node));
-        if let Some(why) = given_up.or_else(|| engine.should_yield()) {
+        let yielded = || places.why_yield(&**engine).filter(|_| turn.has_work());
+        if let Some(why) = given_up.or_else(yielded) {
             turn.split();
             places.replace(engine, buffers, why, || turn.call_for_room())?;
         }
