@@ -89,13 +89,12 @@ pub const SERVER: Rig = stock(
     ],
 );
 
-/// The same IOMMU, with peers that meet only at the host bridge. The guest can suspend.
+/// The same IOMMU, with peers that meet only at the host bridge.
 pub const IOMMU_BRIDGE: Rig = stock(
     "iommu-bridge",
     &[
         "--iommu",
         "--topology=host-bridge",
-        "--suspend",
         "--disk=src,multipath=on",
         "--disk=m0,fs=none,size=256M,multipath=on",
         "--disk=m1,fs=none,size=256M,multipath=on",
@@ -106,10 +105,15 @@ pub const IOMMU_BRIDGE: Rig = stock(
 pub const FALSE_ROUTE: Rig = stock("false-route", &["--iommu", "--ssd=qemu"]);
 
 /// Two computational devices, of which CSD0 is further from the SSDs. An open node gets 6 MiB of
-/// either, which is too little to compress a whole chunk.
+/// either, which is too little to compress a whole chunk. The guest can suspend.
 pub const CASCADE: Rig = stock(
     "cascade",
-    &["--topology=cascade", "--devices=2", "--csd=memory=12M"],
+    &[
+        "--topology=cascade",
+        "--devices=2",
+        "--csd=memory=12M",
+        "--suspend",
+    ],
 );
 
 /// Six more SSDs, for one test that removes some of them, and a blank one.

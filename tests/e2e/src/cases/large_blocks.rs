@@ -36,7 +36,8 @@ fn enter_filesystem() -> Result<Undo> {
 fn expect_peer_to_peer(words: &str, files: u64) -> Result<()> {
     let mut command = cmd!("csdctl");
     command.args(words.split(' ')).arg("--json");
-    let (report, moved) = counters::during(|| command.json::<Report>())?;
+    let (output, moved) = counters::during(|| command.succeed())?;
+    let report: Report = serde_json::from_slice(&output.stdout)?;
     let traffic = (report.bytes_in + report.bytes_out) as f64;
     let within = report.path == "p2p"
         && moved.host_bytes < files * HOST_BYTES_FOR_A_FILE

@@ -20,7 +20,7 @@ tests! {
     a_job_is_peer_to_peer_after_a_function_or_bus_reset: [STANDARD, SERVER],
     a_job_is_peer_to_peer_after_a_subsystem_reset: [STANDARD],
     a_job_is_peer_to_peer_after_a_bus_reset_of_the_lender: [LENDER],
-    a_job_is_peer_to_peer_after_a_suspend: [IOMMU_BRIDGE],
+    a_job_is_peer_to_peer_after_a_suspend: [CASCADE],
     the_doctor_is_right_after_a_bus_reset: [STANDARD],
 }
 

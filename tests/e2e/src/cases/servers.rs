@@ -78,8 +78,9 @@ fn a_user_s_jobs_stay_peer_to_peer_on_raid_0_of_multipath_drives() -> Result<()>
     let job = |words: &str| -> Result<Value> {
         let words = words.replace("SSD", "/mnt/src/user");
         let words = words.replace("MD", "/tmp/array/user");
-        let run = || cmd!("csdctl").args(words.split(' ')).json::<Value>();
-        let (report, moved) = counters::during(|| as_user(ALICE, run))?;
+        let run = || cmd!("csdctl").args(words.split(' ')).succeed();
+        let (output, moved) = counters::during(|| as_user(ALICE, run))?;
+        let report: Value = serde_json::from_slice(&output.stdout)?;
         let length = data.len() as u64;
         let kept_out = moved.host_bytes < length / 16 && moved.peer_bytes >= 2 * length;
         ensure!(

@@ -47,6 +47,8 @@ fn memory_writes(device: &Controller) -> Result<Value> {
 /// Compresses [`PLAIN`], and says which devices were sent data.
 fn used_by(options: &[&str]) -> Result<[bool; 2]> {
     let [first, second] = devices()?;
+    // Otherwise the job's proofs would write to both.
+    cmd!("csdctl", "doctor", PLAIN, PACKED).succeed()?;
     let before = [memory_writes(&first)?, memory_writes(&second)?];
     run_on(
         best_path(),

@@ -84,7 +84,7 @@ fn thirty_two_jobs_wait_for_their_user_s_share_of_memory() -> Result<()> {
     let nodes = as_user(ALICE, || Ok([Node::open()?, Node::open()?]))?;
     nodes[0].wait_until_memory_is_free()?;
     for node in &nodes {
-        node.alloc(node.info()?.memory_bytes as usize / 8 * 3)?;
+        node.alloc(node.info()?.memory_bytes as usize / 8 * 3 - 8192)?;
     }
     wait_behind(nodes, 32)
 }

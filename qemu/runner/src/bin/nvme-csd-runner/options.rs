@@ -89,7 +89,7 @@ pub struct Options {
     #[arg(long)]
     pub iommu: bool,
     /// Let the guest survive a suspend to RAM
-    #[arg(long)]
+    #[arg(long, conflicts_with = "iommu")]
     pub suspend: bool,
     /// The guest's RAM
     #[arg(long, value_name = "SIZE", default_value = "2G", value_parser = size)]
