@@ -178,7 +178,7 @@ impl<'a> Window<'a> {
     fn by_courier(
         &self,
         parts: &[Range<usize>],
-        transfer: fn(&Self, &File, u64, &[Range<usize>]) -> nix::Result<usize>,
+        transfer: impl Fn(&Self, &File, u64, &[Range<usize>]) -> nix::Result<usize>,
     ) -> nix::Result<usize> {
         parts.chunks(MAX_PARTS).try_fold(0, |done, parts| {
             let length: usize = parts.iter().map(Range::len).sum();
