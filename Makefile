@@ -8,7 +8,7 @@
 # make test         the tests; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
 # make test-long    the few end-to-end tests that take minutes each
 # make test-tcp     the end-to-end tests again, with the devices across the network
-# make soak         JOBS (1000) jobs under every fault; SEED repeats a run
+# make soak         JOBS (1000) jobs under every fault; SEED repeats a run, and KERNEL=stock is faster
 # make bench        the benchmarks
 # make fuzz         each cargo-fuzz target, or those in TARGETS, for TIME seconds
 # make fuzz-ioctl   CALLS generated ioctl calls on the debug kernel; SEED repeats a run
@@ -70,7 +70,7 @@ test-tcp: host
 	@$(cargo_run) -p nvme-csd-e2e -- --over-tcp
 
 soak: host
-	@$(cargo_run) -p nvme-csd-e2e -- --soak $(or $(JOBS),1000) $(if $(SEED),--seed $(SEED))
+	@$(cargo_run) -p nvme-csd-e2e -- --soak $(or $(JOBS),1000) --kernel $(or $(KERNEL),debug) $(if $(SEED),--seed $(SEED))
 
 fuzz:
 	@tests/fuzz/run $(or $(TIME),20) $(TARGETS)

@@ -44,6 +44,9 @@ struct Options {
     /// Run the soak instead, with at least this many jobs
     #[arg(long, value_name = "JOBS")]
     soak: Option<u64>,
+    /// The kernel for the soak
+    #[arg(long, default_value = "debug", value_parser = ["debug", "stock"], requires = "soak")]
+    kernel: String,
     /// In a guest, make this many generated ioctl calls instead
     #[arg(long, value_name = "CALLS")]
     fuzz_ioctl: Option<u64>,
@@ -65,7 +68,7 @@ fn main() -> Result<ExitCode> {
     }
     if let Some(jobs) = options.soak {
         let seed = options.seed.unwrap_or_else(|| fastrand::u64(..));
-        return soak::main(jobs, seed, !options.no_build);
+        return soak::main(jobs, seed, &options.kernel, !options.no_build);
     }
     if let Some(calls) = options.fuzz_ioctl {
         fuzzer::run(calls, options.seed.unwrap_or_else(|| fastrand::u64(..)))?;

@@ -44,17 +44,23 @@ impl Shared {
     }
 }
 
-/// Calls [`run`] in a guest with the debug kernel and two devices, or in this one.
-pub fn main(jobs: u64, seed: u64, build: bool) -> Result<ExitCode> {
+/// Calls [`run`] in a guest with that kernel and two devices, or in this one.
+pub fn main(jobs: u64, seed: u64, kernel: &str, build: bool) -> Result<ExitCode> {
     if machine::is_guest() {
         return run(jobs, seed).map(|()| ExitCode::SUCCESS);
     }
     if build {
-        checkout::build("debug")?;
+        checkout::build(kernel)?;
     }
-    let options = ["--kernel=debug", "--kernel-arg=kmemleak=on", "--devices=2"];
-    let options = options.map(String::from).into_iter();
-    let mut guest = checkout::self_in_guest(options.chain([sample::rig_option()?]))?;
+    let mut options = vec![
+        format!("--kernel={kernel}"),
+        "--devices=2".into(),
+        sample::rig_option()?,
+    ];
+    if kernel == "debug" {
+        options.push("--kernel-arg=kmemleak=on".into());
+    }
+    let mut guest = checkout::self_in_guest(options)?;
     guest.args([format!("--soak={jobs}"), format!("--seed={seed}")]);
     Ok(ExitCode::from(u8::from(!guest.status()?.success())))
 }

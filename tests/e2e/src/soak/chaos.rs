@@ -2,6 +2,7 @@
 //! The faults of the soak that befall all clients, one after another.
 
 use std::fs;
+use std::path::Path;
 use std::sync::atomic::Ordering::SeqCst;
 use std::thread;
 use std::time::Duration;
@@ -12,6 +13,7 @@ use fastrand::Rng;
 use super::Shared;
 use crate::support::data::names;
 use crate::support::drive::Drive;
+use crate::support::fabric::has_only_remote_devices;
 use crate::support::faults::{Slot, arm, clear};
 use crate::support::machine::{Controller, csd_nodes, wait_until};
 use crate::support::raw::Node;
@@ -22,6 +24,8 @@ const FAILSLAB: &str = "/sys/kernel/debug/failslab";
 enum Fault {
     /// These words of `rigctl fault`, which need no repair.
     Passing(&'static str),
+    /// The same for a peer-to-peer transfer.
+    Peer(&'static str),
     /// The same for an SSD. The size is more than XFS writes to its log at once.
     Media(&'static str),
     ResetThatSparesMemory,
@@ -42,9 +46,9 @@ const FAULTS: [Fault; 22] = [
     Fault::Passing("overlong"),
     Fault::Passing("fail --at command"),
     Fault::Passing("stall --at command"),
-    Fault::Passing("drop"),
-    Fault::Passing("drop --at command"),
-    Fault::Passing("fail --at read --peer"),
+    Fault::Peer("drop"),
+    Fault::Peer("drop --at command"),
+    Fault::Peer("fail --at read --peer"),
     Fault::Passing("reset"),
     Fault::Passing("reset --at command"),
     Fault::Media("fail --at read --on src --min-bytes 300000"),
@@ -62,6 +66,19 @@ const FAULTS: [Fault; 22] = [
     Fault::Failslab,
 ];
 
+impl Fault {
+    /// What the fault needs and this guest lacks.
+    fn lack(self) -> Option<&'static str> {
+        match self {
+            Self::Peer(_) | Self::BusReset | Self::DeadCmb if has_only_remote_devices() => {
+                Some("a device on PCIe")
+            }
+            Self::Failslab if !Path::new(FAILSLAB).exists() => Some("the debug kernel"),
+            _ => None,
+        }
+    }
+}
+
 struct Chaos<'a> {
     rng: Rng,
     shared: &'a Shared,
@@ -74,13 +91,21 @@ pub fn run(rng: Rng, shared: &Shared, jobs: u64) -> Result<()> {
     let devices = controllers.iter().filter(|c| c.serial.starts_with("CSD"));
     let slots = devices.map(Slot::of).collect::<Result<_>>()?;
     let mut chaos = Chaos { rng, shared, slots };
+    let mut faults = Vec::new();
+    for fault in FAULTS {
+        match fault.lack() {
+            Some(what) => println!("left out {fault:?}: it needs {what}"),
+            None => faults.push(fault),
+        }
+    }
     while shared.jobs.load(SeqCst) < jobs {
-        let mut faults = FAULTS;
         chaos.rng.shuffle(&mut faults);
-        for fault in faults {
+        for &fault in &faults {
             chaos.inflict(fault).with_context(|| format!("{fault:?}"))?;
             shared.count(match fault {
-                Fault::Passing(words) | Fault::Media(words) => format!("faults: {words}"),
+                Fault::Passing(words) | Fault::Peer(words) | Fault::Media(words) => {
+                    format!("faults: {words}")
+                }
                 _ => format!("faults: {fault:?}"),
             });
             // Some faults come close on the heels of the last.
@@ -99,7 +124,7 @@ impl Chaos<'_> {
         let chosen = self.rng.usize(..self.slots.len());
         let slot = &self.slots[chosen];
         match fault {
-            Fault::Passing(words) => strike(words),
+            Fault::Passing(words) | Fault::Peer(words) => strike(words),
             Fault::Media(words) => self.hazard(|| arm(words)?.wait()),
             Fault::ResetThatSparesMemory => {
                 arm("keep-memory")?;
