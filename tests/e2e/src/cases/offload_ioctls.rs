@@ -206,13 +206,21 @@ fn read_only_state_access_modes_and_media_errors_hold() -> Result<()> {
     let load = Op::load_file(part(writer.buffer, 0, PAGE), writer.file, 0);
     assert_eq!(writer.node.submit(&[load]), Err((Errno::EBADF, 0)));
 
+    // The file is blamed only if host memory fails too.
     arm("fail --at read --on CSD0")?;
-    assert_eq!(error(reader.load(0, PAGE)?), (FILE_ERROR, Errno::EIO));
+    reader.expect(HOST_MEMORY, 0, &data)?;
     arm("fail --at write --on CSD0")?;
+    assert_eq!(end(writer.store(0, &data)?), (DONE, HOST_MEMORY));
+    arm("fail --at read --on CSD0 --every 1")?;
+    assert_eq!(error(reader.load(0, PAGE)?), (FILE_ERROR, Errno::EIO));
+    clear()?;
+    arm("fail --at write --on CSD0 --every 1")?;
     assert_eq!(
         error(writer.store(0, &[0; PAGE])?),
         (FILE_ERROR, Errno::EIO)
     );
+    clear()?;
+    namespace::write(FIRST, &data)?;
 
     let set = |mode| cmd!("blockdev", mode, FIRST).succeed().map(drop);
     let _writable = Undo::new(move || set("--setrw"));
