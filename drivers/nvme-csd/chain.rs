@@ -74,7 +74,7 @@ fn run_guarded<T: Context>(
         let mut previous = 0;
         for step in steps.iter_mut().take_while(|_| !abandoned()) {
             controller.check_present()?;
-            step.outcome = run_paced(controller, epoch, &mut step.op, previous)
+            step.outcome = step.op.run(controller, epoch, previous)
                 .and_then(|result| step.context.judge(result, previous));
             match step.outcome {
                 Ok(result) => previous = result,
@@ -93,15 +93,4 @@ fn run_guarded<T: Context>(
             .iter_mut()
             .for_each(|step| step.outcome = Err(failure));
     }
-}
-
-fn run_paced(controller: &Controller, epoch: &Epoch, op: &mut Op, previous: u64) -> Outcome<u64> {
-    if !matches!(op, Op::Execute(_)) {
-        return op.run(controller, epoch, previous);
-    }
-    let lengths = op.operands().iter().map(|operand| operand.length());
-    let bytes = lengths.fold(0, u64::saturating_add);
-    controller
-        .pacing
-        .pace(bytes, || op.run(controller, epoch, previous))
 }

@@ -15,7 +15,6 @@ use crate::{
     extents::Extents,
     failure::{Failure, Outcome},
     nvme::identify::Identity,
-    pacing::Pacing,
     route::Reason,
     staging::Staging,
     sys::namespace::DiskId,
@@ -48,8 +47,6 @@ pub(crate) struct Controller {
     pub(crate) extents: Mutex<Extents>,
     #[pin]
     pub(crate) users: Mutex<Users>,
-    #[pin]
-    pub(crate) pacing: Pacing,
     #[pin]
     epoch: SpinLock<Arc<Epoch>>,
     /// Held while a new epoch is set up.

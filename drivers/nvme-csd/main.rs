@@ -29,7 +29,6 @@ mod lending;
 mod nvme;
 mod offload;
 mod op;
-mod pacing;
 mod program;
 mod proof;
 mod quota;

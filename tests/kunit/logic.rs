@@ -16,19 +16,16 @@ mod driver {
     pub(crate) mod findings;
     #[path = "staging/free.rs"]
     pub(crate) mod free;
-    #[path = "pacing/line.rs"]
-    pub(crate) mod line;
     pub(crate) mod nvme;
     pub(crate) mod quota;
     pub(crate) mod route;
     pub(crate) mod slots;
 }
-use driver::{align, extents, failure, findings, free, line, nvme, quota, route, slots};
+use driver::{align, extents, failure, findings, free, nvme, quota, route, slots};
 
 #[path = "logic"]
 mod suites {
     mod commands;
-    mod pacing;
     mod proofs;
     mod replies;
     mod resources;
