@@ -74,7 +74,9 @@ fn run_guarded<T: Context>(
         let mut previous = 0;
         for step in steps.iter_mut().take_while(|_| !abandoned()) {
             controller.check_present()?;
-            step.outcome = step.op.run(controller, epoch, previous)
+            step.outcome = step
+                .op
+                .run(controller, epoch, previous)
                 .and_then(|result| step.context.judge(result, previous));
             match step.outcome {
                 Ok(result) => previous = result,

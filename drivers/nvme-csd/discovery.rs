@@ -165,8 +165,7 @@ impl WorkItem for Registry {
 
 impl Registry {
     fn request_scan(this: ArcBorrow<'_, Self>) {
-        // It fails only if a scan is waiting to start, which is as good.
-        let _ = SCAN.queue().enqueue(Arc::from(this));
+        SCAN.enqueue(Arc::from(this));
     }
 
     /// Gives false if something has to be tried again.

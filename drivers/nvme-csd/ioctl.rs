@@ -20,7 +20,11 @@ use crate::{
     proof::Evidence,
     quota::Quota,
     route::Route,
-    sys::{event::Event, file::DataFile, node::OpenFile},
+    sys::{
+        event::Event,
+        file::DataFile,
+        node::{InIoctl, OpenFile},
+    },
     target::{Caching, Target},
     uapi,
 };
@@ -94,7 +98,12 @@ impl OpenFile for Session {
         self.queue.close();
     }
 
-    fn ioctl(this: ArcBorrow<'_, Self>, command: u32, argument: UserPtr) -> Result<u32> {
+    fn ioctl(
+        this: ArcBorrow<'_, Self>,
+        context: &InIoctl,
+        command: u32,
+        argument: UserPtr,
+    ) -> Result<u32> {
         match command {
             uapi::IOC_INFO => this.info(argument)?,
             uapi::IOC_COUNTERS => this.counters(argument)?,
@@ -112,8 +121,8 @@ impl OpenFile for Session {
             }
             uapi::IOC_ALLOC => this.alloc(argument)?,
             uapi::IOC_FREE => this.buffers.remove(user::read(argument)?)?,
-            uapi::IOC_ADD_FILE => this.add_file(argument)?,
-            uapi::IOC_PROVE_FILE => this.prove_file(argument)?,
+            uapi::IOC_ADD_FILE => this.add_file(context, argument)?,
+            uapi::IOC_PROVE_FILE => this.prove_file(context, argument)?,
             uapi::IOC_REMOVE_FILE => this.files.remove(user::read(argument)?)?,
             uapi::IOC_LOAD_PROGRAM => this.load_program(argument)?,
             uapi::IOC_UNLOAD_PROGRAM => this.programs.remove(user::read(argument)?)?,
@@ -180,20 +189,21 @@ impl Session {
         })
     }
 
-    fn add_file(&self, argument: UserPtr) -> Result {
-        let (target, reply) = self.examine_file(argument, Evidence::Recorded)?;
+    fn add_file(&self, context: &InIoctl, argument: UserPtr) -> Result {
+        let (target, reply) = self.examine_file(context, argument, Evidence::Recorded)?;
         self.files.insert(target, |file| {
             user::write(argument, &uapi::nvme_csd_file { file, ..reply })
         })
     }
 
-    fn prove_file(&self, argument: UserPtr) -> Result {
-        let (_, reply) = self.examine_file(argument, Evidence::New)?;
+    fn prove_file(&self, context: &InIoctl, argument: UserPtr) -> Result {
+        let (_, reply) = self.examine_file(context, argument, Evidence::New)?;
         user::write(argument, &reply)
     }
 
     fn examine_file(
         &self,
+        context: &InIoctl,
         argument: UserPtr,
         evidence: Evidence,
     ) -> Result<(Arc<Target>, uapi::nvme_csd_file)> {
@@ -202,7 +212,7 @@ impl Session {
         if request.flags != 0 || request.reserved != [0; 2] {
             return Err(EINVAL);
         }
-        let file = DataFile::from_fd(request.fd.try_into().map_err(|_| EBADF)?)?;
+        let file = DataFile::from_fd(request.fd.try_into().map_err(|_| EBADF)?, context)?;
         let target = Target::new(
             &self.controller,
             file,
@@ -211,8 +221,8 @@ impl Session {
             || self.calls.take_turn(),
             Event::wait_killable,
         )?;
-        let (path, reason) = codes::path_and_reason(Some(target.route));
-        let (load_alignment, store_alignment, distance) = match target.route {
+        let (path, reason) = codes::path_and_reason(Some(target.route()));
+        let (load_alignment, store_alignment, distance) = match target.route() {
             Route::Peer(peer) => (Align::DWORD.bytes(), peer.write_unit.bytes(), peer.distance),
             Route::Host(_) => (1, 1, 0),
         };

@@ -86,8 +86,8 @@ impl Place {
         length: u64,
     ) -> Outcome<u64> {
         let route = match access {
-            Access::Read => self.target.route.for_load(self.position),
-            Access::Write => self.target.route.for_store(self.position),
+            Access::Read => self.target.route().for_load(self.position),
+            Access::Write => self.target.route().for_store(self.position),
         };
         let transfer = Transfer {
             target: &self.target,

@@ -28,7 +28,7 @@ use kernel::{
 #[pin_data]
 pub(crate) struct Target {
     pub(crate) file: DataFile,
-    pub(crate) route: Route,
+    route: Route,
     /// If what is staged in host memory can bypass the page cache.
     pub(crate) direct_unit: Option<Align>,
     /// If the route never leaves the device.
@@ -115,6 +115,11 @@ impl Target {
             tested <- new_spinlock!(None),
         });
         Ok(Arc::pin_init(target, GFP_KERNEL)?)
+    }
+
+    /// The best route that its loads and stores can take.
+    pub(crate) fn route(&self) -> Route {
+        self.route
     }
 
     /// The CMB that its data goes through on the peer-to-peer route.

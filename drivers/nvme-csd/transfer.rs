@@ -87,7 +87,11 @@ impl Transfer<'_> {
         route: Route,
         bounce: &mut Bounce,
     ) -> Outcome<u64> {
-        match (route, &self.target.offload, self.target.staging(controller)) {
+        match (
+            route,
+            &self.target.offload,
+            Cmb::of(controller, self.target),
+        ) {
             // The tail of a store is less than a unit.
             (Route::Peer(peer), ..)
                 if access == Access::Write && peer.write_unit.down(self.length) == 0 =>
@@ -95,17 +99,10 @@ impl Transfer<'_> {
                 self.store_through_host(&controller.link, bounce)
             }
             (Route::Peer(_), Some(offload), _) => offload.piece(controller, access, self),
-            (Route::Peer(peer), None, Some(staging)) => {
-                let cmb = Cmb {
-                    controller,
-                    staging,
-                    peer,
-                };
-                match access {
-                    Access::Read => self.load_through_cmb(cmb),
-                    Access::Write => self.store_through_cmb(cmb),
-                }
-            }
+            (Route::Peer(_), None, Some(cmb)) => match access {
+                Access::Read => self.load_through_cmb(cmb),
+                Access::Write => self.store_through_cmb(cmb),
+            },
             _ => match access {
                 Access::Read => self.load_through_host(&controller.link, bounce),
                 Access::Write => self.store_through_host(&controller.link, bounce),

@@ -15,8 +15,11 @@ use crate::{
     align::Align,
     failure::Outcome,
     nvme::{
-        command::{block_descriptor, copy_descriptor, Cns, Command, Csi, MAX_DESCRIPTOR_BLOCKS},
-        identify::{BlockLimits, IDENTIFY_BYTES},
+        command::{
+            block_descriptor, copy_descriptor, Cns, Command, Csi, IDENTIFY_BYTES,
+            MAX_DESCRIPTOR_BLOCKS,
+        },
+        identify::BlockLimits,
         reachability::{group, keeps_apart, LOG_BYTES},
     },
     sys::{namespace::Data, without_io},
@@ -93,7 +96,7 @@ impl Controller {
 impl Link {
     fn describe(&self, cns: Cns, nsid: u32) -> Outcome<KVec<u8>> {
         let mut data = KVec::zeroed(IDENTIFY_BYTES, GFP_KERNEL)?;
-        self.admin(&Command::identify(cns, nsid, Csi::NVM), Data::In(&mut data))?;
+        self.send(&Command::identify(cns, nsid, Csi::NVM), Data::In(&mut data))?;
         Ok(data)
     }
 
@@ -104,7 +107,7 @@ impl Link {
         };
         let groups = [group(nsid)?, group(self.memory.nsid())?];
         let mut log = KVec::zeroed(LOG_BYTES, GFP_KERNEL)?;
-        self.admin(&Command::associations(LOG_BYTES as u32), Data::In(&mut log))?;
+        self.send(&Command::associations(LOG_BYTES as u32), Data::In(&mut log))?;
         Ok(!keeps_apart(&log, groups))
     }
 

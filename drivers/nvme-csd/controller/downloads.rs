@@ -190,8 +190,7 @@ impl Controller {
     pub(crate) fn forget(self: &Arc<Self>, image: &Image) {
         self.downloads.state.lock().slots.forget(image.serial);
         self.downloads.changed.notify_all();
-        // It fails only if a sweep is waiting to start, which is as good.
-        let _ = USER.queue().enqueue(self.clone());
+        USER.enqueue(self.clone());
     }
 }
 
@@ -217,7 +216,7 @@ impl Link {
         }
         let mut log = KVec::zeroed(LOG_BYTES, GFP_KERNEL)?;
         let command = Command::program_types(self.compute.nsid(), LOG_BYTES as u32);
-        match self.admin(&command, Data::In(&mut log)) {
+        match self.send(&command, Data::In(&mut log)) {
             Err(Failure::Device(_)) => return Ok(types),
             outcome => outcome?,
         };
@@ -244,7 +243,7 @@ impl Link {
                 bytes: data.len() as u32,
             };
             let command = Command::load_program(self.compute.nsid(), &piece);
-            self.admin(&command, Data::Out(data))?;
+            self.send(&command, Data::Out(data))?;
             offset += piece.bytes;
         }
         match self.set_active(index, true) {
@@ -262,7 +261,7 @@ impl Link {
             Command::set_active(nsid, index, false),
             Command::unload_program(nsid, index),
         ] {
-            match self.admin(&command, Data::None) {
+            match self.send(&command, Data::None) {
                 Ok(_) | Err(Failure::Device(_)) => {}
                 Err(failure) => return Err(failure),
             }

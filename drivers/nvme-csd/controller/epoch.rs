@@ -90,10 +90,10 @@ fn canary(epoch: u64) -> [u8; 4] {
 fn enable_copy(link: &Link, identity: &Identity) -> Outcome<bool> {
     let mut behavior = KVec::zeroed(HOST_BEHAVIOR_BYTES, GFP_KERNEL)?;
     let enabled = link
-        .admin(&Command::get_host_behavior(), Data::In(&mut behavior))
+        .send(&Command::get_host_behavior(), Data::In(&mut behavior))
         .and_then(|_| {
             enable_memory_copy(&mut behavior, identity.has_block_copy);
-            link.admin(&Command::set_host_behavior(), Data::Out(&behavior))
+            link.send(&Command::set_host_behavior(), Data::Out(&behavior))
         });
     match enabled {
         Err(Failure::Device(_)) => Ok(false),

@@ -7,11 +7,11 @@ use crate::{
     failure::{Failure, Outcome},
     module_parameters,
     nvme::{
-        command::{range_descriptor, Cns, Command, Csi},
-        identify::{ComputeLimits, MemoryLimits, IDENTIFY_BYTES},
+        command::{range_descriptor, Cns, Command, Csi, IDENTIFY_BYTES},
+        identify::{ComputeLimits, MemoryLimits},
         status::Status,
     },
-    sys::namespace::{Data, Namespace, Queue},
+    sys::namespace::{Data, Namespace},
 };
 use kernel::{
     prelude::*,
@@ -43,9 +43,7 @@ pub(crate) struct Link {
 pub(crate) fn identify(through: &Namespace, cns: Cns, nsid: u32, csi: Csi) -> Outcome<KVec<u8>> {
     let mut data = KVec::zeroed(IDENTIFY_BYTES, GFP_KERNEL)?;
     let command = Command::identify(cns, nsid, csi);
-    through
-        .send(Queue::Admin, &command, Data::In(&mut data), 0)
-        .outcome()?;
+    through.send(&command, Data::In(&mut data), 0).outcome()?;
     Ok(data)
 }
 
@@ -82,9 +80,9 @@ impl Link {
             .saturating_sub(unit.bytes().into());
         let range = range_descriptor(self.memory.nsid(), last, unit.bytes());
         let nsid = self.compute.nsid();
-        match self.admin(&Command::create_range_set(nsid, 1), Data::Out(&range)) {
+        match self.send(&Command::create_range_set(nsid, 1), Data::Out(&range)) {
             Ok(set) => self
-                .admin(&Command::delete_range_set(nsid, set as u16), Data::None)
+                .send(&Command::delete_range_set(nsid, set as u16), Data::None)
                 .map(|_| true),
             Err(Failure::Device(Status::INVALID_MEMORY_NAMESPACE)) => Ok(false),
             Err(Failure::Device(Status::INVALID_MEMORY_RANGE_SET)) => Err(Failure::Protocol(
@@ -96,29 +94,24 @@ impl Link {
         }
     }
 
-    pub(super) fn admin(&self, command: &Command, data: Data<'_>) -> Outcome<u64> {
-        self.send(&self.compute, Queue::Admin, command, data)
-    }
-
-    pub(super) fn to_compute(&self, command: &Command, data: Data<'_>) -> Outcome<u64> {
-        self.send(&self.compute, Queue::Io, command, data)
+    /// Admin commands go this way too.
+    pub(super) fn send(&self, command: &Command, data: Data<'_>) -> Outcome<u64> {
+        self.send_through(&self.compute, command, data)
     }
 
     pub(super) fn to_memory(&self, command: &Command, data: Data<'_>) -> Outcome {
-        self.send(&self.memory, Queue::Io, command, data)
-            .map(|_| ())
+        self.send_through(&self.memory, command, data).map(|_| ())
     }
 
-    fn send(
+    fn send_through(
         &self,
         namespace: &Namespace,
-        queue: Queue,
         command: &Command,
         data: Data<'_>,
     ) -> Outcome<u64> {
         let outcome = if self.gate.fetch_add(1, Full) < CLOSED {
             let timeout_ms = module_parameters::timeout_ms.value();
-            namespace.send(queue, command, data, timeout_ms).outcome()
+            namespace.send(command, data, timeout_ms).outcome()
         } else {
             Err(Failure::Gone)
         };

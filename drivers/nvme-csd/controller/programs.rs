@@ -62,7 +62,7 @@ impl Link {
         let read = |offset: usize, to: &mut [u8]| {
             let command =
                 Command::program_list(self.compute.nsid(), offset as u32, to.len() as u32);
-            self.admin(&command, Data::In(to))
+            self.send(&command, Data::In(to))
         };
         let mut header = KVec::zeroed(64, GFP_KERNEL)?;
         read(0, &mut header)?;
@@ -75,7 +75,7 @@ impl Link {
 
     pub(super) fn set_active(&self, index: u16, active: bool) -> Outcome {
         let command = Command::set_active(self.compute.nsid(), index, active);
-        self.admin(&command, Data::None).map(|_| ())
+        self.send(&command, Data::None).map(|_| ())
     }
 
     /// Activates a program, in place of an idle one if the device has no room (MAXACT).
@@ -136,7 +136,7 @@ impl Controller {
             cparam,
         };
         let command = Command::execute(self.link.compute.nsid(), &execute);
-        let run = || self.link.to_compute(&command, Data::Out(data));
+        let run = || self.link.send(&command, Data::Out(data));
         // Runs that always overlap would keep their program from ever making way.
         if self.crowded.load(Relaxed) {
             drop(self.activation.lock());

@@ -203,7 +203,7 @@ impl State {
                 break;
             };
             self.running += 1;
-            USER.queue().enqueue(job);
+            USER.enqueue(job);
         }
     }
 }

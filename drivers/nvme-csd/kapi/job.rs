@@ -210,7 +210,7 @@ impl Job {
             self.run(|| false);
             done(self.deliver());
         };
-        Ok(pool.queue().try_spawn(GFP_KERNEL, work)?)
+        pool.spawn(work)
     }
 
     /// Runs the job, and waits for no longer than `call_timeout_ms`. It must have no store to a

@@ -2,9 +2,26 @@
 
 //! Commands, and the descriptors that they carry.
 
+use crate::align::Align;
+
 /// A submission queue entry, without the parts that the inbox driver fills in.
+///
+/// # Invariants
+///
+/// On `queue`, the entry asks the device to transfer exactly `data_bytes`.
 #[derive(Clone, Copy)]
-pub(crate) struct Command([u32; 16]);
+pub(crate) struct Command {
+    dwords: [u32; 16],
+    queue: Queue,
+    data_bytes: usize,
+}
+
+/// The kind of queue that a command is for. One opcode means different things on the two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Queue {
+    Admin,
+    Io,
+}
 
 /// An I/O command set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -27,6 +44,8 @@ pub(crate) enum Cns {
     AnyNamespace = 8,
 }
 
+/// The size of every Identify structure.
+pub(crate) const IDENTIFY_BYTES: usize = 4096;
 /// The size of a memory range descriptor, and of a copy descriptor of format 2h or 4h.
 pub(crate) const DESCRIPTOR_BYTES: usize = 32;
 /// The size of the Host Behavior Support feature's data.
@@ -61,35 +80,60 @@ fn halves(value: u64) -> [u32; 2] {
 }
 
 impl Command {
-    fn new<const N: usize>(opcode: u8, nsid: u32, from_cdw10: [u32; N]) -> Self {
+    fn io<const N: usize>(opcode: u8, nsid: u32, from_cdw10: [u32; N]) -> Self {
         let mut dwords = [0; 16];
         dwords[0] = opcode.into();
         dwords[1] = nsid;
         for (dword, value) in dwords.iter_mut().skip(10).zip(from_cdw10) {
             *dword = value;
         }
-        Self(dwords)
+        Self {
+            dwords,
+            queue: Queue::Io,
+            data_bytes: 0,
+        }
+    }
+
+    fn admin<const N: usize>(opcode: u8, nsid: u32, from_cdw10: [u32; N]) -> Self {
+        Self {
+            queue: Queue::Admin,
+            ..Self::io(opcode, nsid, from_cdw10)
+        }
+    }
+
+    fn with_data(self, data_bytes: usize) -> Self {
+        Self { data_bytes, ..self }
+    }
+
+    pub(crate) fn queue(&self) -> Queue {
+        self.queue
+    }
+
+    /// How many bytes the device will read from the command's data buffer, or write to it.
+    pub(crate) fn data_bytes(&self) -> usize {
+        self.data_bytes
     }
 
     /// The entry as it lies in the queue.
     pub(crate) fn to_le(self) -> [u32; 16] {
-        self.0.map(u32::to_le)
+        self.dwords.map(u32::to_le)
     }
 
     /// Whether data, if there is any, moves to the device.
     pub(crate) fn sends_data(&self) -> bool {
-        self.0[0] & 1 != 0
+        self.dwords[0] & 1 != 0
     }
 
     pub(crate) fn identify(cns: Cns, nsid: u32, csi: Csi) -> Self {
-        Self::new(0x06, nsid, [cns as u32, u32::from(csi.0) << 24])
+        Self::admin(0x06, nsid, [cns as u32, u32::from(csi.0) << 24]).with_data(IDENTIFY_BYTES)
     }
 
     /// `bytes` is a multiple of 4, from 4 to 256 KiB.
     fn log(id: u32, csi: Csi, nsid: u32, offset: u32, bytes: u32) -> Self {
-        let dwords = (bytes / 4).saturating_sub(1);
+        let dwords = (bytes / 4).saturating_sub(1) & 0xffff;
         let csi = u32::from(csi.0) << 24;
-        Self::new(0x02, nsid, [id | (dwords << 16), 0, offset, 0, csi])
+        Self::admin(0x02, nsid, [id | (dwords << 16), 0, offset, 0, csi])
+            .with_data((dwords as usize + 1) * 4)
     }
 
     pub(crate) fn program_list(nsid: u32, offset: u32, bytes: u32) -> Self {
@@ -106,51 +150,52 @@ impl Command {
     }
 
     pub(crate) fn get_host_behavior() -> Self {
-        Self::new(0x0a, 0, [HOST_BEHAVIOR])
+        Self::admin(0x0a, 0, [HOST_BEHAVIOR]).with_data(HOST_BEHAVIOR_BYTES)
     }
 
     pub(crate) fn set_host_behavior() -> Self {
-        Self::new(0x09, 0, [HOST_BEHAVIOR])
+        Self::admin(0x09, 0, [HOST_BEHAVIOR]).with_data(HOST_BEHAVIOR_BYTES)
     }
 
     pub(crate) fn load_program(nsid: u32, piece: &Piece) -> Self {
         let cdw10 = u32::from(piece.index) | (u32::from(piece.type_code) << 16);
         let dwords = [cdw10, piece.program_bytes, 0, 0, piece.bytes, piece.offset];
-        Self::new(0x85, nsid, dwords)
+        Self::admin(0x85, nsid, dwords).with_data(piece.bytes as usize)
     }
 
     pub(crate) fn unload_program(nsid: u32, index: u16) -> Self {
-        Self::new(0x85, nsid, [u32::from(index) | (1 << 24)])
+        Self::admin(0x85, nsid, [u32::from(index) | (1 << 24)])
     }
 
     pub(crate) fn set_active(nsid: u32, index: u16, active: bool) -> Self {
-        Self::new(0x88, nsid, [u32::from(index) | (u32::from(active) << 16)])
+        Self::admin(0x88, nsid, [u32::from(index) | (u32::from(active) << 16)])
     }
 
     pub(crate) fn create_range_set(nsid: u32, ranges: u8) -> Self {
-        Self::new(0x89, nsid, [0, ranges.into()])
+        Self::admin(0x89, nsid, [0, ranges.into()])
+            .with_data(usize::from(ranges) * DESCRIPTOR_BYTES)
     }
 
     pub(crate) fn delete_range_set(nsid: u32, set: u16) -> Self {
-        Self::new(0x89, nsid, [1 | (u32::from(set) << 16)])
+        Self::admin(0x89, nsid, [1 | (u32::from(set) << 16)])
     }
 
     pub(crate) fn execute(nsid: u32, execute: &Execute) -> Self {
         let [[a, b], [c, d]] = execute.cparam.map(halves);
-        let mut command = Self::new(0x01, nsid, [a, b, c, d]);
-        command.0[2] = execute.index.into();
-        command.0[3] = execute.ranges;
-        command.0[4] = execute.data_bytes;
-        command
+        let mut command = Self::io(0x01, nsid, [a, b, c, d]);
+        command.dwords[2] = execute.index.into();
+        command.dwords[3] = execute.ranges;
+        command.dwords[4] = execute.data_bytes;
+        command.with_data(execute.data_bytes as usize)
     }
 
     fn memory(opcode: u8, nsid: u32, address: u64, cdw12: u32) -> Self {
         let [low, high] = halves(address);
-        Self::new(opcode, nsid, [low, high, cdw12])
+        Self::io(opcode, nsid, [low, high, cdw12])
     }
 
     pub(crate) fn memory_read(nsid: u32, address: u64, bytes: u32) -> Self {
-        Self::memory(0x02, nsid, address, bytes)
+        Self::memory(0x02, nsid, address, bytes).with_data(bytes as usize)
     }
 
     pub(crate) fn memory_fill(nsid: u32, address: u64, bytes: u32) -> Self {
@@ -158,37 +203,42 @@ impl Command {
     }
 
     pub(crate) fn memory_write(nsid: u32, address: u64, bytes: u32) -> Self {
-        Self::memory(0x05, nsid, address, bytes)
+        Self::memory(0x05, nsid, address, bytes).with_data(bytes as usize)
     }
 
     /// Goes with one [`copy_descriptor`].
     pub(crate) fn memory_copy(nsid: u32, to: u64, bytes: u32) -> Self {
         let mut command = Self::memory(0x01, nsid, to, COPY_FORMAT_MEMORY << 8);
-        command.0[2] = bytes;
-        command
+        command.dwords[2] = bytes;
+        command.with_data(DESCRIPTOR_BYTES)
     }
 
     /// Goes with one [`block_descriptor`].
     pub(crate) fn memory_copy_blocks(nsid: u32, to: u64, bytes: u32) -> Self {
         let mut command = Self::memory_copy(nsid, to, bytes);
-        command.0[12] = COPY_FORMAT_BLOCKS << 8;
+        command.dwords[12] = COPY_FORMAT_BLOCKS << 8;
         command
     }
 
-    /// NVM Read, from the start of a namespace. `blocks` is from 1 to 65,536.
-    pub(crate) fn read_first(nsid: u32, blocks: u32) -> Self {
-        Self::new(0x02, nsid, [0, 0, blocks.saturating_sub(1)])
+    fn first_blocks(opcode: u8, nsid: u32, block: Align, blocks: u32) -> Self {
+        let last = blocks.saturating_sub(1) & 0xffff;
+        Self::io(opcode, nsid, [0, 0, last]).with_data((last as usize + 1) * block.bytes() as usize)
+    }
+
+    /// NVM Read, from the start of a namespace with that block size. `blocks` is from 1 to 65,536.
+    pub(crate) fn read_first(nsid: u32, block: Align, blocks: u32) -> Self {
+        Self::first_blocks(0x02, nsid, block, blocks)
     }
 
     /// NVM Compare, of the same blocks.
-    pub(crate) fn compare_first(nsid: u32, blocks: u32) -> Self {
-        Self::new(0x05, nsid, [0, 0, blocks.saturating_sub(1)])
+    pub(crate) fn compare_first(nsid: u32, block: Align, blocks: u32) -> Self {
+        Self::first_blocks(0x05, nsid, block, blocks)
     }
 
     /// NVM Copy. It goes with one [`copy_descriptor`].
     pub(crate) fn block_copy(nsid: u32, first_block: u64) -> Self {
         let [low, high] = halves(first_block);
-        Self::new(0x19, nsid, [low, high, COPY_FORMAT_MEMORY << 8])
+        Self::io(0x19, nsid, [low, high, COPY_FORMAT_MEMORY << 8]).with_data(DESCRIPTOR_BYTES)
     }
 }
 

@@ -8,8 +8,6 @@ use crate::{
     failure::{Failure, Outcome},
 };
 
-/// The size of every Identify structure.
-pub(crate) const IDENTIFY_BYTES: usize = 4096;
 /// The most ranges that the standard allows in one list.
 pub(crate) const MAX_RANGES: u32 = 128;
 

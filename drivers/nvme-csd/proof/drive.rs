@@ -11,6 +11,7 @@ use super::{
     markers::Markers,
 };
 use crate::{
+    align::Align,
     controller::link::identify,
     failure::{Failure, Outcome},
     nvme::{
@@ -21,7 +22,7 @@ use crate::{
     route::{Mapping, Reason},
     sys::{
         cmb::Span,
-        namespace::{Data, Namespace, Queue},
+        namespace::{Data, Namespace},
     },
 };
 use kernel::prelude::*;
@@ -35,7 +36,7 @@ const FAILED: Verdict = Verdict::Failed(Reason::Unproven);
 struct Test<'a> {
     drive: &'a Namespace,
     span: Span<'a>,
-    blocks: u32,
+    block: Align,
 }
 
 /// Overwrites the start of `span`, which starts on a page and holds the largest block.
@@ -68,7 +69,7 @@ fn test(drive: &Namespace, span: Span<'_>, finding: &mut Finding) -> Outcome {
     let test = Test {
         drive,
         span: span.get(0..bytes as usize)?,
-        blocks: bytes / block.bytes(),
+        block,
     };
     // One lost transfer does not condemn a route.
     if !test.read()? && !test.read()? {
@@ -83,9 +84,10 @@ fn test(drive: &Namespace, span: Span<'_>, finding: &mut Finding) -> Outcome {
 }
 
 impl Test<'_> {
-    fn send(&self, command: fn(u32, u32) -> Command, data: Data<'_>) -> Outcome {
-        let command = command(self.drive.nsid(), self.blocks);
-        let reply = self.drive.send(Queue::Io, &command, data, 0);
+    fn send(&self, command: fn(u32, Align, u32) -> Command, data: Data<'_>) -> Outcome {
+        let blocks = self.span.len() as u32 / self.block.bytes();
+        let command = command(self.drive.nsid(), self.block, blocks);
+        let reply = self.drive.send(&command, data, 0);
         reply.outcome().map(drop)
     }
 

@@ -5,7 +5,7 @@
 pub(crate) mod blocks;
 mod disks;
 
-use super::{cmb::Span, shim};
+use super::{cmb::Span, node::InIoctl, shim};
 use crate::{
     align::Align,
     route::{self, Facts, Mapping},
@@ -57,9 +57,10 @@ fn to_count(ret: i64) -> Result<u64> {
 }
 
 impl DataFile {
-    /// Takes a descriptor of the current task, during one of this driver's ioctls.
-    pub(crate) fn from_fd(fd: u32) -> Result<Self> {
-        // SAFETY: An ioctl does not call `fdget_pos`, so this task has no such call in progress.
+    /// Takes a descriptor of the current task.
+    pub(crate) fn from_fd(fd: u32, _: &InIoctl) -> Result<Self> {
+        // SAFETY: The task is in an ioctl, which does not call `fdget_pos`, so it has no such call
+        // in progress.
         let file = unsafe { LocalFile::assume_no_fdget_pos(LocalFile::fget(fd)?) };
         let mut file = Self::new(file)?;
         // SAFETY: The file is held.
@@ -185,9 +186,15 @@ impl DataFile {
         unsafe { self.io(Access::Write, position, data, from.len(), kind) }
     }
 
-    /// Direct I/O, for a file whose [`Self::facts`] allow it. Any other filesystem might take
-    /// references to the pages.
-    pub(crate) fn direct(
+    /// Direct I/O between the file's drives and a CMB.
+    ///
+    /// # Safety
+    ///
+    /// - [`route::Route::choose`] allows peer-to-peer I/O for the file's [`Self::facts`]. Another
+    ///   filesystem might take references to the CMB's pages.
+    /// - `mapping` is the worst with which any of the file's drives addresses that CMB. Otherwise
+    ///   the block layer may give a drive wrong DMA addresses.
+    pub(crate) unsafe fn direct(
         &self,
         mapping: Mapping,
         access: Access,

@@ -4,7 +4,10 @@
 
 use super::{cmb::Span, pci::Function, shim};
 use crate::{
-    nvme::{command::Command, status::Reply},
+    nvme::{
+        command::{Command, Queue},
+        status::Reply,
+    },
     route::Mapping,
 };
 use core::ptr::{null_mut, NonNull};
@@ -36,13 +39,7 @@ impl DiskId {
     }
 }
 
-#[derive(Clone, Copy)]
-pub(crate) enum Queue {
-    Admin,
-    Io,
-}
-
-/// The data of a command, which must be as long as the command says.
+/// The data buffer of a command.
 pub(crate) enum Data<'a> {
     None,
     Out(&'a [u8]),
@@ -162,22 +159,18 @@ impl Namespace {
     /// Sends a command and waits until the device is done with it, or was reset.
     ///
     /// Nothing interrupts the wait, so only workers call this. A time-out of 0 is the default.
-    pub(crate) fn send(
-        &self,
-        queue: Queue,
-        command: &Command,
-        data: Data<'_>,
-        timeout_ms: u32,
-    ) -> Reply {
+    /// It fails with `EINVAL`, and sends nothing, unless `data` is as long as the command says.
+    pub(crate) fn send(&self, command: &Command, data: Data<'_>, timeout_ms: u32) -> Reply {
         let mut raw = shim::csd_reply::default();
         let block_status = data.raw(command).and_then(|(address, length)| {
-            let queue = match queue {
+            let queue = match command.queue() {
                 Queue::Admin => self.raw.admin_queue,
                 Queue::Io => self.raw.io_queue,
             };
             let entry = command.to_le();
-            // SAFETY: By the invariant the queue is allocated. `entry` is a whole command. `data`
-            // stays borrowed until the device is done with it, and exclusively if it may write.
+            // SAFETY: By the invariant the queue is allocated. `entry` is a whole command, which
+            // transfers `length` bytes. `data` has that many, and stays borrowed until the device
+            // is done with it, exclusively if the device may write to it.
             to_result(unsafe {
                 shim::csd_execute(
                     queue,
@@ -206,7 +199,7 @@ impl Drop for Namespace {
 }
 
 impl Data<'_> {
-    /// Refuses to let `command` write to shared memory.
+    /// Refuses to let `command` write to shared memory, or transfer another length.
     fn raw(self, command: &Command) -> Result<(*mut u8, u32)> {
         let (address, length) = match self {
             Self::None => (null_mut(), 0),
@@ -215,6 +208,9 @@ impl Data<'_> {
             Self::In(bytes) => (bytes.as_mut_ptr(), bytes.len()),
             Self::Cmb(span) => (span.as_ptr(), span.len()),
         };
+        if length != command.data_bytes() {
+            return Err(EINVAL);
+        }
         Ok((address, length.try_into()?))
     }
 }

@@ -14,8 +14,11 @@ use kernel::{
     prelude::*,
     str::CString,
     sync::{poll::PollTable, Arc, ArcBorrow},
-    types::{ForeignOwnable, Opaque},
+    types::{ForeignOwnable, NotThreadSafe, Opaque},
 };
+
+/// Shows that the current task is in an ioctl of a [`Node`].
+pub(crate) struct InIoctl(NotThreadSafe);
 
 /// The state of one open file.
 pub(crate) trait OpenFile: Send + Sync + Sized + 'static {
@@ -24,7 +27,12 @@ pub(crate) trait OpenFile: Send + Sync + Sized + 'static {
 
     fn open(device: &Arc<Self::Device>, writable: bool) -> Result<Arc<Self>>;
     fn release(&self);
-    fn ioctl(this: ArcBorrow<'_, Self>, command: u32, argument: UserPtr) -> Result<u32>;
+    fn ioctl(
+        this: ArcBorrow<'_, Self>,
+        context: &InIoctl,
+        command: u32,
+        argument: UserPtr,
+    ) -> Result<u32>;
     fn poll(&self, file: &File, table: &PollTable<'_>) -> u32;
 }
 
@@ -131,7 +139,12 @@ impl<T: OpenFile> Operations<T> {
     ) -> c_long {
         // SAFETY: `open` stored this, and the file is not released during the call.
         let state = unsafe { <Arc<T> as ForeignOwnable>::borrow((*file).private_data) };
-        match T::ioctl(state, command, UserPtr::from_addr(argument)) {
+        match T::ioctl(
+            state,
+            &InIoctl(NotThreadSafe),
+            command,
+            UserPtr::from_addr(argument),
+        ) {
             Ok(value) => value as c_long,
             Err(error) => error.to_errno() as c_long,
         }

@@ -5,22 +5,29 @@
 use super::{event::Event, shim};
 use core::{
     ptr::null_mut,
-    sync::atomic::{AtomicPtr, Ordering::Relaxed},
+    sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize, Ordering::SeqCst},
 };
 use kernel::{
     bindings, new_spinlock,
     prelude::*,
     sync::{Arc, SpinLock},
-    workqueue::Queue,
+    time::{delay::fsleep, Delta},
+    workqueue::{Queue, RawWorkItem},
 };
 
-/// A workqueue that exists while [`Workers`] does.
+/// A workqueue that exists while [`Workers`] does. Before and after that, it refuses work.
+///
+/// # Invariants
+///
+/// `raw` is null or a workqueue. That is destroyed only after `raw` was cleared and `users` was then
+/// seen to be 0.
 pub(crate) struct Pool {
     name: &'static CStr,
     max_active: c_int,
     /// Any but `CSD_WQ_PLAIN` makes progress when no memory is left for a new thread.
     kind: u32,
     raw: AtomicPtr<bindings::workqueue_struct>,
+    users: AtomicUsize,
 }
 
 /// Clients have limits of their own, so that those of a stalled device cannot take every worker.
@@ -41,26 +48,43 @@ static POOLS: [&Pool; 4] = [&SCAN, &USER, &KERNEL, &KERNEL_FILES];
 
 impl Pool {
     const fn new(name: &'static CStr, max_active: c_int, kind: u32) -> Self {
-        let raw = AtomicPtr::new(null_mut());
         Self {
             name,
             max_active,
             kind,
-            raw,
+            raw: AtomicPtr::new(null_mut()),
+            users: AtomicUsize::new(0),
         }
     }
 
-    pub(crate) fn queue(&self) -> &Queue {
-        // SAFETY: `Workers` is the first thing that the module makes and the last that it drops.
-        // By then every caller is unloaded or closed, and the only code of the module that adds
-        // to this queue is work on it, which `destroy_workqueue` waits for.
-        unsafe { Queue::from_raw(self.raw.load(Relaxed)) }
+    /// Calls `f` on the workqueue, which exists until `f` returns. Without one it gives `ENODEV`.
+    fn with<T>(&self, f: impl FnOnce(*mut bindings::workqueue_struct) -> T) -> Result<T> {
+        self.users.fetch_add(1, SeqCst);
+        let raw = self.raw.load(SeqCst);
+        let result = (!raw.is_null()).then(|| f(raw));
+        self.users.fetch_sub(1, SeqCst);
+        result.ok_or(ENODEV)
+    }
+
+    fn with_queue<T>(&self, f: impl FnOnce(&Queue) -> T) -> Result<T> {
+        // SAFETY: The workqueue exists for the call, which the reference cannot outlive.
+        self.with(|raw| f(unsafe { Queue::from_raw(raw) }))
+    }
+
+    /// Does nothing if `work` is already waiting to start, or if the module is being unloaded.
+    pub(crate) fn enqueue(&self, work: impl RawWorkItem<0> + Send + 'static) {
+        let _ = self.with_queue(|queue| drop(queue.enqueue(work)));
+    }
+
+    /// Has a worker call `work`. If that cannot be, `work` is dropped uncalled.
+    pub(crate) fn spawn(&self, work: impl FnOnce() + Send + 'static) -> Result {
+        Ok(self.with_queue(|queue| queue.try_spawn(GFP_KERNEL, work))??)
     }
 
     /// Waits for the work that was queued before the call.
     pub(crate) fn flush(&self) {
-        // SAFETY: The queue exists, as in `queue`.
-        unsafe { bindings::__flush_workqueue(self.raw.load(Relaxed)) };
+        // SAFETY: The workqueue exists for the call.
+        let _ = self.with(|raw| unsafe { bindings::__flush_workqueue(raw) });
     }
 
     /// Has a worker call `work`, and gives its result after `wait`. If the wait fails, the worker
@@ -78,7 +102,7 @@ impl Pool {
             GFP_KERNEL,
         )?;
         let theirs = handover.clone();
-        self.queue().try_spawn(GFP_KERNEL, move || {
+        self.spawn(move || {
             let result = work();
             *theirs.result.lock() = Some(result);
             theirs.done.signal();
@@ -97,12 +121,21 @@ struct Handover<T> {
     result: SpinLock<Option<T>>,
 }
 
-/// Owns the workqueues.
+/// Owns the workqueues. Dropping it waits for all work, and for the work that this adds.
+///
+/// # Invariants
+///
+/// At most one is ever made, and nothing else changes the pointer of a [`Pool`].
 pub(crate) struct Workers(());
 
 impl Workers {
-    /// Called once, before anything else in the module.
+    /// Fails with `EBUSY` on any call but the first.
     pub(crate) fn start() -> Result<Self> {
+        static STARTED: AtomicBool = AtomicBool::new(false);
+        if STARTED.swap(true, SeqCst) {
+            return Err(EBUSY);
+        }
+        // INVARIANT: This is the first.
         let workers = Self(());
         for pool in POOLS {
             // SAFETY: The name is a C string.
@@ -112,7 +145,7 @@ impl Workers {
             if raw.is_null() {
                 return Err(ENOMEM);
             }
-            pool.raw.store(raw, Relaxed);
+            pool.raw.store(raw, SeqCst);
         }
         Ok(workers)
     }
@@ -121,11 +154,19 @@ impl Workers {
 impl Drop for Workers {
     fn drop(&mut self) {
         for pool in POOLS {
-            let raw = pool.raw.load(Relaxed);
-            if !raw.is_null() {
-                // SAFETY: `start` made the queue, and only its own work can still add to it.
-                unsafe { bindings::destroy_workqueue(raw) };
+            let raw = pool.raw.load(SeqCst);
+            if raw.is_null() {
+                continue;
             }
+            // This comes first, so that a scan can still repeat itself.
+            // SAFETY: By the invariant only `self` destroys the workqueue.
+            unsafe { bindings::drain_workqueue(raw) };
+            pool.raw.store(null_mut(), SeqCst);
+            while pool.users.load(SeqCst) != 0 {
+                fsleep(Delta::from_millis(1));
+            }
+            // SAFETY: No call has the pointer any more, and none can get it.
+            unsafe { bindings::destroy_workqueue(raw) };
         }
     }
 }

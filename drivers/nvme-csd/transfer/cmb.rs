@@ -14,45 +14,92 @@ use crate::{
         markers::Markers,
         Prover,
     },
-    route::{Mapping, Peer, Reason},
+    route::{Peer, Reason, Route},
     staging::Staging,
     sys::{cmb::Span, file::Access, random, without_io},
-    target::Run,
+    target::{Run, Target},
 };
+use core::ops::Range;
 use kernel::prelude::*;
 
 /// How often a piece is stored while its drives keep changing, before it turns to host memory.
 const STORE_TRIES: usize = 3;
 
 /// The CMB that a file's data goes through, and on what terms.
+///
+/// # Invariants
+///
+/// `peer` is the route of `target`.
 #[derive(Clone, Copy)]
 pub(super) struct Cmb<'a> {
-    pub(super) controller: &'a Controller,
-    pub(super) staging: &'a Staging,
-    pub(super) peer: Peer,
+    controller: &'a Controller,
+    target: &'a Target,
+    staging: &'a Staging,
+    peer: Peer,
 }
 
-impl Cmb<'_> {
+/// A window of a CMB, whose route to a file's drives has passed its proof.
+///
+/// # Invariants
+///
+/// `finding` is for that window and the drives of `cmb.target`.
+struct Proven<'a> {
+    cmb: Cmb<'a>,
+    prover: Prover<'a>,
+    finding: Finding,
+}
+
+impl Proven<'_> {
+    /// Direct I/O between the file and a part of the window.
+    #[allow(unsafe_code)]
+    fn direct(&self, access: Access, position: u64, part: Range<usize>) -> Result<usize> {
+        let (file, span) = (&self.cmb.target.file, self.prover.window.span()?.get(part)?);
+        // SAFETY: By the invariants the file's route is peer-to-peer, and the mapping is that of its
+        // drives for this window's CMB.
+        unsafe { file.direct(self.finding.mapping, access, position, span) }
+    }
+}
+
+impl<'a> Cmb<'a> {
+    /// `None` unless the target's data goes through a CMB.
+    pub(super) fn of(controller: &'a Controller, target: &'a Target) -> Option<Self> {
+        let Route::Peer(peer) = target.route() else {
+            return None;
+        };
+        // INVARIANT: It was just read from the target.
+        Some(Self {
+            controller,
+            target,
+            staging: target.staging(controller)?,
+            peer,
+        })
+    }
+
     /// Has `work` move at most `bytes` through a window, once the route is proven.
     fn lend(
         self,
-        drives: &Drives,
         access: Access,
         bytes: u64,
-        work: impl FnOnce(&Prover<'_>, Finding) -> Outcome<u64>,
-    ) -> Outcome<u64> {
-        let controller = self.controller;
+        work: impl FnOnce(&Proven<'_>, &Drives) -> Outcome<u64>,
+    ) -> Outcome<(u64, Drives)> {
+        let (controller, drives) = (self.controller, self.target.drives()?);
         let moved = without_io(|| {
             self.staging.lend(bytes, |window| {
                 let prover = Prover { controller, window };
-                work(&prover, prover.require(drives, access)?)
+                // INVARIANT: These are the target's drives.
+                let proven = Proven {
+                    cmb: self,
+                    finding: prover.require(&drives, access)?,
+                    prover,
+                };
+                work(&proven, &drives)
             })
         });
         let moved = moved.map_err(Failure::suspect_route);
         if let Err(Failure::NotP2p(Reason::Dropped | Reason::IoError)) = moved {
-            proof::doubt(controller, self.staging, drives);
+            proof::doubt(controller, self.staging, &drives);
         }
-        moved
+        Ok((moved?, drives))
     }
 }
 
@@ -69,29 +116,25 @@ impl Transfer<'_> {
             // The run may have ended with the file, which may have grown since.
             Run::Data { end } => {
                 let length = up_to(cmb.peer.read_unit.up(end));
-                let (run, drives) = (Self { length, ..self }, self.target.drives()?);
-                cmb.lend(&drives, Access::Read, length, |prover, finding| {
-                    run.load_window(prover, cmb.peer, finding.mapping, drives.layout.stride)
-                })
+                let run = Self { length, ..self };
+                let loaded = cmb.lend(Access::Read, length, |proven, drives| {
+                    run.load_window(proven, drives.layout.stride)
+                });
+                Ok(loaded?.0)
             }
         }
     }
 
-    fn load_window(
-        self,
-        prover: &Prover<'_>,
-        peer: Peer,
-        mapping: Mapping,
-        stride: u32,
-    ) -> Outcome<u64> {
-        let (file, span) = (&self.target.file, prover.window.span()?);
+    fn load_window(self, proven: &Proven<'_>, stride: u32) -> Outcome<u64> {
+        let (prover, peer) = (&proven.prover, proven.cmb.peer);
+        let span = prover.window.span()?;
         let start = peer.read_unit.down(self.position);
         let lead = (self.position - start) as usize;
         let wanted = (lead as u64 + self.length).min(span.len() as u64);
 
-        let blocks = span.get(0..peer.read_unit.up(wanted) as usize)?;
-        let markers = Markers::place(blocks, stride)?;
-        let read = file.direct(mapping, Access::Read, start, blocks);
+        let blocks = 0..peer.read_unit.up(wanted) as usize;
+        let markers = Markers::place(span.get(blocks.clone())?, stride)?;
+        let read = proven.direct(Access::Read, start, blocks);
         let read = read.map_err(Failure::File)?;
         prover.window.check()?;
         if !markers.are_gone(read)? {
@@ -111,12 +154,11 @@ impl Transfer<'_> {
     pub(super) fn store_through_cmb(self, cmb: Cmb<'_>) -> Outcome<u64> {
         let file = &self.target.file;
         for _ in 0..STORE_TRIES {
-            let drives = self.target.drives()?;
-            let moved = cmb.lend(&drives, Access::Write, self.length, |prover, finding| {
-                if finding.stores == Verdict::Untried {
-                    self.store_test_block(prover, &drives, cmb.peer, finding.mapping)?;
+            let (moved, drives) = cmb.lend(Access::Write, self.length, |proven, drives| {
+                if proven.finding.stores == Verdict::Untried {
+                    self.store_test_block(proven, drives)?;
                 }
-                self.store_window(prover, cmb.peer, finding.mapping)
+                self.store_window(proven)
             })?;
             if drives.are_current(file)? {
                 return Ok(moved);
@@ -125,7 +167,8 @@ impl Transfer<'_> {
         Err(Failure::NotP2p(Reason::Unproven))
     }
 
-    fn store_window(self, prover: &Prover<'_>, peer: Peer, mapping: Mapping) -> Outcome<u64> {
+    fn store_window(self, proven: &Proven<'_>) -> Outcome<u64> {
+        let (prover, peer) = (&proven.prover, proven.cmb.peer);
         let (link, span) = (&prover.controller.link, prover.window.span()?);
         let bytes = peer.write_unit.down(self.length.min(span.len() as u64)) as usize;
         let data = span.get(0..bytes)?;
@@ -136,18 +179,13 @@ impl Transfer<'_> {
         if !markers.are_gone(bytes)? {
             return Err(Failure::NotP2p(Reason::Dropped));
         }
-        self.write_span(mapping, data)
+        self.write_window(proven, bytes)
     }
 
     /// Proves stores on a drive without Compare. It writes random bytes where the piece is about to
     /// go, and reads them back into host memory.
-    fn store_test_block(
-        self,
-        prover: &Prover<'_>,
-        drives: &Drives,
-        peer: Peer,
-        mapping: Mapping,
-    ) -> Outcome {
+    fn store_test_block(self, proven: &Proven<'_>, drives: &Drives) -> Outcome {
+        let (prover, peer) = (&proven.prover, proven.cmb.peer);
         let unproven = Failure::NotP2p(Reason::Unproven);
         let [member] = drives.members.as_slice() else {
             return Err(unproven);
@@ -162,7 +200,7 @@ impl Transfer<'_> {
         let mut found = VVec::zeroed(bytes, GFP_KERNEL)?;
 
         block.write_qwords(pattern.clone())?;
-        self.write_span(mapping, block)?;
+        self.write_window(proven, bytes)?;
         let is_intact = self.target.file.read_back(self.position, &mut found) == Ok(bytes)
             && pattern
                 .flat_map(|(_, qword)| qword.to_le_bytes())
@@ -174,10 +212,9 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    fn write_span(self, mapping: Mapping, data: Span<'_>) -> Outcome<u64> {
-        self.write_all(data.len(), |position, done| {
-            let rest = data.get(done..data.len())?;
-            (self.target.file).direct(mapping, Access::Write, position, rest)
+    fn write_window(self, proven: &Proven<'_>, bytes: usize) -> Outcome<u64> {
+        self.write_all(bytes, |position, done| {
+            proven.direct(Access::Write, position, done..bytes)
         })
     }
 }

@@ -2,9 +2,12 @@
 
 //! Commands, against dwords written out from the command sets' figures.
 
-use crate::nvme::command::{
-    block_descriptor, copy_descriptor, enable_memory_copy, range_descriptor, Cns, Command, Csi,
-    Execute, Piece,
+use crate::{
+    align::Align,
+    nvme::command::{
+        block_descriptor, copy_descriptor, enable_memory_copy, range_descriptor, Cns, Command, Csi,
+        Execute, Piece, Queue,
+    },
 };
 use kernel::prelude::*;
 
@@ -157,8 +160,26 @@ mod tests {
 
     #[test]
     fn a_proof_reads_and_compares_from_block_0() {
-        let (read, compare) = (Command::read_first(7, 16), Command::compare_first(7, 16));
+        let read = Command::read_first(7, Align::PAGE, 16);
+        let compare = Command::compare_first(7, Align::PAGE, 16);
         assert!(has(read, &[(0, 0x02), (1, 7), (12, 15)]));
         assert!(has(compare, &[(0, 0x05), (1, 7), (12, 15)]));
+    }
+
+    #[test]
+    fn a_command_knows_its_queue_and_the_bytes_that_it_transfers() {
+        let is = |command: Command, queue, bytes| {
+            command.queue() == queue && command.data_bytes() == bytes
+        };
+        let identify = Command::identify(Cns::Controller, 0, Csi::NVM);
+        assert!(is(identify, Queue::Admin, 4096));
+        assert!(is(Command::create_range_set(1, 3), Queue::Admin, 96));
+        assert!(is(Command::unload_program(1, 9), Queue::Admin, 0));
+        assert!(is(Command::memory_read(2, 0, 12), Queue::Io, 12));
+        assert!(is(Command::memory_fill(2, 0, 12), Queue::Io, 0));
+        assert!(is(Command::memory_copy(2, 0, 4096), Queue::Io, 32));
+        // A zero-based count cannot say "nothing".
+        assert!(is(Command::associations(0), Queue::Admin, 4));
+        assert!(is(Command::read_first(7, Align::PAGE, 0), Queue::Io, 4096));
     }
 }

@@ -130,7 +130,7 @@ export! {
 
     fn nvme_csd_target_p2p_unit(target: *const c::nvme_csd_target) -> usize {
         // SAFETY: The caller holds it.
-        match unsafe { share(target) }.map(|bound| bound.target.route) {
+        match unsafe { share(target) }.map(|bound| bound.target.route()) {
             Ok(Route::Peer(peer)) => peer.write_unit.bytes() as usize,
             _ => 0,
         }
