@@ -92,7 +92,7 @@ impl Controller {
     pub(crate) fn staging(&self) -> core::result::Result<&Arc<Staging>, Reason> {
         self.staging
             .as_ref()
-            .ok_or_else(|| match self.link.compute.pci_address() {
+            .ok_or_else(|| match self.link.compute.function() {
                 Some(_) => Reason::NoCmb,
                 None => Reason::Fabrics,
             })

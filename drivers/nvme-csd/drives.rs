@@ -11,11 +11,11 @@ use crate::{
     sys::{
         file::DataFile,
         namespace::{DiskId, Namespace},
-        pci::Function,
         without_io,
     },
 };
 use kernel::{
+    pci,
     prelude::*,
     sync::{
         atomic::{AtomicFlag, Relaxed},
@@ -135,7 +135,7 @@ impl Drives {
         let start = Instant::<Monotonic>::now();
         loop {
             let drives = Self::of(file)?;
-            let is_on_fabric = |it: &Member| it.drive.pci_address().is_none();
+            let is_on_fabric = |it: &Member| it.drive.function().is_none();
             if drives.members.iter().any(is_on_fabric)
                 || (drives.is_settled && drives.members.is_empty())
             {
@@ -162,7 +162,7 @@ impl Drives {
     }
 
     /// The route that Linux says they all have to the CMB of `cmb`.
-    pub(crate) fn route(&self, file: &DataFile, cmb: &Function) -> Route {
+    pub(crate) fn route(&self, file: &DataFile, cmb: &pci::Device) -> Route {
         let mut distances = self.members.iter().map(|it| it.drive.distance(cmb));
         // A frozen head hides its paths for a moment. Its loads and stores will look again.
         let unknown = if self.is_settled { Err(ENODEV) } else { Ok(0) };

@@ -13,13 +13,15 @@ use crate::{
     sys::{
         cmb::Lender,
         file::DataFile,
-        pci::{Function, UnbindWatch, Unbinding},
+        pci::{providers, UnbindWatch, Unbinding},
         without_io,
     },
 };
+use core::ptr;
 use kernel::{
+    pci,
     prelude::*,
-    sync::{global_lock, Arc},
+    sync::{aref::ARef, global_lock, Arc},
 };
 
 global_lock! {
@@ -29,7 +31,7 @@ global_lock! {
 
 /// What has been borrowed from one lender.
 struct Account {
-    lender: Function,
+    lender: ARef<pci::Device>,
     staging: Arc<Staging>,
     loans: usize,
 }
@@ -46,22 +48,22 @@ pub(crate) fn start() -> Result<UnbindWatch> {
 }
 
 /// The lender that is nearest to `device`.
-pub(crate) fn nearest(device: &Function) -> Option<Function> {
-    let (lender, _) = device.lenders().min_by_key(|&(_, hops)| hops)?;
+pub(crate) fn nearest(device: &pci::Device) -> Option<ARef<pci::Device>> {
+    let (lender, _) = providers(device).min_by_key(|&(_, hops)| hops)?;
     Some(lender)
 }
 
 /// The route between `device` and `file`, with the loan that it rests on. A lender for which
 /// `obstacle` gives a reason is passed over.
 pub(crate) fn arrange(
-    device: &Function,
+    device: &pci::Device,
     file: &DataFile,
     obstacle: impl Fn(&Arc<Staging>) -> Result<Option<Reason>>,
 ) -> Result<(Route, Option<Loan>)> {
     let drives = Drives::of(file)?;
     let mut reason = Reason::NoCmb;
     let mut offers = KVec::new();
-    for (lender, hops) in device.lenders() {
+    for (lender, hops) in providers(device) {
         match drives.route(file, &lender) {
             Route::Peer(peer) => {
                 let distance = peer.distance.saturating_add(hops);
@@ -85,16 +87,19 @@ pub(crate) fn arrange(
     Ok(resting.unwrap_or((Route::Host(reason), None)))
 }
 
-fn take_nearest(offers: &mut KVec<(Function, Peer)>) -> Option<(Function, Peer)> {
+fn take_nearest(offers: &mut KVec<(ARef<pci::Device>, Peer)>) -> Option<(ARef<pci::Device>, Peer)> {
     let distances = offers.iter().map(|(_, peer)| peer.distance);
     let (index, _) = distances.enumerate().min_by_key(|&(_, hops)| hops)?;
     offers.remove(index).ok()
 }
 
 impl Loan {
-    fn new(lender: Function) -> Result<core::result::Result<Self, Reason>> {
+    fn new(lender: ARef<pci::Device>) -> Result<core::result::Result<Self, Reason>> {
         let mut accounts = ACCOUNTS.lock();
-        if let Some(account) = accounts.iter_mut().find(|it| it.lender == lender) {
+        if let Some(account) = accounts
+            .iter_mut()
+            .find(|it| ptr::eq(&*it.lender, &*lender))
+        {
             account.loans += 1;
             return Ok(Ok(Self(account.staging.clone())));
         }
@@ -150,7 +155,7 @@ impl Account {
 }
 
 impl Unbinding for Account {
-    fn unbinding(function: &Function) {
-        Self::close_if(|account| account.lender == *function);
+    fn unbinding(function: &pci::Device) {
+        Self::close_if(|account| ptr::eq(&*account.lender, function));
     }
 }

@@ -13,7 +13,6 @@ use crate::{
     sys::{
         cmb::{Arena, Lender, Span},
         namespace::Namespace,
-        pci::Function,
     },
 };
 use core::ops::Range;
@@ -84,9 +83,8 @@ struct Seal {
 impl Staging {
     /// In the controller's own CMB. Gives `None` if it has none to offer.
     pub(crate) fn new(owner: &Arc<Namespace>) -> Result<Option<Arc<Self>>> {
-        let function = Function::of(owner);
         Self::take(Some(owner.clone()), |bytes| {
-            Arena::allocate(function.as_ref()?, bytes)
+            Arena::allocate(owner.function()?, bytes)
         })
     }
 

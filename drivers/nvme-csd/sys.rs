@@ -53,6 +53,12 @@ pub(crate) fn random() -> u64 {
     unsafe { kernel::bindings::get_random_u64() }
 }
 
+/// Whether the current task has `CAP_SYS_RESOURCE` in the initial user namespace.
+pub(crate) fn may_exceed_limits() -> bool {
+    // SAFETY: It only checks the credentials of the current task.
+    unsafe { shim::csd_may_exceed_limits() }
+}
+
 /// Whether the current task is reclaiming memory, so that its allocations use up the reserves.
 pub(crate) fn in_reclaim() -> bool {
     // SAFETY: It only reads a flag of the current task.

@@ -15,14 +15,13 @@ use crate::{
     sys::{
         event::Event,
         file::{blocks::Blocks, DataFile, Seeker},
-        pci::Function,
     },
 };
 use core::ops::Range;
 use kernel::{
     new_spinlock,
     prelude::*,
-    sync::{atomic::AtomicFlag, Arc, SpinLock},
+    sync::{aref::ARef, atomic::AtomicFlag, Arc, SpinLock},
 };
 
 #[pin_data]
@@ -85,14 +84,14 @@ impl Target {
         let (mut route, loan) = match (offload, controller.staging()) {
             (Some(offload), _) => (Route::Peer(offload.terms()), None),
             (None, Ok(staging)) => {
-                let cmb = staging.arena()?.function().clone();
+                let cmb = ARef::from(staging.arena()?.function());
                 match Drives::of(&file)?.route(&file, &cmb) {
                     route @ Route::Peer(_) => (obstacle(staging)?.map_or(route, Route::Host), None),
                     route => (route, None),
                 }
             }
-            (None, Err(reason)) => match Function::of(&controller.link.memory) {
-                Some(device) => lending::arrange(&device, &file, obstacle)?,
+            (None, Err(reason)) => match controller.link.memory.function() {
+                Some(device) => lending::arrange(device, &file, obstacle)?,
                 None => (Route::Host(reason), None),
             },
         };

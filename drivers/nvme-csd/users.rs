@@ -2,7 +2,10 @@
 
 //! What one user may hold of a controller, however many files they open.
 
-use crate::quota::{Charge, Quota};
+use crate::{
+    quota::{Charge, Quota},
+    sys::may_exceed_limits,
+};
 use kernel::{prelude::*, sync::Arc, task::Kuid};
 
 /// With their running chains and calls, these take three quarters of a host's workers at most.
@@ -25,12 +28,13 @@ pub(crate) struct Share {
 }
 
 impl Users {
-    /// Counts an open file against the current user. Root has no such limits, so gets `None`.
+    /// Counts an open file against the current user. A task with `CAP_SYS_RESOURCE` has no such
+    /// limits, and gets `None`.
     pub(crate) fn admit(&mut self, memory_bytes: u64) -> Result<Option<Share>> {
-        let id = Kuid::current_euid();
-        if id.into_raw().val == 0 {
+        if may_exceed_limits() {
             return Ok(None);
         }
+        let id = Kuid::current_euid();
         self.0
             .retain(|user| user.open_files.used() > 0 || user.memory.used() > 0);
         if let Some(user) = self.0.iter().find(|user| user.id == id) {

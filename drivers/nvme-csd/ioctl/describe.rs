@@ -3,8 +3,8 @@
 //! The ioctls that only report.
 
 use super::{user, Session, MAX_BUFFERS, MAX_FILES, MAX_OPS, MAX_PROGRAMS};
-use crate::{kapi, lending, op::MAX_PARAMS_BYTES, program::Program, sys::pci::Function, uapi};
-use kernel::prelude::*;
+use crate::{kapi, lending, op::MAX_PARAMS_BYTES, program::Program, uapi};
+use kernel::{pci, prelude::*};
 use zerocopy::Immutable;
 
 /// A C string without NVMe's padding, and with nothing in it that a terminal would act on.
@@ -21,20 +21,26 @@ fn text<const N: usize>(padded: &[u8]) -> [u8; N] {
     text
 }
 
+fn pci_address(function: &pci::Device) -> &CStr {
+    function.as_ref().name()
+}
+
 impl Session {
     pub(super) fn info(&self, argument: UserPtr) -> Result {
         self.controller.check_present()?;
         let controller = &self.controller;
         let (link, identity) = (&controller.link, &controller.identity);
-        let address = link.compute.pci_address();
+        let address = link.compute.function().map(pci_address);
         let (max_programs, max_program_bytes) = match *controller.latest_epoch().program_types {
             [] => (0, 0),
             _ => (MAX_PROGRAMS, Program::max_bytes(controller)),
         };
-        let lender = Function::of(&link.memory)
+        let lender = link
+            .memory
+            .function()
             .filter(|_| controller.staging().is_err())
-            .and_then(|device| lending::nearest(&device));
-        let lender = lender.as_ref().map(Function::address);
+            .and_then(lending::nearest);
+        let lender = lender.as_deref().map(pci_address);
         let info = uapi::nvme_csd_info {
             features: (uapi::NVME_CSD_FEATURE_LOAD_PROGRAM | uapi::NVME_CSD_FEATURE_PROVE_FILE)
                 .into(),

@@ -132,6 +132,7 @@ void csd_owner_get(struct csd_owner *owner)
 	*owner = (struct csd_owner) {
 		.cred = get_current_cred(),
 		.memory_group = get_mem_cgroup_from_mm(current->mm),
+		.ioprio = get_current_ioprio(),
 #ifdef CONFIG_BLK_CGROUP
 		.io_group = task_get_css(current, io_cgrp_id),
 #endif
@@ -171,6 +172,7 @@ __s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write,
 
 	init_sync_kiocb(&kiocb, file);
 	kiocb.ki_pos = position;
+	kiocb.ki_ioprio = owner->ioprio;
 	kiocb.ki_flags &= IOCB_DSYNC | IOCB_SYNC;
 	if (kind != CSD_IO_CACHED)
 		kiocb.ki_flags |= IOCB_DIRECT;
@@ -178,13 +180,13 @@ __s64 csd_file_io(struct file *file, const struct csd_owner *owner, bool write,
 	/*
 	 * The block layer maps a whole request as it does its first page, so the CMB must not merge
 	 * with a neighbour's I/O from host memory. It sees to that for a kvec, but then sends a
-	 * command for every 256 pages. A bvec is kept apart only by its priority, which a cgroup can
-	 * override. So it is for where both kinds of page are mapped alike.
+	 * command for every 256 pages. A bvec is kept apart only by a hint in its priority, which a
+	 * cgroup can override. So it is for where both kinds of page are mapped alike.
 	 */
 	if (kind == CSD_IO_DIRECT_WHOLE) {
 		bvec_set_virt(&bvec, data, length);
 		iov_iter_bvec(&iter, write ? ITER_SOURCE : ITER_DEST, &bvec, 1, length);
-		kiocb.ki_ioprio = IOPRIO_PRIO_VALUE_HINT(IOPRIO_CLASS_BE, IOPRIO_NORM, IOPRIO_HINT_MASK);
+		kiocb.ki_ioprio |= IOPRIO_HINT_MASK << IOPRIO_HINT_SHIFT;
 	} else {
 		iov_iter_kvec(&iter, write ? ITER_SOURCE : ITER_DEST, &kvec, 1, length);
 	}

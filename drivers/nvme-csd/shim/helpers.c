@@ -1,16 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 /* Macros and inline functions, as functions. */
 
-#include <linux/pci.h>
+#include <linux/capability.h>
 #include <linux/sched/mm.h>
 #include <linux/semaphore.h>
+#include <linux/user_namespace.h>
 #include <linux/workqueue.h>
 
 #include "shim.h"
 
-const char *csd_pci_name(struct pci_dev *function)
+/* Most callers lack the capability and do not need it, so its absence is not audited. */
+bool csd_may_exceed_limits(void)
 {
-	return pci_name(function);
+	return ns_capable_noaudit(&init_user_ns, CAP_SYS_RESOURCE);
 }
 
 struct workqueue_struct *csd_alloc_workqueue(const char *name, __u32 kind, int max_active)

@@ -103,11 +103,12 @@ struct csd_file_facts {
 #define CSD_IO_DIRECT_PAGES	1
 #define CSD_IO_DIRECT_WHOLE	2
 
-/* References to what a task's file I/O is checked against and charged to. */
+/* References to what a task's file I/O is checked against and charged to, and its priority. */
 struct csd_owner {
 	const struct cred *cred;
 	struct mem_cgroup *memory_group;
 	struct cgroup_subsys_state *io_group;
+	__u16 ioprio;
 };
 
 void csd_owner_get(struct csd_owner *owner);
@@ -149,7 +150,7 @@ void csd_trace_complete(__u32 controller, const void *op, __u32 opcode, __u32 ou
 #define CSD_WQ_RECLAIM		1
 #define CSD_WQ_RECLAIM_FILES	2
 
-const char *csd_pci_name(struct pci_dev *function);
+bool csd_may_exceed_limits(void);
 struct workqueue_struct *csd_alloc_workqueue(const char *name, __u32 kind, int max_active);
 void csd_sema_init(struct semaphore *semaphore, int count);
 bool csd_in_reclaim(void);

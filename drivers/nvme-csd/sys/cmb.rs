@@ -2,9 +2,9 @@
 
 //! Peer-to-peer memory in a controller memory buffer.
 
-use super::{pci::Function, shim};
+use super::{pci::as_raw, shim};
 use core::{ops::Range, ptr::NonNull};
-use kernel::{bindings, page::PAGE_SIZE, prelude::*};
+use kernel::{bindings, page::PAGE_SIZE, pci, prelude::*, sync::aref::ARef};
 
 /// One allocation from a CMB. Unbinding the controller waits until it is dropped.
 ///
@@ -17,7 +17,7 @@ use kernel::{bindings, page::PAGE_SIZE, prelude::*};
 /// a mapping of it that this owns. If `lender` is set, it is a reference to the NVMe controller of
 /// that function.
 pub(crate) struct Arena {
-    function: Function,
+    function: ARef<pci::Device>,
     lender: Option<NonNull<bindings::device>>,
     start: NonNull<u8>,
     alias: NonNull<u8>,
@@ -47,15 +47,15 @@ pub(crate) struct Span<'a> {
 ///
 /// `controller` came from `csd_lender_trylock` on `function`, and this owns its reference and lock.
 pub(crate) struct Lender<'a> {
-    function: &'a Function,
+    function: &'a pci::Device,
     controller: NonNull<bindings::device>,
 }
 
 impl<'a> Lender<'a> {
     /// `None` if it has no NVMe controller, or is being bound, unbound or reset by the PCI core.
-    pub(crate) fn try_lock(function: &'a Function) -> Option<Self> {
+    pub(crate) fn try_lock(function: &'a pci::Device) -> Option<Self> {
         // SAFETY: The function is held.
-        let controller = NonNull::new(unsafe { shim::csd_lender_trylock(function.as_ptr()) })?;
+        let controller = NonNull::new(unsafe { shim::csd_lender_trylock(as_raw(function)) })?;
         // INVARIANT: The call succeeded.
         Some(Self {
             function,
@@ -76,7 +76,7 @@ impl Drop for Lender<'_> {
         // SAFETY: By the invariant `self` owns the reference and the lock.
         unsafe {
             bindings::put_device(self.controller.as_ptr());
-            shim::csd_lender_unlock(self.function.as_ptr());
+            shim::csd_lender_unlock(as_raw(self.function));
         }
     }
 }
@@ -84,32 +84,32 @@ impl Drop for Lender<'_> {
 impl Arena {
     /// Takes `length` bytes of the CMB of `function`, if it offers that much to peers. `length`
     /// is in whole pages.
-    pub(crate) fn allocate(function: &Function, length: usize) -> Option<Self> {
+    pub(crate) fn allocate(function: &pci::Device, length: usize) -> Option<Self> {
         // SAFETY: The function is held.
-        if length % PAGE_SIZE != 0 || !unsafe { shim::csd_pci_publishes(function.as_ptr()) } {
+        if length % PAGE_SIZE != 0 || !unsafe { shim::csd_pci_publishes(as_raw(function)) } {
             return None;
         }
         // SAFETY: The function is held, and a published one has a pool.
-        let start = unsafe { bindings::pci_alloc_p2pmem(function.as_ptr(), length) };
+        let start = unsafe { bindings::pci_alloc_p2pmem(as_raw(function), length) };
         let start = NonNull::new(start)?;
         // SAFETY: These are whole pages of a CMB.
         let alias = unsafe { shim::csd_cmb_alias(start.as_ptr(), length) };
         let Some(alias) = NonNull::new(alias) else {
             // SAFETY: It was just allocated, and nothing has used it.
-            unsafe { bindings::pci_free_p2pmem(function.as_ptr(), start.as_ptr(), length) };
+            unsafe { bindings::pci_free_p2pmem(as_raw(function), start.as_ptr(), length) };
             return None;
         };
         // INVARIANT: It was just allocated and mapped.
         Some(Self {
             start: start.cast(),
             alias: alias.cast(),
-            function: function.clone(),
+            function: function.into(),
             lender: None,
             length,
         })
     }
 
-    pub(crate) fn function(&self) -> &Function {
+    pub(crate) fn function(&self) -> &pci::Device {
         &self.function
     }
 
@@ -117,7 +117,7 @@ impl Arena {
     pub(crate) fn enable(&self) {
         // SAFETY: The function is held. It is an NVMe controller, and the allocation keeps its
         // driver from letting go of its registers.
-        unsafe { shim::csd_cmb_enable(self.function.as_ptr()) };
+        unsafe { shim::csd_cmb_enable(as_raw(&self.function)) };
     }
 
     /// Changes at each reset of the lender. `None` while that is not live, or if there is none.
@@ -145,7 +145,7 @@ impl Drop for Arena {
             // SAFETY: By the invariant `self` owns this reference.
             unsafe { bindings::put_device(controller.as_ptr()) };
         }
-        let (function, start) = (self.function.as_ptr(), self.start.as_ptr());
+        let (function, start) = (as_raw(&self.function), self.start.as_ptr());
         // SAFETY: By the invariant this is a live allocation with its mapping, and no span of it
         // is left.
         unsafe {
@@ -156,7 +156,7 @@ impl Drop for Arena {
 }
 
 impl<'a> Span<'a> {
-    pub(crate) fn function(self) -> &'a Function {
+    pub(crate) fn function(self) -> &'a pci::Device {
         &self.arena.function
     }
 

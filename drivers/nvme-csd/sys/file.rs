@@ -19,7 +19,8 @@ use kernel::{
     sync::aref::ARef,
 };
 
-/// A regular file or block device, with the credentials and cgroups of the task that offered it.
+/// A regular file or block device, with the credentials, cgroups and I/O priority of the task that
+/// offered it.
 ///
 /// # Invariants
 ///

@@ -2,7 +2,7 @@
 
 //! A namespace of the inbox driver, and commands on its queues.
 
-use super::{cmb::Span, pci::Function, shim};
+use super::{cmb::Span, pci::as_raw, shim};
 use crate::{
     nvme::{
         command::{Command, Queue},
@@ -10,8 +10,8 @@ use crate::{
     },
     route::Mapping,
 };
-use core::ptr::{null_mut, NonNull};
-use kernel::{bindings, error::to_result, page::PAGE_SIZE, prelude::*};
+use core::ptr::null_mut;
+use kernel::{bindings, error::to_result, page::PAGE_SIZE, pci, prelude::*};
 
 /// A namespace as one controller has it.
 ///
@@ -90,16 +90,11 @@ impl Namespace {
         self.raw.admin_queue == other.raw.admin_queue
     }
 
-    /// Valid for as long as `self` is.
-    pub(super) fn function(&self) -> Option<NonNull<bindings::pci_dev>> {
-        NonNull::new(self.raw.function)
-    }
-
-    /// `None` on fabrics.
-    pub(crate) fn pci_address(&self) -> Option<&CStr> {
-        let function = self.function()?;
-        // SAFETY: `self` holds a reference to the function, which owns its name.
-        Some(unsafe { CStr::from_char_ptr(shim::csd_pci_name(function.as_ptr())) })
+    /// The controller's PCI function. `None` on fabrics.
+    pub(crate) fn function(&self) -> Option<&pci::Device> {
+        // SAFETY: By the invariant the pointer is null, or a reference that `self` owns.
+        // `pci::Device` wraps that structure transparently.
+        unsafe { self.raw.function.cast::<pci::Device>().as_ref() }
     }
 
     /// The most that an I/O command moves: from contiguous memory, and from whole scattered pages.
@@ -134,16 +129,16 @@ impl Namespace {
 
     /// The hops to the CMB of `cmb`. It fails with `EHOSTUNREACH` if Linux knows no route, and with
     /// `ENODEV` if the controller cannot do peer-to-peer DMA.
-    pub(crate) fn distance(&self, cmb: &Function) -> Result<u32> {
+    pub(crate) fn distance(&self, cmb: &pci::Device) -> Result<u32> {
         // SAFETY: By the invariant the references are held, and so is `cmb`.
-        let hops = unsafe { shim::csd_drive_distance(&self.raw, cmb.as_ptr()) };
+        let hops = unsafe { shim::csd_drive_distance(&self.raw, as_raw(cmb)) };
         u32::try_from(hops).map_err(|_| Error::from_errno(hops))
     }
 
     /// How the controller addresses the CMB that `span` is in. The span holds a page. `None` if
     /// that cannot be told just now.
     pub(crate) fn mapping(&self, span: Span<'_>) -> Result<Option<Mapping>> {
-        let (cmb, page) = (span.function().as_ptr(), span.get(0..PAGE_SIZE)?.as_ptr());
+        let (cmb, page) = (as_raw(span.function()), span.get(0..PAGE_SIZE)?.as_ptr());
         // SAFETY: By the invariant the references are held. The span holds its function, and has a
         // page of that function's CMB at `page`.
         Ok(

@@ -1,89 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PCI functions, and notice of their unbinding.
+//! What `kernel::pci` lacks: the providers of peer-to-peer memory, and notice of an unbinding.
 
-use super::{namespace::Namespace, shim};
-use core::ptr::{null_mut, NonNull};
-use kernel::{bindings, error::to_result, prelude::*, types::Opaque};
+use super::shim;
+use core::ptr::{self, null_mut, NonNull};
+use kernel::{bindings, error::to_result, pci, prelude::*, sync::aref::ARef, types::Opaque};
 
-/// A PCI function, which may have been removed since.
-///
-/// # Invariants
-///
-/// It owns a reference to the function.
-#[derive(PartialEq, Eq)]
-pub(crate) struct Function(NonNull<bindings::pci_dev>);
-
-// SAFETY: The reference may be dropped from any task.
-unsafe impl Send for Function {}
-// SAFETY: The PCI core does its own locking.
-unsafe impl Sync for Function {}
-
-impl Function {
-    /// # Safety
-    ///
-    /// The caller holds `function`.
-    unsafe fn get(function: NonNull<bindings::pci_dev>) -> Self {
-        // SAFETY: The caller holds it.
-        unsafe { bindings::pci_dev_get(function.as_ptr()) };
-        // INVARIANT: The reference was just taken.
-        Self(function)
-    }
-
-    /// `None` on fabrics.
-    pub(crate) fn of(namespace: &Namespace) -> Option<Self> {
-        // SAFETY: The namespace holds its function.
-        Some(unsafe { Self::get(namespace.function()?) })
-    }
-
-    pub(super) fn as_ptr(&self) -> *mut bindings::pci_dev {
-        self.0.as_ptr()
-    }
-
-    pub(crate) fn address(&self) -> &CStr {
-        // SAFETY: `self` holds the function, which owns its name.
-        unsafe { CStr::from_char_ptr(shim::csd_pci_name(self.as_ptr())) }
-    }
-
-    /// The other NVMe functions whose published memory this one reaches, and in how many hops.
-    pub(crate) fn lenders(&self) -> impl Iterator<Item = (Self, u32)> + '_ {
-        core::iter::successors(Self::next_lender(None), |last| {
-            Self::next_lender(Some(last.clone()))
-        })
-        .filter(move |lender| lender != self)
-        .filter_map(|lender| {
-            // SAFETY: Both functions are held.
-            let hops = unsafe { shim::csd_lender_distance(lender.as_ptr(), self.as_ptr()) };
-            Some((lender, hops.try_into().ok()?))
-        })
-    }
-
-    fn next_lender(last: Option<Self>) -> Option<Self> {
-        let last = last.map_or(null_mut(), |it| core::mem::ManuallyDrop::new(it).as_ptr());
-        // SAFETY: `last` is null, or a reference that the call takes over.
-        // INVARIANT: The call returns a reference.
-        NonNull::new(unsafe { shim::csd_next_lender(last) }).map(Self)
-    }
+/// `pci::Device` is a transparent wrapper of the C structure, but keeps its own accessor private.
+pub(super) fn as_raw(device: &pci::Device) -> *mut bindings::pci_dev {
+    ptr::from_ref(device).cast_mut().cast()
 }
 
-impl Clone for Function {
-    fn clone(&self) -> Self {
-        // SAFETY: `self` holds it.
-        unsafe { Self::get(self.0) }
-    }
+/// The other NVMe functions whose published memory `client` reaches, and in how many hops.
+pub(crate) fn providers(
+    client: &pci::Device,
+) -> impl Iterator<Item = (ARef<pci::Device>, u32)> + '_ {
+    core::iter::successors(next_provider(None), |last| {
+        next_provider(Some(last.clone()))
+    })
+    .filter(move |provider| !ptr::eq(&**provider, client))
+    .filter_map(|provider| {
+        // SAFETY: Both functions are held.
+        let hops = unsafe { shim::csd_lender_distance(as_raw(&provider), as_raw(client)) };
+        Some((provider, hops.try_into().ok()?))
+    })
 }
 
-impl Drop for Function {
-    fn drop(&mut self) {
-        // SAFETY: By the invariant `self` owns a reference.
-        unsafe { bindings::pci_dev_put(self.as_ptr()) };
-    }
+fn next_provider(last: Option<ARef<pci::Device>>) -> Option<ARef<pci::Device>> {
+    let last = last.map_or(null_mut(), |last| ARef::into_raw(last).as_ptr().cast());
+    // SAFETY: `last` is null, or a reference that the call takes over.
+    let next = NonNull::new(unsafe { shim::csd_next_lender(last) })?;
+    // SAFETY: The call returned a reference, and `pci::Device` wraps that structure transparently.
+    Some(unsafe { ARef::from_raw(next.cast()) })
 }
 
 /// Hears that a driver is about to let go of a function, for good or for its removal.
 pub(crate) trait Unbinding {
     /// The function's device lock is held from before this until the driver has gone.
-    fn unbinding(function: &Function);
+    fn unbinding(function: &pci::Device);
 }
 
 /// Reports every unbinding until it is dropped.
@@ -133,12 +87,9 @@ unsafe extern "C" fn notify<T: Unbinding>(
 ) -> c_int {
     if event == bindings::bus_notifier_event_BUS_NOTIFY_UNBIND_DRIVER as c_ulong {
         let device = device.cast::<bindings::device>();
-        // SAFETY: A device on this bus is part of a function, which the driver core holds.
-        let function = unsafe {
-            let function = kernel::container_of!(device, bindings::pci_dev, dev);
-            Function::get(NonNull::new_unchecked(function))
-        };
-        T::unbinding(&function);
+        // SAFETY: A device on this bus is part of a function, which the driver core holds for the
+        // call. `pci::Device` wraps that structure transparently.
+        T::unbinding(unsafe { &*kernel::container_of!(device, bindings::pci_dev, dev).cast() });
     }
     bindings::NOTIFY_DONE as c_int
 }

@@ -17,6 +17,7 @@ pub mod partition;
 pub mod raw;
 pub mod route;
 pub mod scratch;
+pub mod trace;
 pub mod undo;
 pub mod user;
 pub mod workload;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The driver does to a file only what its caller could have done, and at the caller's expense.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt, PermissionsExt};
 
@@ -16,6 +17,7 @@ use crate::registry::tests;
 use crate::support::cgroup::Cgroup;
 use crate::support::data::{MIB, expect_file, random};
 use crate::support::raw::{Node, Op, part};
+use crate::support::trace;
 use crate::support::undo::Undo;
 use crate::support::user::{ALICE, as_user};
 
@@ -26,6 +28,7 @@ tests! {
     a_store_by_a_user_clears_the_set_id_bits: [STANDARD],
     only_root_gets_the_reserved_blocks: [STANDARD],
     host_memory_is_charged_to_the_callers_cgroup: [STANDARD],
+    file_io_has_the_callers_priority: [STANDARD, NO_CMB],
 }
 
 /// Two that go peer-to-peer, and one that does not.
@@ -153,5 +156,45 @@ fn host_memory_is_charged_to_the_callers_cgroup() -> Result<()> {
     assert!(group.memory("shmem")? < BYTES / 4);
     node.done(Op::store_file(part(buffer, 0, BYTES), file, 0))?;
     assert!(group.memory("shmem")? > BYTES * 3 / 4);
+    Ok(())
+}
+
+fn file_io_has_the_callers_priority() -> Result<()> {
+    let (src, dst) = ("/mnt/src/file", "/mnt/dst/file");
+    fs::write(src, random(2 * MIB))?;
+    File::open(src)?.sync_all()?;
+    for (option, class, level) in [("-n6", "be", "6"), ("-c3", "idle", "7")] {
+        let mut copy = cmd!(
+            "ionice",
+            option,
+            "csdctl",
+            "copy",
+            "--force",
+            "--require=device",
+            src,
+            dst
+        );
+        let trace = trace::during("block/block_rq_issue", || copy.succeed())?;
+        // For example: 259,1 WS 1048576 () 192 + 2048 be,0,4 [name]
+        let requests = trace.lines().filter_map(|line| {
+            let words: Vec<_> = line
+                .split_once("block_rq_issue:")?
+                .1
+                .split_whitespace()
+                .collect();
+            let [_, flags, bytes, _, _, _, _, priority, ..] = words[..] else {
+                return None;
+            };
+            let direction = flags.chars().find(|&flag| flag == 'R' || flag == 'W')?;
+            let is_data = bytes.parse::<usize>().ok()? >= MIB / 2;
+            is_data.then_some((
+                direction,
+                priority.split(',').next()?,
+                priority.rsplit(',').next()?,
+            ))
+        });
+        let expected = BTreeSet::from([('R', class, level), ('W', class, level)]);
+        assert_eq!(BTreeSet::from_iter(requests), expected, "{trace}");
+    }
     Ok(())
 }

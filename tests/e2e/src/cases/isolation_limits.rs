@@ -6,16 +6,18 @@ use std::io;
 use std::iter::repeat_with;
 use std::thread;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use nix::errno::Errno;
 use nix::libc;
+use nvme_csd_harness::cmd;
+use nvme_csd_harness::command::stderr;
 use nvme_csd_programs::{BLOCK_CRC32C, CRC32};
 use nvme_csd_sys::bindings as sys;
 
 use crate::registry::tests;
 use crate::support::data::MIB;
 use crate::support::faults::{Bench, arm, clear};
-use crate::support::machine::{FROZEN_WRITE, wait_for_sleepers, wait_until};
+use crate::support::machine::{Controller, FROZEN_WRITE, wait_for_sleepers, wait_until};
 use crate::support::raw::{Node, Op, part};
 use crate::support::undo::freeze;
 use crate::support::user::{self, ALICE, BOB, as_user};
@@ -29,6 +31,7 @@ tests! {
     a_program_gets_128_operands_and_4096_bytes_of_parameters: [STANDARD],
     a_user_gets_three_quarters_of_the_local_memory: [STANDARD, DEBUG],
     a_user_gets_128_open_files_counting_those_that_still_work: [STANDARD, DEBUG],
+    cap_sys_resource_lifts_the_limits_of_a_user: [STANDARD],
     a_greedy_client_does_not_starve_another: [STANDARD],
 }
 
@@ -179,6 +182,31 @@ fn a_user_gets_128_open_files_counting_those_that_still_work() -> Result<()> {
     assert!(is_refused(ALICE));
     drop(frozen);
     wait_until("she can open another", || Ok(!is_refused(ALICE)))
+}
+
+fn cap_sys_resource_lifts_the_limits_of_a_user() -> Result<()> {
+    let _admitted = user::admit()?;
+    let opens_129 = |privileges: &[&str]| -> Result<bool> {
+        let script = r#"for _ in {1..129}; do exec {fd}<>"$0" || exit; done"#;
+        let mut shell = cmd!("setpriv");
+        shell.args(privileges).args(["bash", "-c", script]);
+        let output = shell.arg(Controller::csd()?.csd_node()).output()?;
+        let is_refused = stderr(&output).contains("Too many open files");
+        ensure!(output.status.success() != is_refused, "{output:?}");
+        Ok(!is_refused)
+    };
+    assert!(!opens_129(&[
+        "--bounding-set=-sys_resource",
+        "--inh-caps=-all"
+    ])?);
+    assert!(opens_129(&[
+        &format!("--reuid={ALICE}"),
+        &format!("--regid={}", user::GROUP),
+        "--clear-groups",
+        "--inh-caps=+sys_resource",
+        "--ambient-caps=+sys_resource",
+    ])?);
+    Ok(())
 }
 
 /// Both clients start at once, when a filesystem thaws. The greedy one marks a file as each of its

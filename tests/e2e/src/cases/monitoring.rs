@@ -12,6 +12,7 @@ use crate::registry::tests;
 use crate::support::csdctl::{PACKED, PLAIN, best_path, compress};
 use crate::support::data::text;
 use crate::support::machine::{self, Controller};
+use crate::support::trace;
 
 tests! {
     stats_count_each_job_by_its_path_and_reason: [STANDARD],
@@ -106,12 +107,7 @@ fn prometheus_lines_agree_with_json_and_stand_in_families() -> Result<()> {
 
 fn each_operation_is_traced_when_submitted_and_when_complete() -> Result<()> {
     fs::write(PLAIN, text(BYTES)?)?;
-    cmd!("mount", "-t", "tracefs", "none", "/sys/kernel/tracing").succeed()?;
-    fs::write("/sys/kernel/tracing/events/nvme_csd/enable", "1")?;
-    compress(PLAIN, PACKED)?;
-    fs::write("/sys/kernel/tracing/events/nvme_csd/enable", "0")?;
-    let trace = fs::read_to_string("/sys/kernel/tracing/trace")?;
-    cmd!("umount", "/sys/kernel/tracing").succeed()?;
+    let trace = trace::during("nvme_csd", || compress(PLAIN, PACKED))?;
 
     // The controller, the operation's address and its kind.
     let events = |event: &str| -> Vec<Vec<&str>> {

@@ -30,6 +30,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
         &[
             "peer_to_peer::",
             "merging::",
+            "isolation_files::file_io_has_the_callers_priority",
             "large_blocks::",
             "proofs::",
             "resets::",

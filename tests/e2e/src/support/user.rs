@@ -16,7 +16,7 @@ use super::undo::Undo;
 
 pub const ALICE: u32 = 2001;
 pub const BOB: u32 = 2002;
-const GROUP: u32 = 2000;
+pub const GROUP: u32 = 2000;
 
 /// Opens the node to those users, as the udev rule would.
 pub fn admit() -> Result<Undo> {
