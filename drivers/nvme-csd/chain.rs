@@ -2,12 +2,19 @@
 
 //! Runs linked operations. Every front end comes through here.
 
+pub(crate) mod buffer;
+pub(crate) mod codes;
+pub(crate) mod op;
+pub(crate) mod program;
+
 use crate::{
     controller::{epoch::Epoch, Controller},
     failure::{Failure, Outcome},
-    op::Op,
+    route::Route,
     sys::trace,
 };
+use kernel::sync::atomic::Relaxed;
+use op::Op;
 
 /// An operation, how it ended, and whatever its front end keeps with it.
 pub(crate) struct Step<T> {
@@ -37,9 +44,39 @@ impl<T> Step<T> {
 
 /// For a front end to call when it accepts a chain.
 pub(crate) fn trace_submission<T>(controller: &Controller, steps: &[Step<T>]) {
-    for step in steps {
-        trace::submit(controller.number(), &step.op);
+    for Step { op, .. } in steps {
+        let length = op.operands().first().map_or(0, |operand| operand.length());
+        let program = op.program().unwrap_or(0);
+        trace::submit(controller.number(), op, codes::opcode(op), length, program);
     }
+}
+
+/// Counts and traces a step that has ended.
+fn record(controller: &Controller, op: &Op, outcome: Outcome<u64>) {
+    let (counters, code) = (&controller.counters, codes::outcome(outcome));
+    let (path, reason) = codes::path_and_reason(op.route());
+    counters.operations.add(code, 1);
+    match (outcome, op, op.route()) {
+        (Ok(bytes), Op::LoadMemory(..) | Op::StoreMemory(..), _) => {
+            counters.memory_bytes.add(bytes, Relaxed)
+        }
+        (Ok(bytes), _, Some(route)) => {
+            counters.file_bytes.add(path, bytes);
+            if matches!(route, Route::Host(_)) {
+                counters.staged.add(reason, 1);
+            }
+        }
+        _ => {}
+    }
+    let result = outcome.unwrap_or(0);
+    trace::complete(
+        controller.number(),
+        op,
+        codes::opcode(op),
+        code,
+        result,
+        path,
+    );
 }
 
 /// Runs `steps` in order, until one fails or `abandoned` says that no one wants the rest.
@@ -54,8 +91,7 @@ pub(crate) fn run<T: Context>(
         run_guarded(controller, steps, abandoned);
     }
     for step in steps {
-        controller.counters.count(&step.op, step.outcome);
-        trace::complete(controller.number(), &step.op, step.outcome);
+        record(controller, &step.op, step.outcome);
     }
 }
 

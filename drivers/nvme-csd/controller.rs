@@ -4,31 +4,38 @@
 
 mod attach;
 pub(crate) mod blocks;
+pub(crate) mod counters;
 pub(crate) mod downloads;
 pub(crate) mod epoch;
-pub(crate) mod link;
+mod extents;
 mod memory;
-mod programs;
+pub(crate) mod namespaces;
+pub(crate) mod programs;
+mod slots;
+mod users;
 
 use crate::{
-    counters::Counters,
-    extents::Extents,
+    cmb::Staging,
     failure::{Failure, Outcome},
     nvme::identify::Identity,
     route::Reason,
-    staging::Staging,
     sys::namespace::DiskId,
-    users::Users,
 };
 use blocks::Neighbour;
+use counters::Counters;
 use downloads::Downloads;
 use epoch::Epoch;
+use extents::Extents;
 use kernel::{
     prelude::*,
     sync::{atomic::AtomicFlag, poll::PollCondVar, Arc, Mutex, SpinLock},
     workqueue::Work,
 };
-use link::Link;
+use namespaces::Link;
+use users::Users;
+
+/// Where local memory has 8 bytes for the test data of a proof.
+pub(crate) const TEST_ADDRESS: u64 = 8;
 
 /// Lock order: `renewal`, `activation` or `proving`, then any of the others, which nest with nothing.
 #[pin_data]

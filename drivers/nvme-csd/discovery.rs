@@ -4,11 +4,11 @@
 
 use crate::{
     controller::{
-        link::{identify, Link},
+        namespaces::{identify, Link},
         Controller,
     },
-    drives,
     failure::{Failure, Outcome},
+    file::drives,
     ioctl::Session,
     kapi,
     nvme::{

@@ -2,10 +2,13 @@
 
 //! Why an operation did not succeed.
 
-use crate::{nvme::status::Status, route::Reason};
+use crate::{
+    nvme::{status::Status, Invalid},
+    route::Reason,
+};
 use kernel::{alloc::AllocError, prelude::*};
 
-/// Callers act on the kind: they redo work after a reset, but not after a full disk.
+/// Callers act on the kind: they retry work after a reset, but not after a full disk.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Failure {
     /// It did not run, because an earlier link failed or its owner left.
@@ -41,6 +44,39 @@ impl Failure {
             Self::File(error) if !refusals.contains(&error) => Self::NotP2p(Reason::IoError),
             _ => self,
         }
+    }
+}
+
+/// All that the inbox driver and the block layer say of one command.
+pub(crate) struct Reply {
+    pub(crate) cancelled: bool,
+    /// With the retry bits.
+    pub(crate) status: u16,
+    pub(crate) block_status: Result,
+    pub(crate) result: u64,
+}
+
+impl Reply {
+    /// Gives the result only if the device answered with success.
+    pub(crate) fn outcome(&self) -> Outcome<u64> {
+        let status = Status::of(self.status);
+        if self.cancelled || status.shows_reset() {
+            return Err(Failure::Reset);
+        }
+        if status != Status::SUCCESS {
+            return Err(Failure::Device(status));
+        }
+        match self.block_status {
+            Ok(()) => Ok(self.result),
+            Err(error) if error == ENODEV => Err(Failure::Gone),
+            Err(error) => Err(Failure::Host(error)),
+        }
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(Invalid(why): Invalid) -> Self {
+        Self::Protocol(why)
     }
 }
 

@@ -4,6 +4,7 @@
 
 mod calls;
 mod completion;
+mod counters;
 mod describe;
 mod handles;
 mod queue;
@@ -12,12 +13,9 @@ mod user;
 
 use crate::{
     align::Align,
-    buffer::Buffer,
-    codes,
+    chain::{buffer::Buffer, codes, program::Program},
     controller::Controller,
-    counters,
-    program::Program,
-    proof::Evidence,
+    file::{proof::Evidence, Caching, Target},
     quota::Quota,
     route::Route,
     sys::{
@@ -25,7 +23,6 @@ use crate::{
         file::DataFile,
         node::{InIoctl, OpenFile},
     },
-    target::{Caching, Target},
     uapi,
 };
 use calls::Calls;
@@ -106,7 +103,7 @@ impl OpenFile for Session {
     ) -> Result<u32> {
         match command {
             uapi::IOC_INFO => this.info(argument)?,
-            uapi::IOC_COUNTERS => this.counters(argument)?,
+            uapi::IOC_COUNTERS => counters::read(&this.controller, argument)?,
             uapi::IOC_PROGRAMS => this.programs(argument)?,
             uapi::IOC_PROGRAM_TYPES => this.program_types(argument)?,
             uapi::IOC_ALLOC

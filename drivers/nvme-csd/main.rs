@@ -14,33 +14,20 @@
 use kernel::prelude::*;
 
 mod align;
-mod buffer;
 mod chain;
-mod codes;
+mod cmb;
 mod controller;
-mod counters;
 mod discovery;
-mod drives;
-mod extents;
 mod failure;
+mod file;
 mod ioctl;
 mod kapi;
-mod lending;
 mod nvme;
-mod offload;
-mod op;
-mod program;
-mod proof;
 mod quota;
 mod route;
-mod slots;
-mod staging;
 #[allow(unsafe_code)]
 mod sys;
-mod target;
-mod transfer;
 mod uapi;
-mod users;
 
 module! {
     type: NvmeCsd,
@@ -74,8 +61,8 @@ impl kernel::Module for NvmeCsd {
             return Err(EINVAL);
         }
         kapi::devices::init();
-        drives::init();
-        let unbindings = lending::start()?;
+        file::drives::init();
+        let unbindings = cmb::provider::start()?;
         let workers = sys::workers::Workers::start()?;
         Ok(Self {
             _discovery: discovery::Discovery::start()?,

@@ -9,6 +9,10 @@ pub(crate) mod program_types;
 pub(crate) mod reachability;
 pub(crate) mod status;
 
+/// Why a structure that the device sent cannot be true.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Invalid(pub(crate) &'static str);
+
 /// `N` bytes of a structure that the device sent; zeros past its end.
 fn field<const N: usize>(data: &[u8], offset: usize) -> [u8; N] {
     let bytes = data.get(offset..).and_then(<[u8]>::first_chunk);

@@ -10,15 +10,17 @@ use kernel::prelude::*;
 #[path = "../../drivers/nvme-csd"]
 mod driver {
     pub(crate) mod align;
+    #[path = "controller/extents.rs"]
     pub(crate) mod extents;
     pub(crate) mod failure;
-    #[path = "proof/findings.rs"]
+    #[path = "cmb/findings.rs"]
     pub(crate) mod findings;
-    #[path = "staging/free.rs"]
+    #[path = "cmb/free.rs"]
     pub(crate) mod free;
     pub(crate) mod nvme;
     pub(crate) mod quota;
     pub(crate) mod route;
+    #[path = "controller/slots.rs"]
     pub(crate) mod slots;
 }
 use driver::{align, extents, failure, findings, free, nvme, quota, route, slots};

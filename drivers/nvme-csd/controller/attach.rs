@@ -2,15 +2,14 @@
 
 //! Sets up a controller.
 
-use super::{downloads::Downloads, epoch::Epoch, link::Link, Controller};
+use super::{
+    counters::Counters, downloads::Downloads, epoch::Epoch, extents::Extents, namespaces::Link,
+    users::Users, Controller, TEST_ADDRESS,
+};
 use crate::{
-    counters::Counters,
-    extents::Extents,
+    cmb::Staging,
     failure::{Failure, Outcome},
     nvme::identify::Identity,
-    proof::TEST_ADDRESS,
-    staging::Staging,
-    users::Users,
 };
 use kernel::{
     new_mutex, new_poll_condvar, new_spinlock, new_work,

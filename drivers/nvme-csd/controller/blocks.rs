@@ -7,8 +7,8 @@
 
 use super::{
     epoch::Epoch,
-    link::Link,
     memory::{pieces, MAX_INTERNAL_BYTES},
+    namespaces::Link,
     Controller,
 };
 use crate::{

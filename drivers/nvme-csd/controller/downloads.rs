@@ -4,7 +4,12 @@
 //!
 //! The first load, the one after a reset and the one after an eviction are all the same.
 
-use super::{epoch::Epoch, link::Link, Controller};
+use super::{
+    epoch::Epoch,
+    namespaces::Link,
+    slots::{Slots, Tenant},
+    Controller,
+};
 use crate::{
     align::Align,
     failure::{Failure, Outcome},
@@ -14,7 +19,6 @@ use crate::{
         program_types::{program_types, ProgramType, LOG_BYTES},
         status::Status,
     },
-    slots::{Slots, Tenant},
     sys::{namespace::Data, workers::USER},
 };
 use kernel::{

@@ -11,7 +11,7 @@
 //! Reading the canary costs a command, which some work can do without: a device that has been reset
 //! completes nothing until the host has set it up again, and that is counted.
 
-use super::{link::Link, Controller};
+use super::{namespaces::Link, Controller};
 use crate::{
     failure::{Failure, Outcome},
     nvme::{

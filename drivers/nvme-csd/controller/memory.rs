@@ -4,7 +4,7 @@
 //!
 //! Addresses and lengths are multiples of 4, inside an extent that the caller holds.
 
-use super::link::Link;
+use super::namespaces::Link;
 use crate::{
     align::Align,
     failure::Outcome,

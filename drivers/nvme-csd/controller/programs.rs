@@ -5,7 +5,7 @@
 //! The driver keeps no record of what is active, which a reset or nvme-cli could falsify. It
 //! activates what fits when an epoch begins, and after that when the device says that it has to.
 
-use super::{epoch::Epoch, link::Link, Controller};
+use super::{downloads::Image, epoch::Epoch, namespaces::Link, Controller};
 use crate::{
     failure::{Failure, Outcome},
     module_parameters,
@@ -14,7 +14,6 @@ use crate::{
         program_list::{self, Program},
         status::Status,
     },
-    program::Code,
     sys::{namespace::Data, without_io},
 };
 use kernel::{
@@ -25,6 +24,15 @@ use kernel::{
 
 const LOG_PIECE_BYTES: usize = 4096;
 const BUSY_PAUSE: Delta = Delta::from_millis(2);
+
+/// Which program to run.
+#[derive(Clone, Copy)]
+pub(crate) enum Selector<'a> {
+    /// A device-defined program.
+    Id(u64),
+    /// One that is downloaded, unless the device already holds it.
+    Image(&'a Image),
+}
 
 fn collect<T>(items: impl Iterator<Item = T>) -> Result<KVVec<T>> {
     let mut list = KVVec::new();
@@ -113,19 +121,19 @@ impl Controller {
     pub(crate) fn execute(
         &self,
         epoch: &Epoch,
-        code: &Code,
+        program: Selector<'_>,
         cparam: [u64; 2],
         ranges: u32,
         data: &[u8],
     ) -> Outcome<u64> {
         let resident;
-        let index = match code {
-            Code::BuiltIn(id) => {
-                let program = epoch.programs.iter().find(|it| it.id == Some(*id));
+        let index = match program {
+            Selector::Id(id) => {
+                let program = epoch.programs.iter().find(|it| it.id == Some(id));
                 program.ok_or(Failure::NoProgram)?.index
             }
-            Code::Loaded(program, _) => {
-                resident = self.resident(epoch, &program.image)?;
+            Selector::Image(image) => {
+                resident = self.resident(epoch, image)?;
                 resident.index
             }
         };

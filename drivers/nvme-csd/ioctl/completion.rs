@@ -4,10 +4,8 @@
 
 use super::user;
 use crate::{
-    chain::{Context, Step},
-    codes,
+    chain::{codes, op::Op, Context, Step},
     failure::{Failure, Outcome},
-    op::Op,
     quota::Charge,
     route::Route,
     uapi,

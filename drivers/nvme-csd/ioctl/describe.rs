@@ -3,7 +3,11 @@
 //! The ioctls that only report.
 
 use super::{user, Session, MAX_BUFFERS, MAX_FILES, MAX_OPS, MAX_PROGRAMS};
-use crate::{kapi, lending, op::MAX_PARAMS_BYTES, program::Program, uapi};
+use crate::{
+    chain::{op::MAX_PARAMS_BYTES, program::Program},
+    cmb::provider,
+    uapi,
+};
 use kernel::{pci, prelude::*};
 use zerocopy::Immutable;
 
@@ -39,7 +43,7 @@ impl Session {
             .memory
             .function()
             .filter(|_| controller.staging().is_err())
-            .and_then(lending::nearest);
+            .and_then(provider::nearest);
         let lender = lender.as_deref().map(pci_address);
         let info = uapi::nvme_csd_info {
             features: (uapi::NVME_CSD_FEATURE_LOAD_PROGRAM | uapi::NVME_CSD_FEATURE_PROVE_FILE)
@@ -76,20 +80,6 @@ impl Session {
             ..Default::default()
         };
         user::write(argument, &info)
-    }
-
-    pub(super) fn counters(&self, argument: UserPtr) -> Result {
-        // It is too large for the stack.
-        let mut bytes = KVec::zeroed(size_of::<uapi::nvme_csd_counters>(), GFP_KERNEL)?;
-        let counters = uapi::nvme_csd_counters::mut_from_bytes(&mut bytes).map_err(|_| EINVAL)?;
-        self.controller.counters.read(counters);
-        counters.resets = self.controller.resets();
-        (
-            counters.kernel_ok,
-            counters.kernel_no_room,
-            counters.kernel_fallbacks,
-        ) = kapi::answers();
-        user::write(argument, counters)
     }
 
     pub(super) fn programs(&self, argument: UserPtr) -> Result {

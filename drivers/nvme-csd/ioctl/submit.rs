@@ -7,13 +7,15 @@ use super::{
     user, Session, MAX_OPS,
 };
 use crate::{
-    buffer::Operand,
-    chain::Step,
-    op::{Call, Length, Op, Place, MAX_PARAMS_BYTES},
-    program::Code,
+    chain::{
+        buffer::Operand,
+        op::{Call, Length, Op, Place, MAX_PARAMS_BYTES},
+        program::Code,
+        Step,
+    },
+    file::transfer::host_buffer,
     quota::Charge,
     sys::file::Access,
-    transfer::host_buffer,
     uapi::{self, nvme_csd_op, nvme_csd_operand, nvme_csd_submit},
 };
 use kernel::prelude::*;

@@ -3,7 +3,7 @@
 //! The three answers that a caller can get, and the count of each reason.
 
 use super::{c, compute};
-use crate::{counters::Tally, failure::Failure};
+use crate::{controller::counters::Tally, failure::Failure};
 use kernel::{
     alloc::AllocError,
     prelude::*,

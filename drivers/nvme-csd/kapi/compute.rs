@@ -10,10 +10,12 @@ use super::{
     job::{Expect, Job, Mark},
 };
 use crate::{
-    buffer::Operand,
+    chain::{
+        buffer::Operand,
+        op::{Call, Op},
+        program::Code,
+    },
     nvme::status::Status,
-    op::{Call, Op},
-    program::Code,
 };
 use kernel::prelude::*;
 

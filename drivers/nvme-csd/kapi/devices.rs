@@ -3,7 +3,7 @@
 //! The controllers that other modules can use, and the choice among them.
 
 use crate::{
-    buffer::Buffer,
+    chain::buffer::Buffer,
     controller::Controller,
     quota::{Charge, Quota},
     sys::without_io,

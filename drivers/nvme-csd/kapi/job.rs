@@ -5,11 +5,15 @@
 use super::{answer::Answer, c, devices::Device};
 use crate::{
     align::Align,
-    buffer::{Buffer, Operand},
-    chain::{self, Context, Step},
+    chain::{
+        self,
+        buffer::{Buffer, Operand},
+        op::{Length, Op, Place},
+        Context, Step,
+    },
     failure::{Failure, Outcome},
+    file::{transfer::host_buffer, Target},
     module_parameters,
-    op::{Length, Op, Place},
     quota::Charge,
     sys::{
         file::Access,
@@ -17,8 +21,6 @@ use crate::{
         memory::Lent,
         workers::{Pool, KERNEL, KERNEL_FILES},
     },
-    target::Target,
-    transfer::host_buffer,
 };
 use kernel::{
     prelude::*,

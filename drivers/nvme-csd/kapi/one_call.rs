@@ -9,7 +9,10 @@ use super::{
     devices,
     job::{Digest, Job, Mark},
 };
-use crate::{buffer::Operand, op::Length, sys::memory::Lent};
+use crate::{
+    chain::{buffer::Operand, op::Length},
+    sys::memory::Lent,
+};
 use kernel::prelude::*;
 
 fn new_job() -> Result<Job> {

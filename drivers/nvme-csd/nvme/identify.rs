@@ -2,11 +2,8 @@
 
 //! Identify data, checked as it is read: the rest of the driver trusts these values.
 
-use super::{command::Csi, field};
-use crate::{
-    align::Align,
-    failure::{Failure, Outcome},
-};
+use super::{command::Csi, field, Invalid};
+use crate::align::Align;
 
 /// The most ranges that the standard allows in one list.
 pub(crate) const MAX_RANGES: u32 = 128;
@@ -69,12 +66,12 @@ pub(crate) struct ComputeLimits {
 }
 
 impl ComputeLimits {
-    pub(crate) fn parse(data: &[u8]) -> Outcome<Self> {
+    pub(crate) fn parse(data: &[u8]) -> Result<Self, Invalid> {
         let granularity = u16::from_le_bytes(field(data, 4));
         let range_unit = (1u32.checked_shl(granularity.into()))
             .filter(|&unit| unit <= MAX_RANGE_UNIT)
             .and_then(Align::new)
-            .ok_or(Failure::Protocol("the range unit (MRSG) exceeds 1 MiB"))?;
+            .ok_or(Invalid("the range unit (MRSG) exceeds 1 MiB"))?;
         let [load_granularity] = field(data, 16);
         let load_unit = 1u32
             .checked_shl(load_granularity.into())
@@ -107,10 +104,10 @@ pub(crate) struct MemoryLimits {
 }
 
 impl MemoryLimits {
-    pub(crate) fn parse(data: &[u8]) -> Outcome<Self> {
+    pub(crate) fn parse(data: &[u8]) -> Result<Self, Invalid> {
         let bytes = u64::from_le_bytes(field(data, 0));
         if !(MIN_MEMORY_BYTES..=MAX_MEMORY_BYTES).contains(&bytes) {
-            return Err(Failure::Protocol(
+            return Err(Invalid(
                 "the memory size (NSZE) is not from 64 KiB to 256 TiB",
             ));
         }

@@ -2,8 +2,7 @@
 
 //! The Program List log (82h).
 
-use super::field;
-use crate::failure::{Failure, Outcome};
+use super::{field, Invalid};
 
 /// The size of the header, and of each descriptor.
 const ENTRY_BYTES: usize = 64;
@@ -24,10 +23,10 @@ pub(crate) struct Program {
 }
 
 /// The size of the log that begins with `header`.
-pub(crate) fn log_bytes(header: &[u8]) -> Outcome<usize> {
+pub(crate) fn log_bytes(header: &[u8]) -> Result<usize, Invalid> {
     match u32::from_le_bytes(field(header, 0)) {
         count @ 0..=MAX_PROGRAMS => Ok((count as usize + 1) * ENTRY_BYTES),
-        _ => Err(Failure::Protocol("the Program List has over 4096 entries")),
+        _ => Err(Invalid("the Program List has over 4096 entries")),
     }
 }
 

@@ -2,14 +2,12 @@
 
 //! What a completion means.
 
-use crate::failure::{Failure, Outcome};
-use kernel::prelude::*;
-
 /// The status code type in bits 10:8, and the status code in bits 7:0.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Status(pub(crate) u16);
 
 impl Status {
+    pub(crate) const SUCCESS: Self = Self(0);
     pub(crate) const INVALID_MEMORY_NAMESPACE: Self = Self(0x18b);
     pub(crate) const INVALID_MEMORY_RANGE_SET: Self = Self(0x18c);
     pub(crate) const INVALID_PROGRAM_DATA: Self = Self(0x18e);
@@ -28,6 +26,17 @@ impl Status {
     const MASK: u16 = 0x7ff;
     const TYPE_MEDIA: u16 = 2;
     const TYPE_PATH: u16 = 3;
+
+    /// From the status field of a completion, which has the retry bits too.
+    pub(crate) fn of(field: u16) -> Self {
+        Self(field & Self::MASK)
+    }
+
+    /// Whether the command met a controller that was not live. The host makes up a path status then.
+    pub(crate) fn shows_reset(self) -> bool {
+        (self.0 >> 8 == Self::TYPE_PATH && !Self::INACCESSIBLE.contains(&self.0))
+            || self.0 == Self::COMMAND_SEQUENCE_ERROR
+    }
 
     /// For a copy to or from blocks: whether Read and Write may work where it did not.
     pub(crate) fn refuses_copy(self) -> bool {
@@ -53,36 +62,5 @@ impl Status {
 impl core::fmt::Debug for Status {
     fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
         write!(f, "status {:#05x}", self.0)
-    }
-}
-
-/// All that the inbox driver and the block layer say of one command.
-pub(crate) struct Reply {
-    pub(crate) cancelled: bool,
-    /// With the retry bits.
-    pub(crate) status: u16,
-    pub(crate) block_status: Result,
-    pub(crate) result: u64,
-}
-
-impl Reply {
-    /// Gives the result only if the device answered with success.
-    pub(crate) fn outcome(&self) -> Outcome<u64> {
-        let status = self.status & Status::MASK;
-        // The host makes up a path status for a command that meets a controller that is not live.
-        if self.cancelled
-            || (status >> 8 == Status::TYPE_PATH && !Status::INACCESSIBLE.contains(&status))
-            || status == Status::COMMAND_SEQUENCE_ERROR
-        {
-            return Err(Failure::Reset);
-        }
-        if status != 0 {
-            return Err(Failure::Device(Status(status)));
-        }
-        match self.block_status {
-            Ok(()) => Ok(self.result),
-            Err(error) if error == ENODEV => Err(Failure::Gone),
-            Err(error) => Err(Failure::Host(error)),
-        }
     }
 }

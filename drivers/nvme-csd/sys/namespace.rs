@@ -4,10 +4,8 @@
 
 use super::{cmb::Span, pci::as_raw, shim};
 use crate::{
-    nvme::{
-        command::{Command, Queue},
-        status::Reply,
-    },
+    failure::Reply,
+    nvme::command::{Command, Queue},
     route::Mapping,
 };
 use core::ptr::null_mut;

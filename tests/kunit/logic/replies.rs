@@ -3,14 +3,15 @@
 //! What a device sends, true or not.
 
 use crate::{
-    failure::{Failure, Outcome},
+    failure::{Failure, Outcome, Reply},
     nvme::{
         command::Csi,
         identify::{command_set, BlockLimits, ComputeLimits, Identity, MemoryLimits},
         program_list::{downloaded_indexes, empty_indexes, log_bytes, programs, Program},
         program_types::program_types,
         reachability::keeps_apart,
-        status::{Reply, Status},
+        status::Status,
+        Invalid,
     },
 };
 use kernel::prelude::*;
@@ -25,11 +26,7 @@ fn outcome(cancelled: bool, status: u16, block_status: Result) -> Outcome<u64> {
     .outcome()
 }
 
-fn is_refused<T>(outcome: Outcome<T>) -> bool {
-    matches!(outcome, Err(Failure::Protocol(_)))
-}
-
-fn memory(size: u64, per_command: u64, per_source: u32) -> Outcome<MemoryLimits> {
+fn memory(size: u64, per_command: u64, per_source: u32) -> Result<MemoryLimits, Invalid> {
     let mut data = [0; 32];
     data[0..8].copy_from_slice(&size.to_le_bytes());
     data[13..21].copy_from_slice(&per_command.to_le_bytes());
@@ -95,8 +92,8 @@ mod tests {
         assert_eq!(limits([9, 9, 9, 9, 12, 0, 5]), Ok((4096, 5)));
         assert_eq!(limits([0; 7]), Ok((4, 128)));
         assert_eq!(limits([0, 0, 0, 0, 20, 0, 255]), Ok((1 << 20, 128)));
-        assert!(is_refused(limits([0, 0, 0, 0, 21, 0, 0])));
-        assert!(is_refused(limits([0, 0, 0, 0, 2, 1, 0])));
+        assert!(limits([0, 0, 0, 0, 21, 0, 0]).is_err());
+        assert!(limits([0, 0, 0, 0, 2, 1, 0]).is_err());
     }
 
     #[test]
@@ -109,8 +106,8 @@ mod tests {
         };
         assert_eq!(memory(1 << 30, 8192, 4099), limits(4096));
         assert_eq!(memory(1 << 30, 8192, 0), limits(8192));
-        assert!(is_refused(memory(0, 0, 0)));
-        assert!(is_refused(memory(u64::MAX, 0, 0)));
+        assert!(memory(0, 0, 0).is_err());
+        assert!(memory(u64::MAX, 0, 0).is_err());
     }
 
     #[test]
@@ -199,6 +196,6 @@ mod tests {
     #[test]
     fn an_absurd_program_count_sizes_no_allocation() {
         assert_eq!(log_bytes(&[3, 0, 0, 0]), Ok(256));
-        assert!(is_refused(log_bytes(&[0xff; 4])));
+        assert!(log_bytes(&[0xff; 4]).is_err());
     }
 }

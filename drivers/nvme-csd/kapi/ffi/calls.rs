@@ -4,7 +4,7 @@
 
 use super::{answered, lent, slice};
 use crate::{
-    buffer::Operand,
+    chain::buffer::Operand,
     kapi::{
         c,
         compute::Stripe,

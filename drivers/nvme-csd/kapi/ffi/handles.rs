@@ -3,16 +3,15 @@
 //! Devices, buffers and targets, each of which C holds as one reference of an [`Arc`].
 
 use crate::{
-    buffer::Buffer,
+    chain::buffer::Buffer,
+    file::{proof::Evidence, Caching, Target},
     kapi::{
         answer::{self, Answer},
         c,
         devices::{self, Device},
     },
-    proof::Evidence,
     route::Route,
     sys::{event::Event, file::DataFile, without_io},
-    target::{Caching, Target},
 };
 use core::ptr::null_mut;
 use kernel::{

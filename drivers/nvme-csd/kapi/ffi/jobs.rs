@@ -4,19 +4,21 @@
 
 use super::{handles::share, lent, slice};
 use crate::{
-    buffer::Operand,
+    chain::{
+        buffer::Operand,
+        op::{Length, Op},
+    },
+    file::Target,
     kapi::{
         answer::{self, Answer},
         c,
         compute::Stripe,
         job::{Done, Expect, Job, Mark},
     },
-    op::{Length, Op},
     sys::{
         without_io,
         workers::{KERNEL, KERNEL_FILES},
     },
-    target::Target,
 };
 use kernel::{prelude::*, sync::Arc};
 

@@ -2,17 +2,15 @@
 
 //! Operations. Whatever can be checked is checked when one is made.
 
+use super::{buffer::Operand, program::Code};
 use crate::{
     align::Align,
-    buffer::Operand,
-    controller::{epoch::Epoch, Controller},
+    controller::{epoch::Epoch, programs::Selector, Controller},
     failure::{Failure, Outcome},
+    file::{transfer::Transfer, Target},
     nvme::command::{range_descriptor, DESCRIPTOR_BYTES},
-    program::Code,
     route::Route,
     sys::file::Access,
-    target::Target,
-    transfer::Transfer,
 };
 use kernel::{prelude::*, sync::Arc};
 
@@ -178,7 +176,11 @@ impl Call {
             *params.and_then(<[u8]>::first_chunk_mut).ok_or(EINVAL)? =
                 (previous as u32).to_le_bytes();
         }
-        controller.execute(epoch, &self.program, self.cparam, ranges as u32, &self.data)
+        let program = match &self.program {
+            Code::BuiltIn(id) => Selector::Id(*id),
+            Code::Loaded(program, _) => Selector::Image(&program.image),
+        };
+        controller.execute(epoch, program, self.cparam, ranges as u32, &self.data)
     }
 }
 

@@ -2,27 +2,32 @@
 
 //! A file that loads and stores can name, with the way that its data takes to one controller.
 
+pub(crate) mod drives;
+pub(crate) mod proof;
+pub(crate) mod transfer;
+
 use crate::{
     align::Align,
+    cmb::{provider::Loan, Staging},
     controller::Controller,
-    drives::Drives,
     failure::Outcome,
-    lending::{self, Loan},
-    offload::Offload,
-    proof::{self, Evidence, Tested},
-    route::{Reason, Route},
-    staging::Staging,
+    route::{Peer, Reason, Route},
     sys::{
         event::Event,
         file::{blocks::Blocks, DataFile, Seeker},
+        pci::providers,
+        without_io,
     },
 };
 use core::ops::Range;
+use drives::Drives;
 use kernel::{
-    new_spinlock,
+    new_spinlock, pci,
     prelude::*,
     sync::{aref::ARef, atomic::AtomicFlag, Arc, SpinLock},
 };
+use proof::{Evidence, Tested};
+use transfer::offload::Offload;
 
 #[pin_data]
 pub(crate) struct Target {
@@ -91,7 +96,7 @@ impl Target {
                 }
             }
             (None, Err(reason)) => match controller.link.memory.function() {
-                Some(device) => lending::arrange(device, &file, obstacle)?,
+                Some(device) => choose_provider(device, &file, obstacle)?,
                 None => (Route::Host(reason), None),
             },
         };
@@ -124,7 +129,9 @@ impl Target {
     /// The CMB that its data goes through on the peer-to-peer route.
     pub(crate) fn staging<'a>(&'a self, controller: &'a Controller) -> Option<&'a Staging> {
         let borrowed = self.loan.as_ref().map(Loan::staging);
-        borrowed.or(controller.staging().ok().map(|own| &**own))
+        borrowed
+            .or(controller.staging().ok())
+            .map(|staging| &**staging)
     }
 
     pub(crate) fn drives(&self) -> Outcome<Drives> {
@@ -157,4 +164,44 @@ impl Target {
             }
         }
     }
+}
+
+/// The route between `device` and `file`, with the loan that it rests on. It takes the provider
+/// that is nearest to both, among those for which `obstacle` gives no reason.
+fn choose_provider(
+    device: &pci::Device,
+    file: &DataFile,
+    obstacle: impl Fn(&Arc<Staging>) -> Result<Option<Reason>>,
+) -> Result<(Route, Option<Loan>)> {
+    let drives = Drives::of(file)?;
+    let mut reason = Reason::NoCmb;
+    let mut offers = KVec::new();
+    for (lender, hops) in providers(device) {
+        match drives.route(file, &lender) {
+            Route::Peer(peer) => {
+                let distance = peer.distance.saturating_add(hops);
+                offers.push((lender, Peer { distance, ..peer }), GFP_KERNEL)?;
+            }
+            Route::Host(why) => reason = why,
+        }
+    }
+    // If no lender is live, one that is being reset will be. Until then its windows are refused.
+    let mut resting = None;
+    while let Some((lender, peer)) = take_nearest(&mut offers) {
+        match without_io(|| Loan::new(lender))? {
+            Ok(loan) if loan.staging().live_resets().is_some() => match obstacle(loan.staging())? {
+                None => return Ok((Route::Peer(peer), Some(loan))),
+                Some(why) => reason = why,
+            },
+            Ok(loan) => resting = resting.or(Some((Route::Peer(peer), Some(loan)))),
+            Err(why) => reason = why,
+        }
+    }
+    Ok(resting.unwrap_or((Route::Host(reason), None)))
+}
+
+fn take_nearest(offers: &mut KVec<(ARef<pci::Device>, Peer)>) -> Option<(ARef<pci::Device>, Peer)> {
+    let distances = offers.iter().map(|(_, peer)| peer.distance);
+    let (index, _) = distances.enumerate().min_by_key(|&(_, hops)| hops)?;
+    offers.remove(index).ok()
 }

@@ -1,14 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Lends out windows of the CMB, each for one piece of one load or store.
+//! A pool of windows in a CMB. A load or store holds one while it moves one part of its data.
 //!
 //! An idle caller holds none, so removing the device waits only for I/O that is under way.
 
+pub(crate) mod findings;
 mod free;
+pub(crate) mod markers;
+pub(crate) mod provider;
 
 use crate::{
     failure::{Failure, Outcome},
-    proof::findings::Findings,
     route::{Reason, MAX_BLOCK_BYTES},
     sys::{
         cmb::{Arena, Lender, Span},
@@ -16,6 +18,7 @@ use crate::{
     },
 };
 use core::ops::Range;
+use findings::Findings;
 use free::FreeWindows;
 use kernel::{
     new_condvar, new_mutex,

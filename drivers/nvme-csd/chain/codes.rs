@@ -2,9 +2,9 @@
 
 //! The numbers by which user space knows the core's types: in completions, counters and traces.
 
+use super::op::Op;
 use crate::{
     failure::{Failure, Outcome},
-    op::Op,
     route::{Reason, Route},
     uapi,
 };

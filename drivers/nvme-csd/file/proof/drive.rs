@@ -6,13 +6,13 @@
 //! fetches the data just as for a write. The commands go to the drive's own queue, so they test
 //! this path and this member, whatever a head or an array above would choose.
 
-use super::{
-    findings::{Finding, Verdict},
-    markers::Markers,
-};
 use crate::{
     align::Align,
-    controller::link::identify,
+    cmb::{
+        findings::{Finding, Verdict},
+        markers::Markers,
+    },
+    controller::namespaces::identify,
     failure::{Failure, Outcome},
     nvme::{
         command::{Cns, Command, Csi},

@@ -8,15 +8,16 @@
 //! either end is reset, or a transfer goes wrong.
 
 mod drive;
-pub(crate) mod findings;
-pub(crate) mod markers;
 
+use super::drives::{Drives, Member};
 use crate::{
-    controller::Controller,
-    drives::{Drives, Member},
+    cmb::{
+        findings::{Finding, Key, Verdict},
+        Staging, Window,
+    },
+    controller::{Controller, TEST_ADDRESS},
     failure::{Failure, Outcome},
     route::{Layout, Reason},
-    staging::{Staging, Window},
     sys::{
         event::Event,
         file::{Access, DataFile},
@@ -24,11 +25,8 @@ use crate::{
         workers::USER,
     },
 };
-use findings::{Finding, Key, Verdict};
 use kernel::{prelude::*, sync::Arc};
 
-/// Where local memory has 8 bytes for test data.
-pub(crate) const TEST_ADDRESS: u64 = 8;
 /// How long loads and stores go by a proof that did not pass, before they try it again.
 const RETRY_MS: i64 = 1000;
 

@@ -2,19 +2,16 @@
 
 //! Borrows another NVMe function's CMB, for the files of a device that has none.
 //!
-//! Each file gets the lender that is nearest to both the device and its drive. All the files that
-//! use a lender share one [`Staging`], which goes back with the last of them, or when the lender is
-//! unbound. Other kinds of function are passed over, since their resets could not be seen.
+//! That function is the *provider*. All the files that use one provider share one [`Staging`], which
+//! is freed with the last of them, or when the provider is unbound. Other kinds of function are
+//! passed over, since their resets could not be seen.
 
+use super::Staging;
 use crate::{
-    drives::Drives,
-    route::{Peer, Reason, Route},
-    staging::Staging,
+    route::Reason,
     sys::{
         cmb::Lender,
-        file::DataFile,
         pci::{providers, UnbindWatch, Unbinding},
-        without_io,
     },
 };
 use core::ptr;
@@ -53,48 +50,9 @@ pub(crate) fn nearest(device: &pci::Device) -> Option<ARef<pci::Device>> {
     Some(lender)
 }
 
-/// The route between `device` and `file`, with the loan that it rests on. A lender for which
-/// `obstacle` gives a reason is passed over.
-pub(crate) fn arrange(
-    device: &pci::Device,
-    file: &DataFile,
-    obstacle: impl Fn(&Arc<Staging>) -> Result<Option<Reason>>,
-) -> Result<(Route, Option<Loan>)> {
-    let drives = Drives::of(file)?;
-    let mut reason = Reason::NoCmb;
-    let mut offers = KVec::new();
-    for (lender, hops) in providers(device) {
-        match drives.route(file, &lender) {
-            Route::Peer(peer) => {
-                let distance = peer.distance.saturating_add(hops);
-                offers.push((lender, Peer { distance, ..peer }), GFP_KERNEL)?;
-            }
-            Route::Host(why) => reason = why,
-        }
-    }
-    // If no lender is live, one that is being reset will be. Until then its windows are refused.
-    let mut resting = None;
-    while let Some((lender, peer)) = take_nearest(&mut offers) {
-        match without_io(|| Loan::new(lender))? {
-            Ok(loan) if loan.0.live_resets().is_some() => match obstacle(&loan.0)? {
-                None => return Ok((Route::Peer(peer), Some(loan))),
-                Some(why) => reason = why,
-            },
-            Ok(loan) => resting = resting.or(Some((Route::Peer(peer), Some(loan)))),
-            Err(why) => reason = why,
-        }
-    }
-    Ok(resting.unwrap_or((Route::Host(reason), None)))
-}
-
-fn take_nearest(offers: &mut KVec<(ARef<pci::Device>, Peer)>) -> Option<(ARef<pci::Device>, Peer)> {
-    let distances = offers.iter().map(|(_, peer)| peer.distance);
-    let (index, _) = distances.enumerate().min_by_key(|&(_, hops)| hops)?;
-    offers.remove(index).ok()
-}
-
 impl Loan {
-    fn new(lender: ARef<pci::Device>) -> Result<core::result::Result<Self, Reason>> {
+    /// Gives the reason if the provider has no memory to offer just now.
+    pub(crate) fn new(lender: ARef<pci::Device>) -> Result<core::result::Result<Self, Reason>> {
         let mut accounts = ACCOUNTS.lock();
         if let Some(account) = accounts
             .iter_mut()
@@ -120,7 +78,7 @@ impl Loan {
         Ok(Ok(Self(staging)))
     }
 
-    pub(crate) fn staging(&self) -> &Staging {
+    pub(crate) fn staging(&self) -> &Arc<Staging> {
         &self.0
     }
 }

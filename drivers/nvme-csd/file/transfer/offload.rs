@@ -2,6 +2,7 @@
 
 //! Loads and stores that never leave the device, because the file is one of its own namespaces.
 
+use super::Transfer;
 use crate::{
     align::Align,
     controller::{blocks::Neighbour, Controller},
@@ -13,7 +14,6 @@ use crate::{
         without_io,
         workers::USER,
     },
-    transfer::Transfer,
 };
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};

@@ -5,7 +5,7 @@
 use super::Transfer;
 use crate::{
     align::Align,
-    controller::link::Link,
+    controller::namespaces::Link,
     failure::{Failure, Outcome},
     route::MAX_BLOCK_BYTES,
 };

@@ -4,14 +4,15 @@
 
 mod cmb;
 mod host;
+pub(super) mod offload;
 
+use super::Target;
 use crate::{
     align::Align,
     controller::Controller,
     failure::{Failure, Outcome},
     route::{Reason, Route},
     sys::file::Access,
-    target::Target,
 };
 use cmb::Cmb;
 use host::Bounce;

@@ -5,19 +5,20 @@
 use super::Transfer;
 use crate::{
     align::Align,
-    controller::Controller,
-    drives::Drives,
-    failure::{Failure, Outcome},
-    proof::{
-        self,
+    cmb::{
         findings::{Finding, Verdict},
         markers::Markers,
-        Prover,
+        Staging,
+    },
+    controller::Controller,
+    failure::{Failure, Outcome},
+    file::{
+        drives::Drives,
+        proof::{self, Prover},
+        Run, Target,
     },
     route::{Peer, Reason, Route},
-    staging::Staging,
     sys::{cmb::Span, file::Access, random, without_io},
-    target::{Run, Target},
 };
 use core::ops::Range;
 use kernel::prelude::*;
