@@ -25,7 +25,7 @@ pub(crate) struct Step<T> {
 
 /// What a front end keeps with a step.
 pub(crate) trait Context {
-    /// Can fail a step for its result, so that the links after it do not run.
+    /// Can fail a step for its result, so that the steps after it do not run.
     fn judge(&self, result: u64, _previous: u64) -> Outcome<u64> {
         Ok(result)
     }

@@ -13,7 +13,7 @@ use crate::{
     failure::{Failure, Outcome},
     route::{Reason, MAX_BLOCK_BYTES},
     sys::{
-        cmb::{Arena, Lender, Span},
+        cmb::{Arena, LockedProvider, Span},
         namespace::Namespace,
     },
 };
@@ -35,13 +35,13 @@ use kernel::{
 const MIN_WINDOW_BYTES: usize = 2 * MAX_BLOCK_BYTES as usize;
 const MAX_WINDOW_BYTES: usize = 4 << 20;
 const MAX_WINDOWS: usize = 16;
-const MAX_LOAN_BYTES: u64 = 16 << 20;
+const MAX_TAKEN_BYTES: u64 = 16 << 20;
 /// File I/O can sleep without end, as on a frozen filesystem. When no window has come back for this
 /// long, waiters turn to host memory.
 const STUCK_MS: u32 = 5000;
 
 #[pin_data]
-pub(crate) struct Staging {
+pub(crate) struct CmbPool {
     window_bytes: usize,
     windows: usize,
     /// The device's memory namespace, if the CMB is its own and not borrowed.
@@ -63,15 +63,15 @@ struct State {
     /// Waiters take a number, so that a busy client cannot overtake them.
     next_ticket: u64,
     serving: u64,
-    last_loan: Instant<Monotonic>,
+    last_taken: Instant<Monotonic>,
 }
 
-/// A window on loan. It holds whatever its last borrower left there.
+/// A window that is in use. It holds whatever its last user left there.
 pub(crate) struct Window<'a> {
-    staging: &'a Staging,
+    pool: &'a CmbPool,
     arena: Arc<Arena>,
     index: usize,
-    /// It reaches up to this window, since a large piece may get several.
+    /// It reaches up to this window, since a large part may get several.
     end: usize,
     seal: Seal,
 }
@@ -83,7 +83,7 @@ struct Seal {
     resets: u64,
 }
 
-impl Staging {
+impl CmbPool {
     /// In the controller's own CMB. Gives `None` if it has none to offer.
     pub(crate) fn new(owner: &Arc<Namespace>) -> Result<Option<Arc<Self>>> {
         Self::take(Some(owner.clone()), |bytes| {
@@ -92,8 +92,8 @@ impl Staging {
     }
 
     /// In the CMB of another function.
-    pub(crate) fn borrowed(lender: &Lender<'_>) -> Result<Option<Arc<Self>>> {
-        Self::take(None, |bytes| lender.allocate(bytes))
+    pub(crate) fn borrowed(provider: &LockedProvider<'_>) -> Result<Option<Arc<Self>>> {
+        Self::take(None, |bytes| provider.allocate(bytes))
     }
 
     /// Takes about half of the CMB that is free, leaving the rest to other users of the pool.
@@ -114,9 +114,9 @@ impl Staging {
             free: FreeWindows::new(windows),
             next_ticket: 0,
             serving: 0,
-            last_loan: Instant::now(),
+            last_taken: Instant::now(),
         };
-        let staging = pin_init!(Self {
+        let pool = pin_init!(Self {
             window_bytes,
             windows,
             owner,
@@ -125,7 +125,7 @@ impl Staging {
             state <- new_mutex!(state),
             changed <- new_condvar!(),
         });
-        Ok(Some(Arc::pin_init(staging, GFP_KERNEL)?))
+        Ok(Some(Arc::pin_init(pool, GFP_KERNEL)?))
     }
 
     pub(crate) fn bytes(&self) -> usize {
@@ -141,7 +141,7 @@ impl Staging {
     pub(crate) fn live_resets(&self) -> Option<u64> {
         match &self.owner {
             Some(owner) => owner.live_reset_count().ok(),
-            None => self.arena().ok()?.lender_resets(),
+            None => self.arena().ok()?.provider_resets(),
         }
     }
 
@@ -150,11 +150,11 @@ impl Staging {
         match self.owner.as_deref().map(Namespace::reset_count) {
             Some(Err(error)) if error == ENODEV => Err(Failure::Gone),
             Some(count) => Ok(count?),
-            None => (arena.lender_resets()).ok_or(Failure::NotP2p(Reason::CmbLost)),
+            None => (arena.provider_resets()).ok_or(Failure::NotP2p(Reason::CmbLost)),
         }
     }
 
-    /// A lender's troubles are not the device's, whose buffers are intact.
+    /// A failure of another provider is not one of the device, whose buffers are intact.
     fn blame(&self, failure: Failure) -> Failure {
         match self.owner {
             Some(_) => failure,
@@ -166,7 +166,7 @@ impl Staging {
     /// outcome, whatever `work` made of it.
     ///
     /// It is for workers, which get no signals. The caller must not have a window.
-    pub(crate) fn lend<T>(
+    pub(crate) fn with_window<T>(
         &self,
         bytes: u64,
         work: impl FnOnce(&Window<'_>) -> Outcome<T>,
@@ -184,7 +184,7 @@ impl Staging {
         let ticket = state.next_ticket;
         state.next_ticket += 1;
         while state.arena.is_some() && (state.serving != ticket || state.free.is_empty()) {
-            if state.free.is_empty() && state.last_loan.elapsed().as_millis() >= STUCK_MS.into() {
+            if state.free.is_empty() && state.last_taken.elapsed().as_millis() >= STUCK_MS.into() {
                 state.serving = state.next_ticket;
                 self.changed.notify_all();
             }
@@ -196,14 +196,14 @@ impl Staging {
                 .wait_interruptible_timeout(&mut state, msecs_to_jiffies(STUCK_MS / 4));
         }
         let arena = state.arena.clone().ok_or(self.blame(Failure::Gone))?;
-        let wanted = (bytes.min(MAX_LOAN_BYTES) as usize).div_ceil(self.window_bytes);
+        let wanted = (bytes.min(MAX_TAKEN_BYTES) as usize).div_ceil(self.window_bytes);
         let Range { start: index, end } = state.free.take(wanted);
         state.serving += 1;
-        state.last_loan = Instant::now();
+        state.last_taken = Instant::now();
         self.changed.notify_all();
         drop(state);
         let mut window = Window {
-            staging: self,
+            pool: self,
             arena,
             index,
             end,
@@ -213,7 +213,7 @@ impl Staging {
         Ok(window)
     }
 
-    /// Lends no more. The CMB goes back to its pool with the last window.
+    /// Gives out no more windows. The memory is freed when the last one is returned.
     pub(crate) fn revoke(&self) {
         let _arena = self.state.lock().arena.take();
         self.changed.notify_all();
@@ -222,12 +222,12 @@ impl Staging {
 
 impl Window<'_> {
     pub(crate) fn span(&self) -> Result<Span<'_>> {
-        let bytes = self.staging.window_bytes;
+        let bytes = self.pool.window_bytes;
         self.arena.whole().get(self.index * bytes..self.end * bytes)
     }
 
-    pub(crate) fn staging(&self) -> &Staging {
-        self.staging
+    pub(crate) fn pool(&self) -> &CmbPool {
+        self.pool
     }
 
     /// The count of resets of the CMB's controller when the window was taken.
@@ -247,14 +247,14 @@ impl Window<'_> {
         self.check_resets()?;
         if self.arena.whole().read_dword(self.canary_offset())? != self.seal.canary {
             self.check_resets()?;
-            return Err(self.staging.blame(Failure::NotP2p(Reason::CmbDead)));
+            return Err(self.pool.blame(Failure::NotP2p(Reason::CmbDead)));
         }
         Ok(())
     }
 
     fn check_resets(&self) -> Outcome {
-        if self.staging.resets(&self.arena)? != self.seal.resets {
-            return Err(self.staging.blame(Failure::Reset));
+        if self.pool.resets(&self.arena)? != self.seal.resets {
+            return Err(self.pool.blame(Failure::Reset));
         }
         Ok(())
     }
@@ -265,10 +265,10 @@ impl Window<'_> {
         let canary = [0xb0, low, middle, high];
         // A reset is counted before it begins, so the first try may be too early.
         for is_retry in [false, true] {
-            let resets = self.staging.resets(&self.arena)?;
-            if is_retry || self.staging.enabled_at.load(Relaxed) != resets {
+            let resets = self.pool.resets(&self.arena)?;
+            if is_retry || self.pool.enabled_at.load(Relaxed) != resets {
                 self.enable();
-                self.staging.enabled_at.store(resets, Relaxed);
+                self.pool.enabled_at.store(resets, Relaxed);
             }
             let (memory, offset) = (self.arena.whole(), self.canary_offset());
             memory.write_dword(offset, canary)?;
@@ -277,17 +277,17 @@ impl Window<'_> {
                 return Ok(());
             }
         }
-        Err(self.staging.blame(Failure::NotP2p(Reason::CmbDead)))
+        Err(self.pool.blame(Failure::NotP2p(Reason::CmbDead)))
     }
 
     fn canary_offset(&self) -> usize {
-        self.staging.bytes() + 4 * self.index
+        self.pool.bytes() + 4 * self.index
     }
 }
 
 impl Drop for Window<'_> {
     fn drop(&mut self) {
-        self.staging.state.lock().free.put(self.index..self.end);
-        self.staging.changed.notify_all();
+        self.pool.state.lock().free.put(self.index..self.end);
+        self.pool.changed.notify_all();
     }
 }

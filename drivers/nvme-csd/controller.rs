@@ -15,7 +15,7 @@ mod slots;
 mod users;
 
 use crate::{
-    cmb::Staging,
+    cmb::CmbPool,
     failure::{Failure, Outcome},
     nvme::identify::Identity,
     route::Reason,
@@ -31,7 +31,7 @@ use kernel::{
     sync::{atomic::AtomicFlag, poll::PollCondVar, Arc, Mutex, SpinLock},
     workqueue::Work,
 };
-use namespaces::Link;
+use namespaces::Namespaces;
 use users::Users;
 
 /// Where local memory has 8 bytes for the test data of a proof.
@@ -40,13 +40,13 @@ pub(crate) const TEST_ADDRESS: u64 = 8;
 /// Lock order: `renewal`, `activation` or `proving`, then any of the others, which nest with nothing.
 #[pin_data]
 pub(crate) struct Controller {
-    pub(crate) link: Link,
+    pub(crate) namespaces: Namespaces,
     pub(crate) identity: Identity,
     /// The local memory that buffers come from.
     pub(crate) memory_bytes: u64,
     pub(crate) counters: Counters,
-    staging: Option<Arc<Staging>>,
-    /// Wakes pollers when the link is closed.
+    pool: Option<Arc<CmbPool>>,
+    /// Wakes pollers when the controller is disconnected.
     #[pin]
     pub(crate) hangup: PollCondVar,
     /// Shared by all epochs: a command of a dead one may still be on its way to its own extent.
@@ -80,33 +80,33 @@ pub(crate) struct Controller {
 impl Controller {
     /// N of `/dev/nvmeN`.
     pub(crate) fn number(&self) -> u32 {
-        self.link.compute.controller()
+        self.namespaces.compute.controller()
     }
 
     /// The most local memory that one client may have: half, in whole units.
     pub(crate) fn memory_share(&self) -> u64 {
-        self.link
+        self.namespaces
             .compute_limits
             .range_unit
             .up(self.memory_bytes / 2)
     }
 
     pub(crate) fn uses(&self, disk: DiskId) -> bool {
-        self.link.compute.disk() == disk || self.link.memory.disk() == disk
+        self.namespaces.compute.disk() == disk || self.namespaces.memory.disk() == disk
     }
 
     /// The CMB, or why there is none.
-    pub(crate) fn staging(&self) -> core::result::Result<&Arc<Staging>, Reason> {
-        self.staging
+    pub(crate) fn cmb_pool(&self) -> core::result::Result<&Arc<CmbPool>, Reason> {
+        self.pool
             .as_ref()
-            .ok_or_else(|| match self.link.compute.function() {
+            .ok_or_else(|| match self.namespaces.compute.function() {
                 Some(_) => Reason::NoCmb,
                 None => Reason::Fabrics,
             })
     }
 
     pub(crate) fn is_gone(&self) -> bool {
-        self.link.is_closed()
+        self.namespaces.is_closed()
     }
 
     pub(crate) fn check_present(&self) -> Outcome {
@@ -118,9 +118,9 @@ impl Controller {
 
     /// Starts nothing more, and lets go of the CMB. It waits for nothing.
     pub(crate) fn disconnect(&self) {
-        self.link.close();
-        if let Some(staging) = &self.staging {
-            staging.revoke();
+        self.namespaces.close();
+        if let Some(pool) = &self.pool {
+            pool.revoke();
         }
         self.hangup.notify_all();
     }

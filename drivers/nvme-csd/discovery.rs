@@ -4,7 +4,7 @@
 
 use crate::{
     controller::{
-        namespaces::{identify, Link},
+        namespaces::{identify, Namespaces},
         Controller,
     },
     failure::{Failure, Outcome},
@@ -139,7 +139,7 @@ impl Present {
         let index = self
             .controllers
             .iter()
-            .position(|controller| controller.link.is_drained())?;
+            .position(|controller| controller.namespaces.is_drained())?;
         self.controllers.remove(index).ok()
     }
 
@@ -193,7 +193,7 @@ impl Registry {
             let [first, _, ..] = namespaces else { continue };
             if nodes
                 .iter()
-                .any(|node| node.device().link.compute.shares_controller(first))
+                .any(|node| node.device().namespaces.compute.shares_controller(first))
             {
                 continue;
             }
@@ -226,21 +226,26 @@ impl Registry {
     }
 
     /// Binds the controller that has these namespaces, if it is one of ours.
-    fn bind(&self, namespaces: &[Arc<Namespace>], nodes: &mut KVec<Node<Session>>) -> Outcome {
-        let Some(link) = find_link(namespaces)? else {
+    fn bind(&self, candidates: &[Arc<Namespace>], nodes: &mut KVec<Node<Session>>) -> Outcome {
+        let Some(namespaces) = find_pair(candidates)? else {
             return Ok(());
         };
-        let identity = Identity::parse(&identify(&link.compute, Cns::Controller, 0, Csi::NVM)?);
+        let identity = Identity::parse(&identify(
+            &namespaces.compute,
+            Cns::Controller,
+            0,
+            Csi::NVM,
+        )?);
         // A second path to the same memory, or a controller that is still draining, uses the same
         // addresses. When that one is dropped, a scan comes back to this.
         if self.present.lock().controllers.iter().any(|other| {
             other.identity.subsystem == identity.subsystem
-                && other.link.memory.nsid() == link.memory.nsid()
+                && other.namespaces.memory.nsid() == namespaces.memory.nsid()
         }) {
             return Ok(());
         }
 
-        let controller = Controller::attach(link, identity)?;
+        let controller = Controller::attach(namespaces, identity)?;
         let number = controller.number();
         nodes.reserve(1, GFP_KERNEL)?;
         let name = CString::try_from_fmt(fmt!("nvme-csd{number}"))?;
@@ -257,10 +262,8 @@ impl Registry {
         pr_info!(
             "nvme{number}: {} programs, {} MiB of local memory, {} KiB of CMB\n",
             controller.latest_epoch().programs.len(),
-            controller.link.memory_limits.bytes >> 20,
-            controller
-                .staging()
-                .map_or(0, |staging| staging.bytes() >> 10)
+            controller.namespaces.memory_limits.bytes >> 20,
+            controller.cmb_pool().map_or(0, |pool| pool.bytes() >> 10)
         );
         Ok(())
     }
@@ -268,8 +271,8 @@ impl Registry {
     /// Has removals disconnect `controller`, unless one has already been missed.
     fn list(&self, controller: &Arc<Controller>) -> Outcome {
         let mut present = self.present.lock();
-        if !present.has(controller.link.compute.disk())
-            || !present.has(controller.link.memory.disk())
+        if !present.has(controller.namespaces.compute.disk())
+            || !present.has(controller.namespaces.memory.disk())
         {
             return Err(Failure::Gone);
         }
@@ -278,9 +281,9 @@ impl Registry {
 }
 
 /// The first compute namespace that can use a memory namespace, and the first of those.
-fn find_link(namespaces: &[Arc<Namespace>]) -> Outcome<Option<Link>> {
+fn find_pair(candidates: &[Arc<Namespace>]) -> Outcome<Option<Namespaces>> {
     let (mut computes, mut memories) = (KVec::new(), KVec::new());
-    for namespace in namespaces {
+    for namespace in candidates {
         let descriptors = identify(
             namespace,
             Cns::NamespaceDescriptors,
@@ -297,8 +300,8 @@ fn find_link(namespaces: &[Arc<Namespace>]) -> Outcome<Option<Link>> {
     }
     for compute in &computes {
         for memory in &memories {
-            if let Some(link) = Link::probe(compute, memory)? {
-                return Ok(Some(link));
+            if let Some(namespaces) = Namespaces::probe(compute, memory)? {
+                return Ok(Some(namespaces));
             }
         }
     }

@@ -11,7 +11,7 @@ use kernel::{alloc::AllocError, prelude::*};
 /// Callers act on the kind: they retry work after a reset, but not after a full disk.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum Failure {
-    /// It did not run, because an earlier link failed or its owner left.
+    /// It did not run, because an earlier operation of its chain failed or its owner left.
     Canceled,
     File(Error),
     /// The file ended after this many bytes of a load.

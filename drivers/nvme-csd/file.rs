@@ -8,7 +8,7 @@ pub(crate) mod transfer;
 
 use crate::{
     align::Align,
-    cmb::{provider::Loan, Staging},
+    cmb::{provider::ProviderRef, CmbPool},
     controller::Controller,
     failure::Outcome,
     route::{Peer, Reason, Route},
@@ -38,7 +38,7 @@ pub(crate) struct Target {
     /// If the route never leaves the device.
     pub(crate) offload: Option<Offload>,
     /// If the route goes through the CMB of another function.
-    loan: Option<Loan>,
+    provider_ref: Option<ProviderRef>,
     /// Only on the peer-to-peer route, where a filesystem would zero a hole with the CPU.
     seeker: Option<Seeker>,
     /// Had no hole when it was last looked at. Looking takes time in proportion to the file, and a
@@ -53,7 +53,7 @@ pub(crate) struct Target {
     pub(crate) tested: SpinLock<Option<Tested>>,
 }
 
-/// Which of the pieces that are staged in host memory go through the page cache.
+/// Which of the parts that are staged in host memory go through the page cache.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Caching {
     /// Kernel callers are promised this, so that their own cached I/O never races with direct I/O.
@@ -69,33 +69,33 @@ pub(crate) enum Run {
 
 impl Target {
     /// A worker may have to prove the route, or ask the device about a namespace of its own. It does
-    /// so during `wait`, and keeps what `pledge` gives until it has the answer.
+    /// so during `wait`, and keeps what `permit` gives until it has the answer.
     pub(crate) fn new<P: Send + 'static>(
         controller: &Arc<Controller>,
         file: DataFile,
         caching: Caching,
         evidence: Evidence,
-        pledge: impl Fn() -> Result<P>,
+        permit: impl Fn() -> Result<P>,
         wait: impl Fn(&Event) -> Result,
     ) -> Outcome<Arc<Self>> {
         let blocks = Blocks::of(&file, controller.number());
         let offload = match blocks {
-            Some(blocks) => Offload::arrange(controller, blocks, pledge()?, &wait)?,
+            Some(blocks) => Offload::arrange(controller, blocks, permit()?, &wait)?,
             None => None,
         };
-        let obstacle = |staging: &Arc<Staging>| {
-            proof::obstacle(controller, staging, &file, evidence, &pledge, &wait)
+        let obstacle = |pool: &Arc<CmbPool>| {
+            proof::obstacle(controller, pool, &file, evidence, &permit, &wait)
         };
-        let (mut route, loan) = match (offload, controller.staging()) {
+        let (mut route, provider_ref) = match (offload, controller.cmb_pool()) {
             (Some(offload), _) => (Route::Peer(offload.terms()), None),
-            (None, Ok(staging)) => {
-                let cmb = ARef::from(staging.arena()?.function());
+            (None, Ok(pool)) => {
+                let cmb = ARef::from(pool.arena()?.function());
                 match Drives::of(&file)?.route(&file, &cmb) {
-                    route @ Route::Peer(_) => (obstacle(staging)?.map_or(route, Route::Host), None),
+                    route @ Route::Peer(_) => (obstacle(pool)?.map_or(route, Route::Host), None),
                     route => (route, None),
                 }
             }
-            (None, Err(reason)) => match controller.link.memory.function() {
+            (None, Err(reason)) => match controller.namespaces.memory.function() {
                 Some(device) => choose_provider(device, &file, obstacle)?,
                 None => (Route::Host(reason), None),
             },
@@ -112,7 +112,7 @@ impl Target {
             file,
             route,
             offload,
-            loan,
+            provider_ref,
             seeker,
             known_data <- new_spinlock!(0..0),
             is_overdue: AtomicFlag::new(false),
@@ -127,11 +127,9 @@ impl Target {
     }
 
     /// The CMB that its data goes through on the peer-to-peer route.
-    pub(crate) fn staging<'a>(&'a self, controller: &'a Controller) -> Option<&'a Staging> {
-        let borrowed = self.loan.as_ref().map(Loan::staging);
-        borrowed
-            .or(controller.staging().ok())
-            .map(|staging| &**staging)
+    pub(crate) fn cmb_pool<'a>(&'a self, controller: &'a Controller) -> Option<&'a CmbPool> {
+        let borrowed = self.provider_ref.as_ref().map(ProviderRef::pool);
+        borrowed.or(controller.cmb_pool().ok()).map(|pool| &**pool)
     }
 
     pub(crate) fn drives(&self) -> Outcome<Drives> {
@@ -166,34 +164,36 @@ impl Target {
     }
 }
 
-/// The route between `device` and `file`, with the loan that it rests on. It takes the provider
+/// The route between `device` and `file`, with the provider that it uses. It takes the provider
 /// that is nearest to both, among those for which `obstacle` gives no reason.
 fn choose_provider(
     device: &pci::Device,
     file: &DataFile,
-    obstacle: impl Fn(&Arc<Staging>) -> Result<Option<Reason>>,
-) -> Result<(Route, Option<Loan>)> {
+    obstacle: impl Fn(&Arc<CmbPool>) -> Result<Option<Reason>>,
+) -> Result<(Route, Option<ProviderRef>)> {
     let drives = Drives::of(file)?;
     let mut reason = Reason::NoCmb;
     let mut offers = KVec::new();
-    for (lender, hops) in providers(device) {
-        match drives.route(file, &lender) {
+    for (provider, hops) in providers(device) {
+        match drives.route(file, &provider) {
             Route::Peer(peer) => {
                 let distance = peer.distance.saturating_add(hops);
-                offers.push((lender, Peer { distance, ..peer }), GFP_KERNEL)?;
+                offers.push((provider, Peer { distance, ..peer }), GFP_KERNEL)?;
             }
             Route::Host(why) => reason = why,
         }
     }
-    // If no lender is live, one that is being reset will be. Until then its windows are refused.
+    // If no provider is live, one that is being reset will be. Until then its windows are refused.
     let mut resting = None;
-    while let Some((lender, peer)) = take_nearest(&mut offers) {
-        match without_io(|| Loan::new(lender))? {
-            Ok(loan) if loan.staging().live_resets().is_some() => match obstacle(loan.staging())? {
-                None => return Ok((Route::Peer(peer), Some(loan))),
-                Some(why) => reason = why,
-            },
-            Ok(loan) => resting = resting.or(Some((Route::Peer(peer), Some(loan)))),
+    while let Some((provider, peer)) = take_nearest(&mut offers) {
+        match without_io(|| ProviderRef::new(provider))? {
+            Ok(provider_ref) if provider_ref.pool().live_resets().is_some() => {
+                match obstacle(provider_ref.pool())? {
+                    None => return Ok((Route::Peer(peer), Some(provider_ref))),
+                    Some(why) => reason = why,
+                }
+            }
+            Ok(provider_ref) => resting = resting.or(Some((Route::Peer(peer), Some(provider_ref)))),
             Err(why) => reason = why,
         }
     }

@@ -215,7 +215,7 @@ impl Session {
             file,
             Caching::SmallOrUnaligned,
             evidence,
-            || self.calls.take_turn(),
+            || self.calls.acquire(),
             Event::wait_killable,
         )?;
         let (path, reason) = codes::path_and_reason(Some(target.route()));

@@ -24,7 +24,7 @@ pub(crate) enum Reason {
     Unaligned,
     /// Every window is held by file I/O that makes no progress.
     CmbBusy,
-    /// The function that lends its CMB was reset or unbound.
+    /// The provider of a borrowed CMB was reset or unbound.
     CmbLost,
     /// It is a namespace of the device, which cannot copy it to and from local memory.
     Unreachable,

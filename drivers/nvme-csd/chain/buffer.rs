@@ -37,7 +37,7 @@ impl Buffer {
         size: u64,
         quota: &Arc<Quota>,
     ) -> Result<Self> {
-        let length = controller.link.compute_limits.range_unit.up(size);
+        let length = controller.namespaces.compute_limits.range_unit.up(size);
         Ok(Self {
             _charge: quota.charge(length).ok_or(EDQUOT)?,
             extent: without_io(|| controller.extents.lock().allocate(length))?,
@@ -57,7 +57,7 @@ impl Buffer {
         let mut buffer = Self::uncleared(controller, size, quota)?;
         let Range { start, end } = buffer.extent;
         let fill = |epoch: &Epoch| {
-            controller.link.fill(start, end - start)?;
+            controller.namespaces.fill(start, end - start)?;
             Ok(epoch.number)
         };
         let clear = || controller.guarded_cheaply_if(fill, |_| true);

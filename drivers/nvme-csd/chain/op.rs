@@ -16,8 +16,8 @@ use kernel::{prelude::*, sync::Arc};
 
 pub(crate) const MAX_PARAMS_BYTES: u32 = 4096;
 
-/// A place in a file.
-pub(crate) struct Place {
+/// Where in a file a load or store starts. Its operand gives the length.
+pub(crate) struct FileRange {
     target: Arc<Target>,
     position: u64,
     require_p2p: bool,
@@ -34,7 +34,7 @@ pub(crate) enum Length {
 }
 
 /// A run of a program.
-pub(crate) struct Call {
+pub(crate) struct Execute {
     program: Code,
     cparam: [u64; 2],
     operands: KVec<Operand>,
@@ -46,17 +46,17 @@ pub(crate) struct Call {
 
 /// The memory that an operation moves is its own, and reaches to the dword after the operand.
 pub(crate) enum Op {
-    LoadFile(Operand, Place),
+    LoadFile(Operand, FileRange),
     LoadMemory(Operand, KVVec<u8>),
-    StoreFile(Operand, Place, Length),
+    StoreFile(Operand, FileRange, Length),
     StoreMemory(Operand, KVVec<u8>, Length),
-    Execute(Call),
+    Execute(Execute),
     /// Zeroes all but this many leading bytes, which are under 4.
     Fill(Operand, u64),
     Copy([Operand; 2]),
 }
 
-impl Place {
+impl FileRange {
     /// Checks that the file allows `access` to `length` bytes there.
     pub(crate) fn new(
         target: Arc<Target>,
@@ -113,7 +113,7 @@ impl Length {
     }
 }
 
-impl Call {
+impl Execute {
     pub(crate) fn new(
         controller: &Controller,
         program: Code,
@@ -121,8 +121,8 @@ impl Call {
         operands: KVec<Operand>,
         params: &[u8],
     ) -> Result<Self> {
-        let link = &controller.link;
-        let limits = link.compute_limits;
+        let namespaces = &controller.namespaces;
+        let limits = namespaces.compute_limits;
         if operands.len() > limits.max_ranges as usize || params.len() > MAX_PARAMS_BYTES as usize {
             return Err(E2BIG);
         }
@@ -149,7 +149,7 @@ impl Call {
                 .up(operand.length())
                 .try_into()
                 .map_err(|_| ERANGE)?;
-            let range = range_descriptor(link.memory.nsid(), operand.address(), length);
+            let range = range_descriptor(namespaces.memory.nsid(), operand.address(), length);
             data.extend_from_slice(&range, GFP_KERNEL)?;
         }
         data.extend_from_slice(params, GFP_KERNEL)?;
@@ -207,7 +207,7 @@ impl Op {
             | Self::StoreFile(operand, ..)
             | Self::StoreMemory(operand, ..)
             | Self::Fill(operand, _) => core::slice::from_ref(operand),
-            Self::Execute(call) => &call.operands,
+            Self::Execute(execute) => &execute.operands,
             Self::Copy(operands) => operands,
         }
     }
@@ -215,7 +215,7 @@ impl Op {
     /// The identifier or the handle of the program that it runs.
     pub(crate) fn program(&self) -> Option<u64> {
         match self {
-            Self::Execute(call) => Some(match call.program {
+            Self::Execute(execute) => Some(match execute.program {
                 Code::BuiltIn(id) => id,
                 Code::Loaded(_, handle) => handle.into(),
             }),
@@ -226,45 +226,45 @@ impl Op {
     /// The way that its file's data took, or would have had to.
     pub(crate) fn route(&self) -> Option<Route> {
         match self {
-            Self::LoadFile(_, place) | Self::StoreFile(_, place, _) => place.route,
+            Self::LoadFile(_, range) | Self::StoreFile(_, range, _) => range.route,
             _ => None,
         }
     }
 
-    /// Gives the program's result, or the bytes moved. `previous` is that of the link before.
+    /// Gives the program's result, or the bytes moved. `previous` is that of the operation before.
     pub(crate) fn run(
         &mut self,
         controller: &Controller,
         epoch: &Epoch,
         previous: u64,
     ) -> Outcome<u64> {
-        let link = &controller.link;
+        let namespaces = &controller.namespaces;
         match self {
-            Self::LoadFile(to, place) => place.transfer(controller, Access::Read, to, to.length()),
+            Self::LoadFile(to, range) => range.transfer(controller, Access::Read, to, to.length()),
             Self::LoadMemory(to, data) => {
-                link.write(to.address(), dwords(data, to.length())?)?;
+                namespaces.write(to.address(), dwords(data, to.length())?)?;
                 Ok(to.length())
             }
-            Self::StoreFile(from, place, length) => {
+            Self::StoreFile(from, range, length) => {
                 // What a reset has left in the buffer need not reach the file.
                 controller.check_reset_count(epoch)?;
-                place.transfer(controller, Access::Write, from, length.of(from, previous)?)
+                range.transfer(controller, Access::Write, from, length.of(from, previous)?)
             }
             Self::StoreMemory(from, data, length) => {
                 let length = length.of(from, previous)?;
-                link.read(from.address(), dwords(data, length)?)?;
+                namespaces.read(from.address(), dwords(data, length)?)?;
                 Ok(length)
             }
-            Self::Execute(call) => call.run(controller, epoch, previous),
+            Self::Execute(execute) => execute.run(controller, epoch, previous),
             Self::Fill(to, keep) => {
-                link.zero(to.address() + *keep..to.address() + to.length())?;
+                namespaces.zero(to.address() + *keep..to.address() + to.length())?;
                 Ok(to.length())
             }
             Self::Copy([from, to]) => {
                 if epoch.has_memory_copy {
-                    link.copy(from.address(), to.address(), to.length())?;
+                    namespaces.copy(from.address(), to.address(), to.length())?;
                 } else {
-                    link.copy_through_host(from.address(), to.address(), to.length())?;
+                    namespaces.copy_through_host(from.address(), to.address(), to.length())?;
                 }
                 Ok(to.length())
             }

@@ -38,7 +38,7 @@ impl Drop for Program {
 impl Program {
     /// The largest that `controller` can be given.
     pub(crate) fn max_bytes(controller: &Controller) -> u32 {
-        let limits = controller.link.compute_limits;
+        let limits = controller.namespaces.compute_limits;
         let most = |unit: Align| unit.down(limits.program_bytes.min(MAX_BYTES));
         limits.load_unit.map_or(0, most) as u32
     }
@@ -54,7 +54,7 @@ impl Program {
         let type_code = u8::try_from(type_code).map_err(|_| EINVAL)?;
         let epoch = controller.latest_epoch();
         let is_offered = epoch.program_types.iter().any(|it| it.code == type_code);
-        let unit = controller.link.compute_limits.load_unit;
+        let unit = controller.namespaces.compute_limits.load_unit;
         let unit = unit.filter(|_| is_offered).ok_or(EOPNOTSUPP)?;
         if size > Self::max_bytes(controller) {
             return Err(E2BIG);

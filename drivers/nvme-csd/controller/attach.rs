@@ -3,11 +3,11 @@
 //! Sets up a controller.
 
 use super::{
-    counters::Counters, downloads::Downloads, epoch::Epoch, extents::Extents, namespaces::Link,
-    users::Users, Controller, TEST_ADDRESS,
+    counters::Counters, downloads::Downloads, epoch::Epoch, extents::Extents,
+    namespaces::Namespaces, users::Users, Controller, TEST_ADDRESS,
 };
 use crate::{
-    cmb::Staging,
+    cmb::CmbPool,
     failure::{Failure, Outcome},
     nvme::identify::Identity,
 };
@@ -19,21 +19,21 @@ use kernel::{
 
 impl Controller {
     /// Writes to the local memory, so no other controller may be using it.
-    pub(crate) fn attach(link: Link, identity: Identity) -> Outcome<Arc<Self>> {
+    pub(crate) fn attach(namespaces: Namespaces, identity: Identity) -> Outcome<Arc<Self>> {
         // Buffers come after the canary and the test data.
-        let unit = link.compute_limits.range_unit;
-        let space = unit.up(TEST_ADDRESS + 8)..unit.down(link.memory_limits.bytes);
+        let unit = namespaces.compute_limits.range_unit;
+        let space = unit.up(TEST_ADDRESS + 8)..unit.down(namespaces.memory_limits.bytes);
         if space.is_empty() {
             return Err(Failure::Protocol("the memory holds under two range units"));
         }
-        let staging = Staging::new(&link.memory)?;
-        let epoch = Epoch::begin(0, &link, &identity)?;
+        let pool = CmbPool::new(&namespaces.memory)?;
+        let epoch = Epoch::begin(0, &namespaces, &identity)?;
         let controller = pin_init!(Self {
-            link,
+            namespaces,
             identity,
             memory_bytes: space.end - space.start,
             counters: Counters::new(),
-            staging,
+            pool,
             hangup <- new_poll_condvar!(),
             extents <- new_mutex!(Extents::new(space)),
             users <- new_mutex!(Users::default()),

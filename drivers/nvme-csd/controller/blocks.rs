@@ -7,8 +7,8 @@
 
 use super::{
     epoch::Epoch,
-    memory::{pieces, MAX_INTERNAL_BYTES},
-    namespaces::Link,
+    memory::{parts, MAX_INTERNAL_BYTES},
+    namespaces::Namespaces,
     Controller,
 };
 use crate::{
@@ -70,16 +70,17 @@ impl Controller {
         if !epoch.has_memory_copy || !self.identity.has_block_copy {
             return Ok(None);
         }
-        let link = &self.link;
-        let limits = BlockLimits::parse(&link.describe(Cns::Namespace, nsid)?);
+        let namespaces = &self.namespaces;
+        let limits = BlockLimits::parse(&namespaces.describe(Cns::Namespace, nsid)?);
         let Some(limits) = limits.filter(|limits| limits.block == block) else {
             return Ok(None);
         };
-        if self.identity.reports_reachability && !link.reaches(nsid)? {
+        if self.identity.reports_reachability && !namespaces.reaches(nsid)? {
             return Ok(None);
         }
         let most = |blocks: u64| {
-            let bytes = (blocks * u64::from(block.bytes())).min(link.memory_limits.max_copy_bytes);
+            let bytes =
+                (blocks * u64::from(block.bytes())).min(namespaces.memory_limits.max_copy_bytes);
             block.down(bytes.min(MAX_INTERNAL_BYTES.into())) as u32
         };
         let neighbour = Neighbour {
@@ -93,7 +94,7 @@ impl Controller {
     }
 }
 
-impl Link {
+impl Namespaces {
     fn describe(&self, cns: Cns, nsid: u32) -> Outcome<KVec<u8>> {
         let mut data = KVec::zeroed(IDENTIFY_BYTES, GFP_KERNEL)?;
         self.send(&Command::identify(cns, nsid, Csi::NVM), Data::In(&mut data))?;
@@ -120,7 +121,7 @@ impl Link {
         length: u64,
     ) -> Outcome {
         let size = from.block.bytes();
-        pieces(length, from.max_load).try_for_each(|(done, bytes)| {
+        parts(length, from.max_load).try_for_each(|(done, bytes)| {
             let source =
                 block_descriptor(from.nsid, (offset + done) / u64::from(size), bytes / size);
             let command = Command::memory_copy_blocks(self.memory.nsid(), address + done, bytes);
@@ -137,7 +138,7 @@ impl Link {
         length: u64,
     ) -> Outcome {
         let size = u64::from(to.block.bytes());
-        pieces(length, to.max_store).try_for_each(|(done, bytes)| {
+        parts(length, to.max_store).try_for_each(|(done, bytes)| {
             let source = copy_descriptor(self.memory.nsid(), address + done, bytes);
             let command = Command::block_copy(to.nsid, (offset + done) / size);
             self.to_memory(&command, Data::Out(&source))

@@ -6,7 +6,7 @@
 
 use super::{
     epoch::Epoch,
-    namespaces::Link,
+    namespaces::Namespaces,
     slots::{Slots, Tenant},
     Controller,
 };
@@ -63,12 +63,12 @@ pub(super) struct Downloads {
 #[derive(Default)]
 struct State {
     slots: Slots,
-    /// Whether someone has the [`Turn`].
+    /// Whether a [`Loader`] exists.
     busy: bool,
 }
 
 /// The sole right to load and unload.
-struct Turn<'a>(&'a Downloads);
+struct Loader<'a>(&'a Downloads);
 
 /// Keeps a program at its index.
 pub(crate) struct Resident<'a> {
@@ -76,7 +76,7 @@ pub(crate) struct Resident<'a> {
     pub(super) index: u16,
 }
 
-impl Drop for Turn<'_> {
+impl Drop for Loader<'_> {
     fn drop(&mut self) {
         self.0.state.lock().busy = false;
         self.0.changed.notify_all();
@@ -115,9 +115,9 @@ impl Downloads {
         Ok(state)
     }
 
-    fn turn(&self) -> Outcome<Turn<'_>> {
+    fn loader(&self) -> Outcome<Loader<'_>> {
         self.wait_until(|state| !state.busy)?.busy = true;
-        Ok(Turn(self))
+        Ok(Loader(self))
     }
 
     fn find(&self, tenant: Tenant) -> Option<Resident<'_>> {
@@ -129,28 +129,34 @@ impl Downloads {
     }
 }
 
-impl Turn<'_> {
-    fn sweep(&self, link: &Link) -> Outcome {
+impl Loader<'_> {
+    fn sweep(&self, namespaces: &Namespaces) -> Outcome {
         let abandoned = || self.0.state.lock().slots.abandoned();
         while let Some(index) = abandoned() {
-            link.unload(index)?;
+            namespaces.unload(index)?;
             self.0.state.lock().slots.free(index);
         }
         Ok(())
     }
 
     /// Loads `image`, or makes room for another try.
-    fn load(&self, link: &Link, epoch: &Epoch, image: &Image, tenant: Tenant) -> Outcome {
-        self.sweep(link)?;
+    fn load(
+        &self,
+        namespaces: &Namespaces,
+        epoch: &Epoch,
+        image: &Image,
+        tenant: Tenant,
+    ) -> Outcome {
+        self.sweep(namespaces)?;
         let index = self.0.state.lock().slots.take(&epoch.empty_indexes)?;
         let Some(index) = index else {
             return self.make_room(ENOSPC.into());
         };
-        let Err(failure) = link.load(index, image) else {
+        let Err(failure) = namespaces.load(index, image) else {
             self.0.state.lock().slots.settle(index, tenant);
             return Ok(());
         };
-        self.sweep(link)?;
+        self.sweep(namespaces)?;
         match failure {
             Failure::Device(Status::MAXIMUM_PROGRAM_BYTES) => self.make_room(failure),
             _ => Err(failure),
@@ -177,7 +183,7 @@ impl Controller {
         if let Some(resident) = self.downloads.find(tenant) {
             return Ok(resident);
         }
-        let turn = self.downloads.turn()?;
+        let loader = self.downloads.loader()?;
         // It ends, because each round loads the program or leaves one other fewer.
         loop {
             if let Some(resident) = self.downloads.find(tenant) {
@@ -186,7 +192,7 @@ impl Controller {
             if epoch.has_ended() {
                 return Err(Failure::Reset);
             }
-            turn.load(&self.link, epoch, image, tenant)?;
+            loader.load(&self.namespaces, epoch, image, tenant)?;
         }
     }
 
@@ -207,11 +213,11 @@ impl WorkItem for Controller {
 
     fn run(this: Arc<Self>) {
         // What is left is swept before the next load, or cleared when the device is next bound.
-        let _ = (this.downloads.turn()).and_then(|turn| turn.sweep(&this.link));
+        let _ = (this.downloads.loader()).and_then(|loader| loader.sweep(&this.namespaces));
     }
 }
 
-impl Link {
+impl Namespaces {
     /// The types that can be loaded within the device's limits.
     pub(super) fn program_types(&self) -> Outcome<KVec<ProgramType>> {
         let mut types = KVec::new();

@@ -11,7 +11,7 @@
 //! Reading the canary costs a command, which some work can do without: a device that has been reset
 //! completes nothing until the host has set it up again, and that is counted.
 
-use super::{namespaces::Link, Controller};
+use super::{namespaces::Namespaces, Controller};
 use crate::{
     failure::{Failure, Outcome},
     nvme::{
@@ -55,19 +55,23 @@ pub(crate) struct Epoch {
 
 impl Epoch {
     /// The canary goes first, so that it vouches for everything that follows.
-    pub(super) fn begin(number: u64, link: &Link, identity: &Identity) -> Outcome<Arc<Self>> {
-        link.write(CANARY_ADDRESS, &canary(number))?;
-        let reset_count = link.reset_count()?;
-        let (programs, empty_indexes) = link.ready_programs()?;
+    pub(super) fn begin(
+        number: u64,
+        namespaces: &Namespaces,
+        identity: &Identity,
+    ) -> Outcome<Arc<Self>> {
+        namespaces.write(CANARY_ADDRESS, &canary(number))?;
+        let reset_count = namespaces.reset_count()?;
+        let (programs, empty_indexes) = namespaces.ready_programs()?;
         let epoch = Self {
             number,
             reset_count,
             programs,
             empty_indexes,
-            program_types: link.program_types()?,
+            program_types: namespaces.program_types()?,
             has_memory_copy: identity.has_memory_copy
-                && link.memory_limits.max_copy_bytes != 0
-                && enable_copy(link, identity)?,
+                && namespaces.memory_limits.max_copy_bytes != 0
+                && enable_copy(namespaces, identity)?,
             ended: AtomicFlag::new(false),
             start: Instant::now(),
             last_seen: Atomic::new(0),
@@ -87,13 +91,13 @@ fn canary(epoch: u64) -> [u8; 4] {
 }
 
 /// The inbox driver keeps settings of its own in this feature, and clears ours at each reset.
-fn enable_copy(link: &Link, identity: &Identity) -> Outcome<bool> {
+fn enable_copy(namespaces: &Namespaces, identity: &Identity) -> Outcome<bool> {
     let mut behavior = KVec::zeroed(HOST_BEHAVIOR_BYTES, GFP_KERNEL)?;
-    let enabled = link
+    let enabled = namespaces
         .send(&Command::get_host_behavior(), Data::In(&mut behavior))
         .and_then(|_| {
             enable_memory_copy(&mut behavior, identity.has_block_copy);
-            link.send(&Command::set_host_behavior(), Data::Out(&behavior))
+            namespaces.send(&Command::set_host_behavior(), Data::Out(&behavior))
         });
     match enabled {
         Err(Failure::Device(_)) => Ok(false),
@@ -157,7 +161,7 @@ impl Controller {
 
     /// Fails if the host has reset the controller since `epoch` began. It sends no command.
     pub(crate) fn check_reset_count(&self, epoch: &Epoch) -> Outcome {
-        if self.link.reset_count()? != epoch.reset_count {
+        if self.namespaces.reset_count()? != epoch.reset_count {
             return Err(Failure::Reset);
         }
         Ok(())
@@ -177,7 +181,7 @@ impl Controller {
         if !epoch.has_ended() {
             return Ok(epoch);
         }
-        let next = without_io(|| Epoch::begin(epoch.number + 1, &self.link, &self.identity))?;
+        let next = without_io(|| Epoch::begin(epoch.number + 1, &self.namespaces, &self.identity))?;
         // `epoch` holds the old one, so it is not freed under the spinlock.
         *self.epoch.lock() = next.clone();
         Ok(next)
@@ -189,7 +193,7 @@ impl Controller {
             self.check_canary(epoch)?;
             epoch.last_seen.store(now, Relaxed);
         }
-        if self.link.reset_count()? != epoch.reset_count || epoch.has_ended() {
+        if self.namespaces.reset_count()? != epoch.reset_count || epoch.has_ended() {
             return Err(Failure::Reset);
         }
         Ok(())
@@ -199,7 +203,7 @@ impl Controller {
         let expected = canary(epoch.number);
         let mut found = KVec::zeroed(expected.len(), GFP_KERNEL)?;
         // This comes first because it waits for the end of a reset that is under way.
-        match self.link.read(CANARY_ADDRESS, &mut found) {
+        match self.namespaces.read(CANARY_ADDRESS, &mut found) {
             Ok(()) => {}
             Err(Failure::Gone) => return Err(Failure::Gone),
             Err(Failure::Host(error)) if error == ENOMEM => return Err(error.into()),

@@ -4,7 +4,7 @@
 //!
 //! Addresses and lengths are multiples of 4, inside an extent that the caller holds.
 
-use super::namespaces::Link;
+use super::namespaces::Namespaces;
 use crate::{
     align::Align,
     failure::Outcome,
@@ -18,17 +18,17 @@ use kernel::prelude::*;
 pub(super) const MAX_INTERNAL_BYTES: u32 = 64 << 20;
 
 /// Cuts `length` bytes into offsets and lengths. `limit` is not 0.
-pub(super) fn pieces(length: u64, limit: u32) -> impl Iterator<Item = (u64, u32)> {
+pub(super) fn parts(length: u64, limit: u32) -> impl Iterator<Item = (u64, u32)> {
     let limit = u64::from(limit.max(1));
     (0..length.div_ceil(limit)).map(move |n| (n * limit, limit.min(length - n * limit) as u32))
 }
 
-impl Link {
+impl Namespaces {
     /// `from` is contiguous, or starts on a page.
     pub(crate) fn write(&self, address: u64, from: &[u8]) -> Outcome {
         let limit = self.max_host_transfer;
         for ((offset, bytes), data) in
-            pieces(from.len() as u64, limit).zip(from.chunks(limit as usize))
+            parts(from.len() as u64, limit).zip(from.chunks(limit as usize))
         {
             let command = Command::memory_write(self.memory.nsid(), address + offset, bytes);
             self.to_memory(&command, Data::Out(data))?;
@@ -40,7 +40,7 @@ impl Link {
     pub(crate) fn read(&self, address: u64, to: &mut [u8]) -> Outcome {
         let limit = self.max_host_transfer;
         for ((offset, bytes), data) in
-            pieces(to.len() as u64, limit).zip(to.chunks_mut(limit as usize))
+            parts(to.len() as u64, limit).zip(to.chunks_mut(limit as usize))
         {
             let command = Command::memory_read(self.memory.nsid(), address + offset, bytes);
             self.to_memory(&command, Data::In(data))?;
@@ -62,7 +62,7 @@ impl Link {
         address: u64,
         span: Span<'_>,
     ) -> Outcome {
-        pieces(span.len() as u64, self.max_cmb_transfer).try_for_each(|(offset, bytes)| {
+        parts(span.len() as u64, self.max_cmb_transfer).try_for_each(|(offset, bytes)| {
             let data = span.get(offset as usize..offset as usize + bytes as usize)?;
             self.to_memory(
                 &command(self.memory.nsid(), address + offset, bytes),
@@ -72,7 +72,7 @@ impl Link {
     }
 
     pub(crate) fn fill(&self, address: u64, length: u64) -> Outcome {
-        pieces(length, MAX_INTERNAL_BYTES).try_for_each(|(offset, bytes)| {
+        parts(length, MAX_INTERNAL_BYTES).try_for_each(|(offset, bytes)| {
             self.to_memory(
                 &Command::memory_fill(self.memory.nsid(), address + offset, bytes),
                 Data::None,
@@ -105,7 +105,7 @@ impl Link {
             .memory_limits
             .max_copy_bytes
             .min(MAX_INTERNAL_BYTES.into()) as u32;
-        pieces(length, limit).try_for_each(|(offset, bytes)| {
+        parts(length, limit).try_for_each(|(offset, bytes)| {
             let source = copy_descriptor(nsid, from + offset, bytes);
             self.to_memory(
                 &Command::memory_copy(nsid, to + offset, bytes),
@@ -116,7 +116,7 @@ impl Link {
 
     /// For a device without Memory Copy.
     pub(crate) fn copy_through_host(&self, from: u64, to: u64, length: u64) -> Outcome {
-        pieces(length, self.max_host_transfer).try_for_each(|(offset, bytes)| {
+        parts(length, self.max_host_transfer).try_for_each(|(offset, bytes)| {
             let mut data = KVVec::zeroed(bytes as usize, GFP_KERNEL)?;
             self.read(from + offset, &mut data)?;
             self.write(to + offset, &data)

@@ -26,7 +26,7 @@ const MIN_TRANSFER_BYTES: u32 = 8192;
 
 const CLOSED: u64 = 1 << 63;
 
-pub(crate) struct Link {
+pub(crate) struct Namespaces {
     pub(crate) compute: Arc<Namespace>,
     pub(crate) memory: Arc<Namespace>,
     pub(crate) compute_limits: ComputeLimits,
@@ -47,7 +47,7 @@ pub(crate) fn identify(through: &Namespace, cns: Cns, nsid: u32, csi: Csi) -> Ou
     Ok(data)
 }
 
-impl Link {
+impl Namespaces {
     /// Gives `None` if programs in `compute` cannot use `memory`.
     pub(crate) fn probe(
         compute: &Arc<Namespace>,
@@ -60,7 +60,7 @@ impl Link {
         if max_host_transfer < MIN_TRANSFER_BYTES {
             return Err(Failure::Protocol("the transfer limit is under 8 KiB"));
         }
-        let link = Self {
+        let namespaces = Self {
             compute_limits: ComputeLimits::parse(&describe(compute, Csi::COMPUTE)?)?,
             memory_limits: MemoryLimits::parse(&describe(memory, Csi::MEMORY)?)?,
             compute: compute.clone(),
@@ -69,7 +69,7 @@ impl Link {
             max_host_transfer,
             gate: Atomic::new(0),
         };
-        Ok(link.reaches_memory()?.then_some(link))
+        Ok(namespaces.reaches_memory()?.then_some(namespaces))
     }
 
     /// Asks for a range set at the end of the memory, which tests its size as well.

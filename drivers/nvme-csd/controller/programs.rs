@@ -5,7 +5,7 @@
 //! The driver keeps no record of what is active, which a reset or nvme-cli could falsify. It
 //! activates what fits when an epoch begins, and after that when the device says that it has to.
 
-use super::{downloads::Image, epoch::Epoch, namespaces::Link, Controller};
+use super::{downloads::Image, epoch::Epoch, namespaces::Namespaces, Controller};
 use crate::{
     failure::{Failure, Outcome},
     module_parameters,
@@ -42,7 +42,7 @@ fn collect<T>(items: impl Iterator<Item = T>) -> Result<KVVec<T>> {
     Ok(list)
 }
 
-impl Link {
+impl Namespaces {
     /// Lists the programs and the empty indexes, after unloading what an earlier epoch or driver
     /// left. It activates as many programs as the device allows, to keep its error log clean.
     pub(super) fn ready_programs(&self) -> Outcome<(KVVec<Program>, KVVec<u16>)> {
@@ -143,8 +143,8 @@ impl Controller {
             data_bytes: data.len() as u32,
             cparam,
         };
-        let command = Command::execute(self.link.compute.nsid(), &execute);
-        let run = || self.link.send(&command, Data::Out(data));
+        let command = Command::execute(self.namespaces.compute.nsid(), &execute);
+        let run = || self.namespaces.send(&command, Data::Out(data));
         // Runs that always overlap would keep their program from ever making way.
         if self.crowded.load(Relaxed) {
             drop(self.activation.lock());
@@ -154,7 +154,7 @@ impl Controller {
                 // Held until the run ends, or two programs could evict each other for ever.
                 let _activation = self.activation.lock();
                 self.crowded.store(true, Relaxed);
-                let activated = without_io(|| self.link.activate(index));
+                let activated = without_io(|| self.namespaces.activate(index));
                 self.crowded.store(false, Relaxed);
                 activated.and_then(|()| run())
             }

@@ -13,7 +13,7 @@ use super::drives::{Drives, Member};
 use crate::{
     cmb::{
         findings::{Finding, Key, Verdict},
-        Staging, Window,
+        CmbPool, Window,
     },
     controller::{Controller, TEST_ADDRESS},
     failure::{Failure, Outcome},
@@ -73,10 +73,10 @@ fn key(member: &Member, cmb_resets: u64) -> Key {
 }
 
 /// Has the next load or store prove these drives and the device again.
-pub(crate) fn doubt(controller: &Controller, staging: &Staging, drives: &Drives) {
-    let mut findings = staging.findings.lock();
+pub(crate) fn doubt(controller: &Controller, pool: &CmbPool, drives: &Drives) {
+    let mut findings = pool.findings.lock();
     findings.doubts += 1;
-    findings.forget(controller.link.memory.diskseq());
+    findings.forget(controller.namespaces.memory.diskseq());
     for member in &drives.members {
         findings.forget(member.drive.diskseq());
     }
@@ -85,13 +85,13 @@ pub(crate) fn doubt(controller: &Controller, staging: &Staging, drives: &Drives)
 /// For a file that is being added: why its data cannot go through this CMB, if that is certain.
 /// Whatever cannot be told now is left to its loads and stores.
 ///
-/// Unless all is on record, a worker makes the proof during `wait`, and keeps what `pledge` gives.
+/// Unless all is on record, a worker makes the proof during `wait`, and keeps what `permit` gives.
 pub(crate) fn obstacle<P: Send + 'static>(
     controller: &Arc<Controller>,
-    staging: &Arc<Staging>,
+    pool: &Arc<CmbPool>,
     file: &DataFile,
     evidence: Evidence,
-    pledge: impl FnOnce() -> Result<P>,
+    permit: impl FnOnce() -> Result<P>,
     wait: impl FnOnce(&Event) -> Result,
 ) -> Result<Option<Reason>> {
     let drives = Drives::of(file)?;
@@ -99,21 +99,21 @@ pub(crate) fn obstacle<P: Send + 'static>(
         return Ok(None);
     }
     if evidence == Evidence::New {
-        doubt(controller, staging, &drives);
+        doubt(controller, pool, &drives);
     }
     let access = match file.may(Access::Write) {
         Ok(()) => Access::Write,
         Err(_) => Access::Read,
     };
-    if let Some(finding) = passed(controller, staging, &drives, access) {
+    if let Some(finding) = passed(controller, pool, &drives, access) {
         return Ok(allows(finding, access, drives.layout).err());
     }
 
-    let (controller, staging, pledge) = (controller.clone(), staging.clone(), pledge()?);
+    let (controller, pool, permit) = (controller.clone(), pool.clone(), permit()?);
     let prove = move || {
-        let (controller, _pledge) = (&*controller, pledge);
+        let (controller, _permit) = (&*controller, permit);
         let work = |window: &Window<'_>| Prover { controller, window }.prove(&drives, access, 0);
-        (without_io(|| staging.lend(1, work)), drives)
+        (without_io(|| pool.with_window(1, work)), drives)
     };
     match USER.call(prove, wait) {
         Ok((Err(Failure::NotP2p(Reason::CmbBusy | Reason::CmbLost)), _)) => Ok(None),
@@ -128,16 +128,16 @@ pub(crate) fn obstacle<P: Send + 'static>(
 /// The finding for the whole route, if every part is on record as passed. It never waits.
 fn passed(
     controller: &Controller,
-    staging: &Staging,
+    pool: &CmbPool,
     drives: &Drives,
     access: Access,
 ) -> Option<Finding> {
-    let cmb_resets = staging.live_resets()?;
+    let cmb_resets = pool.live_resets()?;
     let device = Member {
-        drive: controller.link.memory.clone(),
-        resets: controller.link.memory.live_reset_count().ok()?,
+        drive: controller.namespaces.memory.clone(),
+        resets: controller.namespaces.memory.live_reset_count().ok()?,
     };
-    let findings = staging.findings.lock();
+    let findings = pool.findings.lock();
     let mut parts = Iterator::chain(drives.members.iter(), [&device]);
     let whole = parts.try_fold(Finding::PASSED, |whole, part| {
         Some(whole.and(findings.get(key(part, cmb_resets))?.0))
@@ -155,7 +155,7 @@ impl Prover<'_> {
     fn prove(&self, drives: &Drives, access: Access, retry_ms: i64) -> Outcome<Finding> {
         let recall = |part: &Member| {
             let key = key(part, self.window.resets());
-            let (finding, age_ms) = self.window.staging().findings.lock().get(key)?;
+            let (finding, age_ms) = self.window.pool().findings.lock().get(key)?;
             (verdict(finding, access) == Verdict::Passed || age_ms < retry_ms).then_some(finding)
         };
         let device = self.device()?;
@@ -175,7 +175,7 @@ impl Prover<'_> {
     pub(crate) fn tested(&self, member: &Member) -> Tested {
         Tested {
             key: key(member, self.window.resets()),
-            doubts: self.window.staging().findings.lock().doubts,
+            doubts: self.window.pool().findings.lock().doubts,
         }
     }
 
@@ -183,7 +183,7 @@ impl Prover<'_> {
     fn record(&self, part: &Member, finding: Finding) -> Outcome<Finding> {
         self.window.check()?;
         let key = key(part, self.window.resets());
-        self.window.staging().findings.lock().put(key, finding)?;
+        self.window.pool().findings.lock().put(key, finding)?;
         Ok(finding)
     }
 
@@ -201,8 +201,8 @@ impl Prover<'_> {
 
     fn device(&self) -> Outcome<Member> {
         Ok(Member {
-            drive: self.controller.link.memory.clone(),
-            resets: self.controller.link.reset_count()?,
+            drive: self.controller.namespaces.memory.clone(),
+            resets: self.controller.namespaces.reset_count()?,
         })
     }
 
@@ -220,17 +220,18 @@ impl Prover<'_> {
 
     /// Sends a random number from the CMB to local memory, and back to another place in the CMB.
     fn round_trip(&self) -> Outcome<bool> {
-        let (link, span, value) = (&self.controller.link, self.window.span()?, random());
+        let (namespaces, span, value) =
+            (&self.controller.namespaces, self.window.span()?, random());
         let (from, to) = (span.get(0..8)?, span.get(8..16)?);
         span.write_qwords([(0, value), (8, !value)])?;
-        let sent = link.write_from_cmb(TEST_ADDRESS, from);
-        match sent.and_then(|()| link.read_to_cmb(TEST_ADDRESS, to)) {
+        let sent = namespaces.write_from_cmb(TEST_ADDRESS, from);
+        match sent.and_then(|()| namespaces.read_to_cmb(TEST_ADDRESS, to)) {
             Ok(()) => Ok(to.read_qword(0)? == value),
             // The CMB is to blame only if the same commands work on host memory.
             Err(Failure::Device(_)) => {
                 let mut control = KVec::zeroed(8, GFP_KERNEL)?;
-                link.write(TEST_ADDRESS, &control)?;
-                link.read(TEST_ADDRESS, &mut control)?;
+                namespaces.write(TEST_ADDRESS, &control)?;
+                namespaces.read(TEST_ADDRESS, &mut control)?;
                 Ok(false)
             }
             Err(failure) => Err(failure),

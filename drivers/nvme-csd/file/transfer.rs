@@ -57,7 +57,7 @@ impl Transfer<'_> {
                 }
                 _ => {}
             }
-            let moved = match rest.piece(controller, access, *route, &mut bounce) {
+            let moved = match rest.part(controller, access, *route, &mut bounce) {
                 Err(Failure::NotP2p(reason)) => {
                     *route = Route::Host(reason);
                     continue;
@@ -65,7 +65,7 @@ impl Transfer<'_> {
                 moved => moved?,
             };
             rest = rest.skip(moved);
-            // Only the end of the file makes a piece stop inside a dword.
+            // Only the end of the file makes a part stop inside a dword.
             if rest.length > 0 && (moved == 0 || !Align::DWORD.divides(moved)) {
                 return Err(Failure::EndOfFile(self.length - rest.length));
             }
@@ -80,8 +80,8 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    /// Moves a first piece, and gives its length. Only a peer-to-peer one fails with `NotP2p`.
-    fn piece(
+    /// Moves a first part, and gives its length. Only a peer-to-peer one fails with `NotP2p`.
+    fn part(
         self,
         controller: &Controller,
         access: Access,
@@ -97,16 +97,16 @@ impl Transfer<'_> {
             (Route::Peer(peer), ..)
                 if access == Access::Write && peer.write_unit.down(self.length) == 0 =>
             {
-                self.store_through_host(&controller.link, bounce)
+                self.store_through_host(&controller.namespaces, bounce)
             }
-            (Route::Peer(_), Some(offload), _) => offload.piece(controller, access, self),
+            (Route::Peer(_), Some(offload), _) => offload.part(controller, access, self),
             (Route::Peer(_), None, Some(cmb)) => match access {
                 Access::Read => self.load_through_cmb(cmb),
                 Access::Write => self.store_through_cmb(cmb),
             },
             _ => match access {
-                Access::Read => self.load_through_host(&controller.link, bounce),
-                Access::Write => self.store_through_host(&controller.link, bounce),
+                Access::Read => self.load_through_host(&controller.namespaces, bounce),
+                Access::Write => self.store_through_host(&controller.namespaces, bounce),
             },
         }
     }

@@ -16,15 +16,15 @@ pub(super) struct Calls {
     /// Has the open file count against its user until the last worker ends.
     _queue: Arc<Queue>,
     #[pin]
-    turns: Semaphore,
+    permits: Semaphore,
 }
 
 /// The right to one worker, which keeps it until it is done.
-pub(super) struct Turn(Arc<Calls>);
+pub(super) struct Permit(Arc<Calls>);
 
-impl Drop for Turn {
+impl Drop for Permit {
     fn drop(&mut self) {
-        self.0.turns.up();
+        self.0.permits.up();
     }
 }
 
@@ -32,15 +32,15 @@ impl Calls {
     pub(super) fn new(queue: Arc<Queue>) -> Result<Arc<Self>> {
         let calls = pin_init!(Self {
             _queue: queue,
-            turns <- Semaphore::new(MAX_RUNNING),
+            permits <- Semaphore::new(MAX_RUNNING),
         });
         Arc::pin_init(calls, GFP_KERNEL_ACCOUNT)
     }
 
     /// Fails if the caller is killed first.
-    pub(super) fn take_turn(self: &Arc<Self>) -> Result<Turn> {
-        self.turns.down_killable()?;
-        Ok(Turn(self.clone()))
+    pub(super) fn acquire(self: &Arc<Self>) -> Result<Permit> {
+        self.permits.down_killable()?;
+        Ok(Permit(self.clone()))
     }
 
     /// Has a worker call `work`. If the caller is killed, the worker carries on.
@@ -48,9 +48,9 @@ impl Calls {
         self: &Arc<Self>,
         work: impl FnOnce() -> T + Send + 'static,
     ) -> Result<T> {
-        let turn = self.take_turn()?;
+        let permit = self.acquire()?;
         let work = move || {
-            let _turn = turn;
+            let _permit = permit;
             work()
         };
         USER.call(work, Event::wait_killable)

@@ -33,26 +33,24 @@ impl Session {
     pub(super) fn info(&self, argument: UserPtr) -> Result {
         self.controller.check_present()?;
         let controller = &self.controller;
-        let (link, identity) = (&controller.link, &controller.identity);
-        let address = link.compute.function().map(pci_address);
+        let (namespaces, identity) = (&controller.namespaces, &controller.identity);
+        let address = namespaces.compute.function().map(pci_address);
         let (max_programs, max_program_bytes) = match *controller.latest_epoch().program_types {
             [] => (0, 0),
             _ => (MAX_PROGRAMS, Program::max_bytes(controller)),
         };
-        let lender = link
+        let provider = namespaces
             .memory
             .function()
-            .filter(|_| controller.staging().is_err())
+            .filter(|_| controller.cmb_pool().is_err())
             .and_then(provider::nearest);
-        let lender = lender.as_deref().map(pci_address);
+        let provider = provider.as_deref().map(pci_address);
         let info = uapi::nvme_csd_info {
             features: (uapi::NVME_CSD_FEATURE_LOAD_PROGRAM | uapi::NVME_CSD_FEATURE_PROVE_FILE)
                 .into(),
             memory_bytes: controller.memory_bytes,
             memory_free: controller.extents.lock().free_bytes(),
-            cmb_bytes: controller
-                .staging()
-                .map_or(0, |staging| staging.bytes() as u64),
+            cmb_bytes: controller.cmb_pool().map_or(0, |pool| pool.bytes() as u64),
             resets: controller.resets(),
             max_memory_bytes: self.memory.limit(),
             max_staged_bytes: self.staged.limit(),
@@ -61,11 +59,11 @@ impl Session {
                 Some(_) => uapi::NVME_CSD_TRANSPORT_PCIE,
                 None => uapi::NVME_CSD_TRANSPORT_FABRICS,
             },
-            compute_nsid: link.compute.nsid(),
-            memory_nsid: link.memory.nsid(),
-            alignment: link.compute_limits.range_unit.bytes(),
-            max_transfer_bytes: link.max_cmb_transfer,
-            max_operands: link.compute_limits.max_ranges,
+            compute_nsid: namespaces.compute.nsid(),
+            memory_nsid: namespaces.memory.nsid(),
+            alignment: namespaces.compute_limits.range_unit.bytes(),
+            max_transfer_bytes: namespaces.max_cmb_transfer,
+            max_operands: namespaces.compute_limits.max_ranges,
             max_params_bytes: MAX_PARAMS_BYTES,
             max_ops: MAX_OPS,
             max_buffers: MAX_BUFFERS,
@@ -76,7 +74,7 @@ impl Session {
             serial: text(&identity.serial),
             firmware: text(&identity.firmware),
             address: text(address.map(CStr::to_bytes).unwrap_or_default()),
-            lender: text(lender.map(CStr::to_bytes).unwrap_or_default()),
+            lender: text(provider.map(CStr::to_bytes).unwrap_or_default()),
             ..Default::default()
         };
         user::write(argument, &info)

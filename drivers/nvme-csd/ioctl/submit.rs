@@ -9,7 +9,7 @@ use super::{
 use crate::{
     chain::{
         buffer::Operand,
-        op::{Call, Length, Op, Place, MAX_PARAMS_BYTES},
+        op::{Execute, FileRange, Length, Op, MAX_PARAMS_BYTES},
         program::Code,
         Step,
     },
@@ -84,13 +84,13 @@ impl Batch<'_> {
         let op = match raw.opcode {
             uapi::NVME_CSD_OP_LOAD_FILE => {
                 let to = self.operand(raw, 0)?;
-                let place = self.place(raw, Access::Read, &to)?;
-                Op::LoadFile(to, place)
+                let range = self.file_range(raw, Access::Read, &to)?;
+                Op::LoadFile(to, range)
             }
             uapi::NVME_CSD_OP_STORE_FILE => {
                 let from = self.operand(raw, 0)?;
-                let place = self.place(raw, Access::Write, &from)?;
-                Op::StoreFile(from, place, length)
+                let range = self.file_range(raw, Access::Write, &from)?;
+                Op::StoreFile(from, range, length)
             }
             uapi::NVME_CSD_OP_LOAD_MEMORY => {
                 let to = self.operand(raw, 0)?;
@@ -105,7 +105,7 @@ impl Batch<'_> {
                 ticket.destination = Some(Destination::in_current_task(raw.position)?);
                 Op::StoreMemory(from, data, length)
             }
-            uapi::NVME_CSD_OP_EXECUTE => Op::Execute(self.call(raw)?),
+            uapi::NVME_CSD_OP_EXECUTE => Op::Execute(self.execute_op(raw)?),
             uapi::NVME_CSD_OP_FILL => Op::fill(self.operand(raw, 0)?)?,
             uapi::NVME_CSD_OP_COPY => Op::copy(self.operand(raw, 0)?, self.operand(raw, 1)?)?,
             _ => return Err(EINVAL),
@@ -113,10 +113,10 @@ impl Batch<'_> {
         Ok(Step::new(op, ticket))
     }
 
-    fn call(&self, raw: &nvme_csd_op) -> Result<Call> {
+    fn execute_op(&self, raw: &nvme_csd_op) -> Result<Execute> {
         let controller = &self.session.controller;
-        // `Call::new` checks these too, but only after they have sized allocations.
-        if raw.nr_operands > controller.link.compute_limits.max_ranges
+        // `Execute::new` checks these too, but only after they have sized allocations.
+        if raw.nr_operands > controller.namespaces.compute_limits.max_ranges
             || raw.params_len > MAX_PARAMS_BYTES
         {
             return Err(E2BIG);
@@ -133,7 +133,7 @@ impl Batch<'_> {
             let handle = raw.program.try_into().map_err(|_| ENOENT)?;
             Code::Loaded(self.session.programs.get(handle)?, handle)
         };
-        Call::new(
+        Execute::new(
             controller,
             code,
             [raw.cparam1, raw.cparam2],
@@ -155,15 +155,20 @@ impl Batch<'_> {
         )
     }
 
-    fn place(&self, raw: &nvme_csd_op, access: Access, operand: &Operand) -> Result<Place> {
+    fn file_range(
+        &self,
+        raw: &nvme_csd_op,
+        access: Access,
+        operand: &Operand,
+    ) -> Result<FileRange> {
         let require_p2p = raw.flags & uapi::NVME_CSD_F_REQUIRE_P2P != 0;
         let target = self.session.files.get(raw.file)?;
         let limit = target.file.size_limit();
-        let place = Place::new(target, access, raw.position, operand.length(), require_p2p)?;
+        let range = FileRange::new(target, access, raw.position, operand.length(), require_p2p)?;
         if access == Access::Write && raw.position + operand.length() > limit {
             return Err(EFBIG);
         }
-        Ok(place)
+        Ok(range)
     }
 
     /// Host memory for `operand`, paid for with `charge`.
@@ -215,7 +220,7 @@ fn check_fields(raw: &nvme_csd_op, first_in_chain: bool) -> Result {
             },
         ),
         uapi::NVME_CSD_OP_EXECUTE => {
-            let call = nvme_csd_op {
+            let execute = nvme_csd_op {
                 nr_operands: raw.nr_operands,
                 program: raw.program,
                 cparam1: raw.cparam1,
@@ -224,7 +229,7 @@ fn check_fields(raw: &nvme_csd_op, first_in_chain: bool) -> Result {
                 params_len: raw.params_len,
                 ..base
             };
-            (uapi::NVME_CSD_F_LOADED_PROGRAM, call)
+            (uapi::NVME_CSD_F_LOADED_PROGRAM, execute)
         }
         _ => (0, base),
     };

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     chain::{
         buffer::Operand,
-        op::{Call, Op},
+        op::{Execute, Op},
         program::Code,
     },
     nvme::status::Status,
@@ -83,7 +83,12 @@ impl Stripe {
 
 impl Job {
     /// The parameter block is the exact length of each range.
-    fn call(&self, program: Program, cparam: [u64; 2], ranges: &[Operand]) -> Result<Call> {
+    fn execute_op(
+        &self,
+        program: Program,
+        cparam: [u64; 2],
+        ranges: &[Operand],
+    ) -> Result<Execute> {
         let (mut operands, mut lengths) = (KVec::new(), KVec::new());
         for range in ranges {
             let length = u32::try_from(range.length())?;
@@ -96,7 +101,7 @@ impl Job {
             };
             operands.push(operand, GFP_KERNEL)?;
         }
-        Call::new(
+        Execute::new(
             &self.device.controller,
             Code::BuiltIn(BUILT_IN | program as u64),
             cparam,
@@ -112,8 +117,8 @@ impl Job {
         ranges: &[Operand],
         expect: Expect,
     ) -> Result<Mark> {
-        let call = self.call(program, cparam, ranges)?;
-        self.push(Op::Execute(call), expect)
+        let execute = self.execute_op(program, cparam, ranges)?;
+        self.push(Op::Execute(execute), expect)
     }
 
     /// For a program whose only output is its result.
@@ -151,7 +156,7 @@ impl Job {
             &[from.clone(), to.clone()],
             fits,
         )?;
-        let check = self.call(Program::DeflateCheck, [ZLIB, 0], &[to, from])?;
+        let check = self.execute_op(Program::DeflateCheck, [ZLIB, 0], &[to, from])?;
         self.push(
             Op::Execute(check.with_first_param_from_result()),
             Expect::KeepPrevious,
@@ -173,7 +178,7 @@ impl Job {
         let second = self
             .device
             .controller
-            .link
+            .namespaces
             .compute_limits
             .range_unit
             .up(DIGEST_BYTES);

@@ -8,7 +8,7 @@ use crate::{
     chain::{
         self,
         buffer::{Buffer, Operand},
-        op::{Length, Op, Place},
+        op::{FileRange, Length, Op},
         Context, Step,
     },
     failure::{Failure, Outcome},
@@ -183,8 +183,8 @@ impl Job {
 
     pub(super) fn load(&mut self, to: Operand, target: Arc<Target>, position: u64) -> Result<Mark> {
         self.choose_pool(&target);
-        let place = Place::new(target, Access::Read, position, to.length(), false)?;
-        self.push(Op::LoadFile(to, place), Expect::Anything)
+        let range = FileRange::new(target, Access::Read, position, to.length(), false)?;
+        self.push(Op::LoadFile(to, range), Expect::Anything)
     }
 
     pub(super) fn store(
@@ -194,8 +194,8 @@ impl Job {
         position: u64,
     ) -> Result<Mark> {
         self.choose_pool(&target);
-        let place = Place::new(target, Access::Write, position, from.length(), false)?;
-        self.push(Op::StoreFile(from, place, Length::Whole), Expect::Anything)
+        let range = FileRange::new(target, Access::Write, position, from.length(), false)?;
+        self.push(Op::StoreFile(from, range, Length::Whole), Expect::Anything)
     }
 
     fn choose_pool(&mut self, target: &Target) {

@@ -19,7 +19,7 @@ bool csd_pci_publishes(struct pci_dev *function)
 }
 
 /* Puts @from, which is NULL at first, and gives a reference to the next function, or NULL. */
-struct pci_dev *csd_next_lender(struct pci_dev *from)
+struct pci_dev *csd_next_provider(struct pci_dev *from)
 {
 	do
 		from = pci_get_class(PCI_CLASS_STORAGE_EXPRESS, from);
@@ -27,12 +27,12 @@ struct pci_dev *csd_next_lender(struct pci_dev *from)
 	return from;
 }
 
-/* Negative if @client cannot reach the memory of @lender. */
-int csd_lender_distance(struct pci_dev *lender, struct pci_dev *client)
+/* Negative if @client cannot reach the memory of @provider. */
+int csd_provider_distance(struct pci_dev *provider, struct pci_dev *client)
 {
 	if (!dma_pci_p2pdma_supported(&client->dev))
 		return -1;
-	return pci_p2pdma_distance(lender, &client->dev, false);
+	return pci_p2pdma_distance(provider, &client->dev, false);
 }
 
 static int is_controller(struct device *device, const void *unused)
@@ -41,10 +41,10 @@ static int is_controller(struct device *device, const void *unused)
 }
 
 /*
- * Keeps the driver bound to @function until csd_lender_unlock(), and gives a reference to its NVMe
+ * Keeps the driver bound to @function until csd_provider_unlock(), and gives a reference to its NVMe
  * controller. Gives NULL, and locks nothing, if there is none or its binding may be changing.
  */
-struct device *csd_lender_trylock(struct pci_dev *function)
+struct device *csd_provider_trylock(struct pci_dev *function)
 {
 	struct device *controller;
 
@@ -56,7 +56,7 @@ struct device *csd_lender_trylock(struct pci_dev *function)
 	return controller;
 }
 
-void csd_lender_unlock(struct pci_dev *function)
+void csd_provider_unlock(struct pci_dev *function)
 {
 	device_unlock(&function->dev);
 }

@@ -55,10 +55,10 @@ int csd_execute(struct request_queue *queue, const __u32 *command, void *data, _
 		__u32 timeout_ms, struct csd_reply *reply);
 
 bool csd_pci_publishes(struct pci_dev *function);
-struct pci_dev *csd_next_lender(struct pci_dev *from);
-int csd_lender_distance(struct pci_dev *lender, struct pci_dev *client);
-struct device *csd_lender_trylock(struct pci_dev *function);
-void csd_lender_unlock(struct pci_dev *function);
+struct pci_dev *csd_next_provider(struct pci_dev *from);
+int csd_provider_distance(struct pci_dev *provider, struct pci_dev *client);
+struct device *csd_provider_trylock(struct pci_dev *function);
+void csd_provider_unlock(struct pci_dev *function);
 int csd_live_reset_count(struct device *controller, __u64 *count);
 void csd_cmb_enable(struct pci_dev *function);
 void *csd_cmb_alias(void *start, size_t length);

@@ -14,11 +14,11 @@ use kernel::{bindings, page::PAGE_SIZE, pci, prelude::*, sync::aref::ARef};
 /// # Invariants
 ///
 /// `start` is a live allocation of `length` bytes from the pool of `function`, and `alias` is
-/// a mapping of it that this owns. If `lender` is set, it is a reference to the NVMe controller of
+/// a mapping of it that this owns. If `provider` is set, it is a reference to the NVMe controller of
 /// that function.
 pub(crate) struct Arena {
     function: ARef<pci::Device>,
-    lender: Option<NonNull<bindings::device>>,
+    provider: Option<NonNull<bindings::device>>,
     start: NonNull<u8>,
     alias: NonNull<u8>,
     length: usize,
@@ -45,17 +45,17 @@ pub(crate) struct Span<'a> {
 ///
 /// # Invariants
 ///
-/// `controller` came from `csd_lender_trylock` on `function`, and this owns its reference and lock.
-pub(crate) struct Lender<'a> {
+/// `controller` came from `csd_provider_trylock` on `function`, and this owns its reference and lock.
+pub(crate) struct LockedProvider<'a> {
     function: &'a pci::Device,
     controller: NonNull<bindings::device>,
 }
 
-impl<'a> Lender<'a> {
+impl<'a> LockedProvider<'a> {
     /// `None` if it has no NVMe controller, or is being bound, unbound or reset by the PCI core.
     pub(crate) fn try_lock(function: &'a pci::Device) -> Option<Self> {
         // SAFETY: The function is held.
-        let controller = NonNull::new(unsafe { shim::csd_lender_trylock(as_raw(function)) })?;
+        let controller = NonNull::new(unsafe { shim::csd_provider_trylock(as_raw(function)) })?;
         // INVARIANT: The call succeeded.
         Some(Self {
             function,
@@ -66,17 +66,17 @@ impl<'a> Lender<'a> {
     pub(crate) fn allocate(&self, length: usize) -> Option<Arena> {
         let mut arena = Arena::allocate(self.function, length)?;
         // SAFETY: `self` holds the controller.
-        arena.lender = NonNull::new(unsafe { bindings::get_device(self.controller.as_ptr()) });
+        arena.provider = NonNull::new(unsafe { bindings::get_device(self.controller.as_ptr()) });
         Some(arena)
     }
 }
 
-impl Drop for Lender<'_> {
+impl Drop for LockedProvider<'_> {
     fn drop(&mut self) {
         // SAFETY: By the invariant `self` owns the reference and the lock.
         unsafe {
             bindings::put_device(self.controller.as_ptr());
-            shim::csd_lender_unlock(as_raw(self.function));
+            shim::csd_provider_unlock(as_raw(self.function));
         }
     }
 }
@@ -104,7 +104,7 @@ impl Arena {
             start: start.cast(),
             alias: alias.cast(),
             function: function.into(),
-            lender: None,
+            provider: None,
             length,
         })
     }
@@ -120,11 +120,11 @@ impl Arena {
         unsafe { shim::csd_cmb_enable(as_raw(&self.function)) };
     }
 
-    /// Changes at each reset of the lender. `None` while that is not live, or if there is none.
-    pub(crate) fn lender_resets(&self) -> Option<u64> {
+    /// Changes at each reset of the provider. `None` while that is not live, or if there is none.
+    pub(crate) fn provider_resets(&self) -> Option<u64> {
         let mut count = 0;
         // SAFETY: By the invariant `self` holds the controller.
-        let ret = unsafe { shim::csd_live_reset_count(self.lender?.as_ptr(), &mut count) };
+        let ret = unsafe { shim::csd_live_reset_count(self.provider?.as_ptr(), &mut count) };
         (ret == 0).then_some(count)
     }
 
@@ -140,7 +140,7 @@ impl Arena {
 
 impl Drop for Arena {
     fn drop(&mut self) {
-        if let Some(controller) = self.lender {
+        if let Some(controller) = self.provider {
             // First, since the last reference calls into the driver that the allocation keeps loaded.
             // SAFETY: By the invariant `self` owns this reference.
             unsafe { bindings::put_device(controller.as_ptr()) };

@@ -21,7 +21,7 @@ pub(crate) fn providers(
     .filter(move |provider| !ptr::eq(&**provider, client))
     .filter_map(|provider| {
         // SAFETY: Both functions are held.
-        let hops = unsafe { shim::csd_lender_distance(as_raw(&provider), as_raw(client)) };
+        let hops = unsafe { shim::csd_provider_distance(as_raw(&provider), as_raw(client)) };
         Some((provider, hops.try_into().ok()?))
     })
 }
@@ -29,7 +29,7 @@ pub(crate) fn providers(
 fn next_provider(last: Option<ARef<pci::Device>>) -> Option<ARef<pci::Device>> {
     let last = last.map_or(null_mut(), |last| ARef::into_raw(last).as_ptr().cast());
     // SAFETY: `last` is null, or a reference that the call takes over.
-    let next = NonNull::new(unsafe { shim::csd_next_lender(last) })?;
+    let next = NonNull::new(unsafe { shim::csd_next_provider(last) })?;
     // SAFETY: The call returned a reference, and `pci::Device` wraps that structure transparently.
     Some(unsafe { ARef::from_raw(next.cast()) })
 }

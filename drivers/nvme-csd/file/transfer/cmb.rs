@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The pieces of a load or store that are staged in a CMB.
+//! The parts of a load or store that are staged in a CMB.
 
 use super::Transfer;
 use crate::{
@@ -8,7 +8,7 @@ use crate::{
     cmb::{
         findings::{Finding, Verdict},
         markers::Markers,
-        Staging,
+        CmbPool,
     },
     controller::Controller,
     failure::{Failure, Outcome},
@@ -23,7 +23,7 @@ use crate::{
 use core::ops::Range;
 use kernel::prelude::*;
 
-/// How often a piece is stored while its drives keep changing, before it turns to host memory.
+/// How often a part is stored while its drives keep changing, before it turns to host memory.
 const STORE_TRIES: usize = 3;
 
 /// The CMB that a file's data goes through, and on what terms.
@@ -35,7 +35,7 @@ const STORE_TRIES: usize = 3;
 pub(super) struct Cmb<'a> {
     controller: &'a Controller,
     target: &'a Target,
-    staging: &'a Staging,
+    pool: &'a CmbPool,
     peer: Peer,
 }
 
@@ -71,13 +71,13 @@ impl<'a> Cmb<'a> {
         Some(Self {
             controller,
             target,
-            staging: target.staging(controller)?,
+            pool: target.cmb_pool(controller)?,
             peer,
         })
     }
 
     /// Has `work` move at most `bytes` through a window, once the route is proven.
-    fn lend(
+    fn with_window(
         self,
         access: Access,
         bytes: u64,
@@ -85,7 +85,7 @@ impl<'a> Cmb<'a> {
     ) -> Outcome<(u64, Drives)> {
         let (controller, drives) = (self.controller, self.target.drives()?);
         let moved = without_io(|| {
-            self.staging.lend(bytes, |window| {
+            self.pool.with_window(bytes, |window| {
                 let prover = Prover { controller, window };
                 // INVARIANT: These are the target's drives.
                 let proven = Proven {
@@ -98,27 +98,27 @@ impl<'a> Cmb<'a> {
         });
         let moved = moved.map_err(Failure::suspect_route);
         if let Err(Failure::NotP2p(Reason::Dropped | Reason::IoError)) = moved {
-            proof::doubt(controller, self.staging, &drives);
+            proof::doubt(controller, self.pool, &drives);
         }
         Ok((moved?, drives))
     }
 }
 
-// Each moves a first piece, and gives its length.
+// Each moves a first part, and gives its length.
 impl Transfer<'_> {
     pub(super) fn load_through_cmb(self, cmb: Cmb<'_>) -> Outcome<u64> {
         let up_to = |end: u64| self.length.min(end.saturating_sub(self.position));
         match self.target.run_at(self.position).map_err(Failure::File)? {
             Run::Hole { end } => {
-                let link = &cmb.controller.link;
-                link.fill(self.address, Align::DWORD.up(up_to(end)))?;
+                let namespaces = &cmb.controller.namespaces;
+                namespaces.fill(self.address, Align::DWORD.up(up_to(end)))?;
                 Ok(up_to(end))
             }
             // The run may have ended with the file, which may have grown since.
             Run::Data { end } => {
                 let length = up_to(cmb.peer.read_unit.up(end));
                 let run = Self { length, ..self };
-                let loaded = cmb.lend(Access::Read, length, |proven, drives| {
+                let loaded = cmb.with_window(Access::Read, length, |proven, drives| {
                     run.load_window(proven, drives.layout.stride)
                 });
                 Ok(loaded?.0)
@@ -145,7 +145,10 @@ impl Transfer<'_> {
         let bytes = read.min(wanted as usize).saturating_sub(lead);
         let data = span.get(lead..lead + Align::DWORD.up(bytes as u64) as usize)?;
         zero_after(data, bytes)?;
-        let sent = prover.controller.link.write_from_cmb(self.address, data);
+        let sent = prover
+            .controller
+            .namespaces
+            .write_from_cmb(self.address, data);
         sent.map_err(|failure| prover.diagnose(failure))?;
         Ok(bytes as u64)
     }
@@ -155,12 +158,13 @@ impl Transfer<'_> {
     pub(super) fn store_through_cmb(self, cmb: Cmb<'_>) -> Outcome<u64> {
         let file = &self.target.file;
         for _ in 0..STORE_TRIES {
-            let (moved, drives) = cmb.lend(Access::Write, self.length, |proven, drives| {
-                if proven.finding.stores == Verdict::Untried {
-                    self.store_test_block(proven, drives)?;
-                }
-                self.store_window(proven)
-            })?;
+            let (moved, drives) =
+                cmb.with_window(Access::Write, self.length, |proven, drives| {
+                    if proven.finding.stores == Verdict::Untried {
+                        self.store_test_block(proven, drives)?;
+                    }
+                    self.store_window(proven)
+                })?;
             if drives.are_current(file)? {
                 return Ok(moved);
             }
@@ -170,11 +174,11 @@ impl Transfer<'_> {
 
     fn store_window(self, proven: &Proven<'_>) -> Outcome<u64> {
         let (prover, peer) = (&proven.prover, proven.cmb.peer);
-        let (link, span) = (&prover.controller.link, prover.window.span()?);
+        let (namespaces, span) = (&prover.controller.namespaces, prover.window.span()?);
         let bytes = peer.write_unit.down(self.length.min(span.len() as u64)) as usize;
         let data = span.get(0..bytes)?;
-        let markers = Markers::place(data, link.max_cmb_transfer)?;
-        let fetched = link.read_to_cmb(self.address, data);
+        let markers = Markers::place(data, namespaces.max_cmb_transfer)?;
+        let fetched = namespaces.read_to_cmb(self.address, data);
         fetched.map_err(|failure| prover.diagnose(failure))?;
         prover.window.check()?;
         if !markers.are_gone(bytes)? {
@@ -183,7 +187,7 @@ impl Transfer<'_> {
         self.write_window(proven, bytes)
     }
 
-    /// Proves stores on a drive without Compare. It writes random bytes where the piece is about to
+    /// Proves stores on a drive without Compare. It writes random bytes where the part is about to
     /// go, and reads them back into host memory.
     fn store_test_block(self, proven: &Proven<'_>, drives: &Drives) -> Outcome {
         let (prover, peer) = (&proven.prover, proven.cmb.peer);

@@ -1,22 +1,22 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The pieces of a load or store that are staged in host memory.
+//! The parts of a load or store that are staged in host memory.
 
 use super::Transfer;
 use crate::{
     align::Align,
-    controller::namespaces::Link,
+    controller::namespaces::Namespaces,
     failure::{Failure, Outcome},
     route::MAX_BLOCK_BYTES,
 };
 use kernel::prelude::*;
 
 /// The most host memory that one load or store stages in.
-const PIECE_BYTES: u64 = 1 << 20;
+const PART_BYTES: u64 = 1 << 20;
 /// From this size on, the page cache costs more in copying than it saves in waiting. It holds a unit.
 const MIN_DIRECT_BYTES: u64 = MAX_BLOCK_BYTES as u64;
 
-/// The memory of one load or store, which all of its pieces use in turn.
+/// The memory of one load or store, which all of its parts use in turn.
 ///
 /// It is from vmalloc, whose pages NVMe/TCP sends without a copy.
 #[derive(Default)]
@@ -32,10 +32,14 @@ impl Bounce {
     }
 }
 
-// Each moves a first piece, and gives its length.
+// Each moves a first part, and gives its length.
 impl Transfer<'_> {
-    pub(super) fn load_through_host(self, link: &Link, bounce: &mut Bounce) -> Outcome<u64> {
-        let (file, wanted) = (&self.target.file, self.length.min(PIECE_BYTES));
+    pub(super) fn load_through_host(
+        self,
+        namespaces: &Namespaces,
+        bounce: &mut Bounce,
+    ) -> Outcome<u64> {
+        let (file, wanted) = (&self.target.file, self.length.min(PART_BYTES));
         let unit = self.direct_unit();
         let data = bounce.get(unit.unwrap_or(Align::DWORD).up(wanted))?;
         let mut bytes = 0;
@@ -51,16 +55,20 @@ impl Transfer<'_> {
         }
         let end = Align::DWORD.up(bytes as u64) as usize;
         data.get_mut(bytes..end).ok_or(ERANGE)?.fill(0);
-        link.write(self.address, data.get(..end).ok_or(ERANGE)?)?;
+        namespaces.write(self.address, data.get(..end).ok_or(ERANGE)?)?;
         Ok(bytes as u64)
     }
 
-    pub(super) fn store_through_host(self, link: &Link, bounce: &mut Bounce) -> Outcome<u64> {
-        let (file, wanted) = (&self.target.file, self.length.min(PIECE_BYTES));
+    pub(super) fn store_through_host(
+        self,
+        namespaces: &Namespaces,
+        bounce: &mut Bounce,
+    ) -> Outcome<u64> {
+        let (file, wanted) = (&self.target.file, self.length.min(PART_BYTES));
         let unit = self.direct_unit();
         let bytes = unit.map_or(wanted, |unit| unit.down(wanted));
         let data = bounce.get(Align::DWORD.up(bytes))?;
-        link.read(self.address, data)?;
+        namespaces.read(self.address, data)?;
         self.write_all(bytes as usize, |position, done| {
             let rest = data.get(done..bytes as usize).ok_or(ERANGE)?;
             match unit {
@@ -70,7 +78,7 @@ impl Transfer<'_> {
         })
     }
 
-    /// The unit of direct I/O, if the first piece is to bypass the page cache.
+    /// The unit of direct I/O, if the first part is to bypass the page cache.
     fn direct_unit(self) -> Option<Align> {
         let suits = |&unit: &Align| unit.divides(self.position) && self.length >= MIN_DIRECT_BYTES;
         self.target.direct_unit.filter(suits)

@@ -19,7 +19,7 @@ use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
 /// The most that is moved on one look at the device's size and flags.
-const PIECE_BYTES: u64 = 64 << 20;
+const PART_BYTES: u64 = 64 << 20;
 
 /// The terms on which a controller moves one file's data by itself.
 #[derive(Clone, Copy)]
@@ -42,16 +42,16 @@ impl Drop for Scratch<'_> {
 
 impl Offload {
     /// Gives `None` if the device cannot reach those blocks, or does not say so during `wait`.
-    /// The worker that asks keeps `pledge`, even if the caller leaves.
+    /// The worker that asks keeps `permit`, even if the caller leaves.
     pub(crate) fn arrange(
         controller: &Arc<Controller>,
         blocks: Blocks,
-        pledge: impl Send + 'static,
+        permit: impl Send + 'static,
         wait: impl FnOnce(&Event) -> Result,
     ) -> Outcome<Option<Self>> {
         let controller = controller.clone();
         let probe = move || {
-            let _pledge = pledge;
+            let _permit = permit;
             Self::probe(&controller, blocks)
         };
         match USER.call(probe, wait) {
@@ -85,8 +85,8 @@ impl Offload {
         }
     }
 
-    /// Moves a first piece, and gives its length. A store starts on a write unit, and has at least one.
-    pub(crate) fn piece(
+    /// Moves a first part, and gives its length. A store starts on a write unit, and has at least one.
+    pub(crate) fn part(
         &self,
         controller: &Controller,
         access: Access,
@@ -97,7 +97,7 @@ impl Offload {
             Access::Read => transfer.length,
             Access::Write => self.terms().write_unit.down(transfer.length),
         };
-        let length = length.min(PIECE_BYTES) as u32;
+        let length = length.min(PART_BYTES) as u32;
         transfer.length = match self.blocks.begin(file, access, transfer.position, length) {
             Ok(0) => return Ok(0),
             Ok(length) => length,
@@ -106,11 +106,11 @@ impl Offload {
             }
             Err(error) => return Err(Failure::File(error)),
         };
-        let piece = match access {
+        let part = match access {
             Access::Read => self.load(controller, transfer),
             Access::Write => self.store(controller, transfer),
         };
-        match piece {
+        match part {
             Err(Failure::Device(status)) if status.refuses_copy() => {
                 controller.doubt(&self.neighbour);
                 Err(Failure::NotP2p(Reason::Unreachable))
@@ -118,21 +118,21 @@ impl Offload {
             Err(Failure::Device(status)) if status.blames_medium() => {
                 Err(Failure::NotP2p(Reason::IoError))
             }
-            piece => piece,
+            part => part,
         }
     }
 
     fn load(&self, controller: &Controller, transfer: Transfer<'_>) -> Outcome<u64> {
-        let (link, block) = (&controller.link, self.neighbour.block);
+        let (namespaces, block) = (&controller.namespaces, self.neighbour.block);
         let offset = self.blocks.start() + transfer.position;
         let whole = block.down(transfer.length);
         if block.divides(offset) && whole > 0 {
-            link.copy_from_blocks(&self.neighbour, offset, transfer.address, whole)?;
+            namespaces.copy_from_blocks(&self.neighbour, offset, transfer.address, whole)?;
             return Ok(whole);
         }
 
         let size = u64::from(block.bytes());
-        let room = link.compute_limits.range_unit.up(size);
+        let room = namespaces.compute_limits.range_unit.up(size);
         let scratch = match without_io(|| controller.extents.lock().allocate(room)) {
             Ok(extent) => Scratch { controller, extent },
             Err(error) if error == ENOSPC => return Err(Failure::NotP2p(Reason::Unaligned)),
@@ -141,9 +141,9 @@ impl Offload {
         let lead = offset - block.down(offset);
         let bytes = transfer.length.min(size - lead);
         let (from, dwords) = (scratch.extent.start + lead, Align::DWORD.up(bytes));
-        link.copy_from_blocks(&self.neighbour, offset - lead, scratch.extent.start, size)?;
-        link.zero(from + bytes..from + dwords)?;
-        link.copy(from, transfer.address, dwords)?;
+        namespaces.copy_from_blocks(&self.neighbour, offset - lead, scratch.extent.start, size)?;
+        namespaces.zero(from + bytes..from + dwords)?;
+        namespaces.copy(from, transfer.address, dwords)?;
         Ok(bytes)
     }
 
@@ -156,7 +156,7 @@ impl Offload {
         } = transfer;
         let offset = self.blocks.start() + position;
         let copied = controller
-            .link
+            .namespaces
             .copy_to_blocks(&self.neighbour, offset, address, length);
         let settled = self
             .blocks

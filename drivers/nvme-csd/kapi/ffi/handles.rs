@@ -88,7 +88,7 @@ export! {
     fn nvme_csd_alignment(device: *const c::nvme_csd_device) -> usize {
         // SAFETY: The caller holds it.
         let device = unsafe { share(device) };
-        device.map_or(1, |device| device.controller.link.compute_limits.range_unit.bytes() as usize)
+        device.map_or(1, |device| device.controller.namespaces.compute_limits.range_unit.bytes() as usize)
     }
 
     fn nvme_csd_alloc(device: *mut c::nvme_csd_device, size: usize) -> *mut c::nvme_csd_buffer {
