@@ -132,11 +132,17 @@ void csd_owner_get(struct csd_owner *owner)
 	*owner = (struct csd_owner) {
 		.cred = get_current_cred(),
 		.memory_group = get_mem_cgroup_from_mm(current->mm),
-		.ioprio = get_current_ioprio(),
+		/* Not the class "none", which the block layer replaces, hint and all. */
+		.ioprio = IOPRIO_PRIO_VALUE(IOPRIO_CLASS_BE, IOPRIO_NORM),
 #ifdef CONFIG_BLK_CGROUP
 		.io_group = task_get_css(current, io_cgrp_id),
 #endif
 	};
+}
+
+void csd_owner_take_ioprio(struct csd_owner *owner)
+{
+	owner->ioprio = get_current_ioprio();
 }
 
 void csd_owner_put(const struct csd_owner *owner)

@@ -112,6 +112,7 @@ struct csd_owner {
 };
 
 void csd_owner_get(struct csd_owner *owner);
+void csd_owner_take_ioprio(struct csd_owner *owner);
 void csd_owner_put(const struct csd_owner *owner);
 int csd_file_check(struct file *file);
 bool csd_file_is_block_device(struct file *file);

@@ -19,8 +19,7 @@ use kernel::{
     sync::aref::ARef,
 };
 
-/// A regular file or block device, with the credentials, cgroups and I/O priority of the task that
-/// offered it.
+/// A regular file or block device, with the credentials and cgroups of the task that offered it.
 ///
 /// # Invariants
 ///
@@ -58,12 +57,14 @@ fn to_count(ret: i64) -> Result<u64> {
 }
 
 impl DataFile {
-    /// Takes a descriptor of the current task.
+    /// Takes a descriptor of the current task, and that task's I/O priority.
     pub(crate) fn from_fd(fd: u32, _: &InIoctl) -> Result<Self> {
         // SAFETY: The task is in an ioctl, which does not call `fdget_pos`, so it has no such call
         // in progress.
         let file = unsafe { LocalFile::assume_no_fdget_pos(LocalFile::fget(fd)?) };
         let mut file = Self::new(file)?;
+        // SAFETY: `owner` is valid for writes.
+        unsafe { shim::csd_owner_take_ioprio(&mut file.owner) };
         // SAFETY: The file is held.
         // INVARIANT: The reference was just taken, and replaces none.
         file.array = unsafe { shim::csd_array_get(file.file.as_ptr()) };
@@ -72,6 +73,8 @@ impl DataFile {
 
     /// Such a file has no drives if it is on an md array. Finding the members takes the lock of
     /// sysfs, whose other holders may be waiting for the caller's writeback.
+    ///
+    /// Its I/O has the default priority, since writeback may wait for it whoever opened the file.
     pub(crate) fn new(file: ARef<File>) -> Result<Self> {
         // SAFETY: `file` is held.
         to_result(unsafe { shim::csd_file_check(file.as_ptr()) })?;
