@@ -79,7 +79,7 @@ pub struct Common {
     /// Use only this device, by node, link or serial number; repeatable [default: all]
     #[arg(long, value_name = "DEVICE", value_parser = device::node)]
     device: Vec<PathBuf>,
-    /// Pieces of a job in flight on each device, 1 to 64 [default: by its limits]
+    /// Chunks of a job in flight on each device, 1 to 64 [default: by its limits]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
     depth: Option<u8>,
 }
