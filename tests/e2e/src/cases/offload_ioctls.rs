@@ -211,6 +211,7 @@ fn read_only_state_access_modes_and_media_errors_hold() -> Result<()> {
     reader.expect(HOST_MEMORY, 0, &data)?;
     arm("fail --at write --on CSD0")?;
     assert_eq!(end(writer.store(0, &data)?), (DONE, HOST_MEMORY));
+    counters::drop_caches()?;
     arm("fail --at read --on CSD0 --every 1")?;
     assert_eq!(error(reader.load(0, PAGE)?), (FILE_ERROR, Errno::EIO));
     clear()?;
