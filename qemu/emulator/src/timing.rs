@@ -163,7 +163,9 @@ mod tests {
             ..Timing::default()
         };
         let run = Pace::new(timing).unwrap().start_run().unwrap();
-        let asked = std::cell::Cell::new(false);
-        run.finish(1 << 30, || asked.replace(true));
+        let asked = std::cell::Cell::new(0);
+        // The run would take a minute. It is abandoned when the engine asks for the second time.
+        run.finish(60, || asked.replace(asked.get() + 1) > 0);
+        assert_eq!(asked.get(), 2);
     }
 }

@@ -2,6 +2,7 @@
 //! `csdctl doctor` gives the path and the reason that `compress` then gives, and says what to change.
 
 use std::fs::{self, Permissions};
+use std::io::Write;
 use std::os::unix::fs::{PermissionsExt, chown};
 
 use anyhow::{Context, Result};
@@ -116,7 +117,9 @@ fn each_file_is_judged_in_its_own_direction() -> Result<()> {
 
 fn a_job_that_would_fail_still_gets_an_answer() -> Result<()> {
     fs::write(PLAIN, text(100_000)?)?;
-    fs::write("/mnt/small/filler", vec![1; 16 * MIB]).unwrap_err();
+    // A large write can fail while blocks are still free.
+    let mut filler = fs::File::create("/mnt/small/filler")?;
+    while filler.write_all(&[1; 4096]).is_ok() {}
     let mut doctor = cmd!("csdctl", "doctor", "--json", PLAIN, "/mnt/small");
     expect_advice(&doctor.json()?, "filesystem", "No space left");
     assert_eq!(

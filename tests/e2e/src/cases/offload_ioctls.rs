@@ -202,7 +202,8 @@ fn read_only_state_access_modes_and_media_errors_hold() -> Result<()> {
     let reader = Client::new(&File::open(FIRST)?)?;
     let store = Op::store_file(part(reader.buffer, 0, PAGE), reader.file, 0);
     assert_eq!(reader.node.submit(&[store]), Err((Errno::EBADF, 0)));
-    let writer = Client::new(&File::options().write(true).open(FIRST)?)?;
+    let written = File::options().write(true).open(FIRST)?;
+    let writer = Client::new(&written)?;
     let load = Op::load_file(part(writer.buffer, 0, PAGE), writer.file, 0);
     assert_eq!(writer.node.submit(&[load]), Err((Errno::EBADF, 0)));
 
@@ -221,6 +222,11 @@ fn read_only_state_access_modes_and_media_errors_hold() -> Result<()> {
         (FILE_ERROR, Errno::EIO)
     );
     clear()?;
+    // As after any failed writeback, the next sync reports it too.
+    assert_eq!(
+        written.sync_all().unwrap_err().raw_os_error(),
+        Some(libc::EIO)
+    );
     namespace::write(FIRST, &data)?;
 
     let set = |mode| cmd!("blockdev", mode, FIRST).succeed().map(drop);
