@@ -139,14 +139,13 @@ impl Namespace {
         let (cmb, page) = (as_raw(span.function()), span.get(0..PAGE_SIZE)?.as_ptr());
         // SAFETY: By the invariant the references are held. The span holds its function, and has a
         // page of that function's CMB at `page`.
-        Ok(
-            match unsafe { shim::csd_drive_mapping(&self.raw, cmb, page.cast()) } {
-                shim::CSD_MAPPING_PHYSICAL => Some(Mapping::Physical),
-                shim::CSD_MAPPING_TRANSLATED => Some(Mapping::Translated),
-                shim::CSD_MAPPING_DIFFERENT => Some(Mapping::Different),
-                _ => None,
-            },
-        )
+        let mapping = unsafe { shim::csd_drive_mapping(&self.raw, cmb, page.cast()) };
+        Ok(match mapping {
+            shim::CSD_MAPPING_PHYSICAL => Some(Mapping::Physical),
+            shim::CSD_MAPPING_TRANSLATED => Some(Mapping::Translated),
+            shim::CSD_MAPPING_DIFFERENT => Some(Mapping::Different),
+            _ => None,
+        })
     }
 
     /// Sends a command and waits until the device is done with it, or was reset.
