@@ -98,13 +98,13 @@ static void stores_to_a_file_have_a_rescuer(struct kunit *test)
 	static const char * const paths[] = { "/mnt/src/target", "/mnt/dst/target" };
 	struct nvme_csd_device *device = get_csd(test);
 	u8 *data = noise(test, SIZE);
+	struct nvme_csd_view view = view_of(test, device, data, SIZE - 1);
 
 	shell(test, "grep -qsx kworker/R-nvme_csd_files /proc/[0-9]*/comm");
 	for (int n = 0; n < ARRAY_SIZE(paths); n++) {
 		struct file *file = create_file(test, paths[n]);
 
-		ASSERT_OK(test, RUN_STEP(device, NVME_CSD_STORE,
-					 .from = view_of(test, device, data, SIZE - 1),
+		ASSERT_OK(test, RUN_STEP(device, NVME_CSD_STORE, .from = view,
 					 .target = get_target(test, device, file)));
 		ASSERT_SAME(test, read_file(test, file, 0, SIZE - 1), data, SIZE - 1);
 	}
