@@ -53,6 +53,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
             "monitoring::stats_count_each_job_by_its_path_and_reason",
             "doctor::a_good_pair_needs_no_change",
             "doctor::a_route_that_loses_data_is_named",
+            "doctor::a_job_that_would_fail_still_gets_an_answer",
             "doctor::tmpfs_is_named",
             "doctor::device_mapper_is_named",
         ],
