@@ -33,7 +33,8 @@ const MEMBERS: [&str; 2] = ["/dev/disk/m0", "/dev/disk/m1"];
 const P2P: u32 = sys::NVME_CSD_REASON_NONE;
 
 fn array(level: &str) -> Result<Undo> {
-    cmd!("modprobe", "-a", "raid0", "raid1", "raid10").succeed()?;
+    // The debug kernel has them built in.
+    cmd!("modprobe", "-a", "raid0", "raid1", "raid10").attempt()?;
     let mut create = cmd!("mdadm", "--create", ARRAY, "--run", "--assume-clean", "-n2");
     let create = create.args(["--level", level]).args(MEMBERS);
     let chunk = &["--chunk=64"][..usize::from(level != "1")];
