@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::mem;
 use std::sync::{Arc, Mutex, Weak};
 
-use crate::controller::Events;
+use crate::events::Events;
 use crate::nvme::PAGE;
 use crate::sync::lock;
 

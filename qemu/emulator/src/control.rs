@@ -83,7 +83,7 @@ impl Control {
             ["fault", kind, words @ ..] => {
                 let local = self.functions.iter().map(|function| function.serial());
                 let remote = self.target.iter().flat_map(|target| target.subsystems());
-                let remote = remote.map(|subsystem| subsystem.serial.as_str());
+                let remote = remote.map(|subsystem| subsystem.resources.serial.as_str());
                 let mut serials: Vec<_> = local.chain(remote).collect();
                 serials.dedup();
                 self.faults.obey(kind, words, &serials)?;

@@ -5,7 +5,6 @@
 //! A front end makes a new controller each time the host enables one. Work left over from the
 //! one before keeps only the old memory and tables alive, so a reset never waits for a program.
 
-mod events;
 mod fabric;
 mod features;
 mod identify;
@@ -14,15 +13,16 @@ mod logs;
 use std::io;
 use std::sync::{Arc, Mutex};
 
+use crate::events::{ErrorEvent, Events};
 use crate::fault::{Fault, Payload, Point};
 use crate::namespace::{LocalMemory, Namespace, Namespaces};
-use crate::nvme::opcode::{FLUSH, admin, memory};
+use crate::nvme::opcode::{FLUSH, admin, block, memory};
 use crate::nvme::{ALL_NAMESPACES, CommandSet, Outcome, Status};
 use crate::request::{CmbData, Outage, Request};
 use crate::subsystem::Subsystem;
 use crate::sync::lock;
 
-pub(crate) use events::{ErrorEvent, Events};
+pub use crate::subsystem::Selection;
 pub use fabric::Fabric;
 use features::Features;
 pub(crate) use features::NUMBER_OF_QUEUES;
@@ -44,15 +44,6 @@ pub struct Port {
     pub fabric: Option<Fabric>,
 }
 
-/// The I/O command sets that the host chose in CC.CSS.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Selection {
-    /// Only block namespaces are active.
-    BlockOnly,
-    /// Every namespace is active.
-    All,
-}
-
 /// A controller from enable to reset.
 pub struct Controller {
     subsystem: Arc<Subsystem>,
@@ -70,7 +61,7 @@ impl Controller {
         Ok(Self {
             subsystem: Arc::clone(subsystem),
             port,
-            namespaces: Namespaces::new(subsystem, sets)?,
+            namespaces: subsystem.enable_namespaces(sets)?,
             features: Mutex::default(),
             events,
         })
@@ -104,7 +95,7 @@ impl Controller {
 
     /// Hands the local memory on to the next controller.
     pub(crate) fn spare_memory(&self) {
-        *lock(&self.subsystem.spared) = Some(Arc::clone(&self.namespaces.local_memory));
+        self.subsystem.spare_memory(self.local_memory());
     }
 
     fn admin(&self, request: &Request) -> Outcome {
@@ -154,17 +145,21 @@ impl Controller {
                 _ => {}
             }
         }
+        let opcode = request.command.opcode();
+        let copy_formats = || lock(&self.features).copy_formats();
         match self.namespaces.active(nsid) {
             Err(status) => request.complete(Err(status)),
-            Ok(Namespace::Block(disk)) => {
-                let copy_formats = lock(&self.features).copy_formats();
-                disk.submit(&self.namespaces, copy_formats, request);
+            Ok(Namespace::Block(disk))
+                if opcode == block::COPY && self.subsystem.is_computational() =>
+            {
+                disk.submit_copy(&self.namespaces, copy_formats(), request);
             }
-            Ok(_) if request.command.opcode() == FLUSH => request.complete(Ok(0)),
-            Ok(Namespace::Memory(memory)) => {
-                let copy_formats = lock(&self.features).copy_formats();
-                memory.submit(&self.namespaces, copy_formats, request);
+            Ok(Namespace::Block(disk)) => disk.submit(request),
+            Ok(_) if opcode == FLUSH => request.complete(Ok(0)),
+            Ok(Namespace::Memory(memory)) if opcode == memory::COPY => {
+                memory.submit_copy(&self.namespaces, copy_formats(), request);
             }
+            Ok(Namespace::Memory(memory)) => memory.submit(&self.namespaces, request),
             Ok(Namespace::Compute(compute)) => compute.submit(&self.namespaces, request),
         }
     }
@@ -176,7 +171,7 @@ impl Controller {
             return request.complete(Ok(0));
         }
         let flush = move |request: &Request| disks.iter().try_for_each(|disk| disk.flush(request));
-        let movers = &self.subsystem.movers;
+        let movers = &self.subsystem.resources.movers;
         movers.run(move || request.finish(|request| flush(request).map(|()| 0)));
     }
 

@@ -13,8 +13,6 @@ use std::sync::Mutex;
 pub use lie::Lie;
 pub(crate) use lie::Topic;
 
-use crate::buffer::Direction;
-use crate::request::Request;
 use crate::sync::lock;
 
 /// What goes wrong, mildest first.
@@ -74,14 +72,15 @@ impl Payload {
         let (Self::Internal(len) | Self::Read(len) | Self::Write(len) | Self::Compare(len)) = self;
         len
     }
+}
 
-    fn is_in_cmb(self, request: &Request) -> bool {
-        match self {
-            Self::Internal(_) => false,
-            Self::Read(len) => request.uses_cmb(len, Direction::ToHost),
-            Self::Write(len) | Self::Compare(len) => request.uses_cmb(len, Direction::FromHost),
-        }
-    }
+/// A command that a fault may strike, as a [`Target`] sees it.
+pub(crate) struct Candidate<'a> {
+    pub(crate) point: Point,
+    pub(crate) payload: Payload,
+    pub(crate) serial: &'a str,
+    pub(crate) path: u16,
+    pub(crate) in_cmb: bool,
 }
 
 /// The commands that a fault counts. The default is the program runs of all devices.
@@ -97,6 +96,16 @@ pub struct Target {
     pub peer: bool,
     /// Only those that came by this path of a multipath drive, from 1.
     pub path: Option<u16>,
+}
+
+impl Target {
+    fn matches(&self, command: &Candidate<'_>) -> bool {
+        self.point == command.point
+            && self.serial.as_ref().is_none_or(|on| on == command.serial)
+            && self.path.is_none_or(|path| path == command.path)
+            && command.payload.len() >= self.min_bytes
+            && (command.in_cmb || !self.peer)
+    }
 }
 
 /// When a fault strikes, in its target's commands from the moment it is armed.
@@ -184,6 +193,36 @@ impl Faults {
         lock(&self.0).dead_cmbs.contains(serial)
     }
 
+    /// Whether an armed fault applies only to commands whose data is in a CMB.
+    pub(crate) fn targets_cmb(&self) -> bool {
+        lock(&self.0).armed.values().any(|armed| armed.target.peer)
+    }
+
+    /// Counts `command` for each armed fault that targets it, and returns the worst that is due.
+    pub(crate) fn count(&self, command: &Candidate<'_>) -> Option<Fault> {
+        let mut worst = None;
+        lock(&self.0).armed.retain(|&(fault, _), armed| {
+            if !armed.target.matches(command) || !fault.counts(command.point, command.payload) {
+                return true;
+            }
+            let (Schedule::After(period) | Schedule::Every(period)) = armed.schedule;
+            armed.seen += 1;
+            if armed.seen < period.get() {
+                return true;
+            }
+            armed.seen = 0;
+            worst = Some(fault);
+            matches!(armed.schedule, Schedule::Every(_))
+        });
+        worst
+    }
+
+    /// Applies the current lie to `data` if it is about `topic`, and returns whether it was.
+    pub(crate) fn falsify(&self, topic: Topic, data: &mut [u8]) -> bool {
+        let lie = lock(&self.0).lie;
+        lie.is_some_and(|lie| lie.apply(topic, data))
+    }
+
     /// Calls `resume` when the faults are cleared, which they may just have been.
     pub(crate) fn hold(&self, resume: impl FnOnce() + Send + 'static) {
         let mut state = lock(&self.0);
@@ -211,51 +250,6 @@ impl Fault {
             (_, Payload::Compare(_)) => self == Self::Drop,
             (Point::Command, Payload::Write(_)) => self != Self::Drop,
             _ => true,
-        }
-    }
-}
-
-impl Request {
-    /// Counts this command and gives the worst fault that is due.
-    pub(crate) fn fault_at(&self, point: Point, payload: Payload) -> Option<Fault> {
-        let subsystem = &self.subsystem;
-        let state = &subsystem.faults.0;
-        // Finding the buffer costs a walk of its pointers, and takes a lock of its own.
-        let place_matters = lock(state).armed.values().any(|armed| armed.target.peer);
-        let in_cmb = place_matters && payload.is_in_cmb(self);
-        let is_target = |target: &Target| {
-            target.point == point
-                && target
-                    .serial
-                    .as_ref()
-                    .is_none_or(|on| *on == subsystem.serial)
-                && target.path.is_none_or(|path| path == self.path())
-                && payload.len() >= target.min_bytes
-                && (in_cmb || !target.peer)
-        };
-        let mut worst = None;
-        lock(state).armed.retain(|&(fault, _), armed| {
-            if !is_target(&armed.target) || !fault.counts(point, payload) {
-                return true;
-            }
-            let (Schedule::After(period) | Schedule::Every(period)) = armed.schedule;
-            armed.seen += 1;
-            if armed.seen < period.get() {
-                return true;
-            }
-            armed.seen = 0;
-            worst = Some(fault);
-            matches!(armed.schedule, Schedule::Every(_))
-        });
-        subsystem.counters.faults_fired.add(worst.is_some().into());
-        worst
-    }
-
-    /// Falsifies `data`, which is this command's answer, if the lie is about `topic`.
-    pub(crate) fn falsify(&self, topic: Topic, data: &mut [u8]) {
-        let lie = lock(&self.subsystem.faults.0).lie;
-        if lie.is_some_and(|lie| lie.apply(topic, data)) {
-            self.subsystem.counters.faults_fired.add(1);
         }
     }
 }

@@ -4,6 +4,9 @@
 //!
 //! The model ([`subsystem`], [`controller`], [`namespace`]) knows no transport. A front end,
 //! [`pcie`] or [`tcp`], turns each command into a [`request::Request`] and hands it to a controller.
+//!
+//! Imports go one way: front ends, [`controller`], [`subsystem`], [`namespace`], [`request`],
+//! [`resources`], and last [`nvme`].
 
 #![deny(unsafe_code)]
 
@@ -14,12 +17,14 @@ pub mod control;
 pub mod controller;
 pub mod counters;
 pub mod engines;
+mod events;
 pub mod fault;
 mod health;
 pub mod namespace;
 pub mod nvme;
 pub mod pcie;
 pub mod request;
+pub mod resources;
 pub mod subsystem;
 mod sync;
 #[allow(unsafe_code)]

@@ -11,21 +11,17 @@ mod memory;
 mod reachability;
 
 use std::collections::BTreeMap;
-use std::io;
 use std::sync::Arc;
 
 use crate::attachments::Attachments;
-use crate::controller::Selection;
 use crate::nvme::{CommandSet, Status, require};
-use crate::subsystem::Subsystem;
-use crate::sync::lock;
 
 pub use block::{Disk, Traits};
 pub use compute::ComputeLimits;
-use compute::ComputeNamespace;
+pub(crate) use compute::ComputeNamespace;
 pub(crate) use copy::COPY_FORMATS;
 pub(crate) use local_memory::LocalMemory;
-use memory::MemoryNamespace;
+pub(crate) use memory::MemoryNamespace;
 pub(crate) use reachability::{MEMORY as MEMORY_GROUP, association_log};
 
 /// A namespace as a subsystem holds it.
@@ -77,35 +73,18 @@ pub(crate) struct Namespaces {
 }
 
 impl Namespaces {
-    pub(crate) fn new(subsystem: &Subsystem, sets: Selection) -> io::Result<Self> {
-        let mut enabled = BTreeMap::new();
-        let mut memory_len = 0;
-        for (&nsid, definition) in &subsystem.namespaces {
-            let namespace = match definition {
-                Definition::Block(disk) => Namespace::Block(Arc::clone(disk)),
-                _ if sets == Selection::BlockOnly => continue,
-                Definition::Memory(len) => {
-                    let start = memory_len;
-                    memory_len += *len as usize;
-                    Namespace::Memory(MemoryNamespace::new(start..memory_len))
-                }
-                Definition::Compute(limits) => {
-                    Namespace::Compute(ComputeNamespace::new(*limits, subsystem.compiler()?))
-                }
-            };
-            enabled.insert(nsid, namespace);
-        }
-        let spared = lock(&subsystem.spared).take();
-        let local_memory = match spared.filter(|memory| memory.len() >= memory_len) {
-            Some(memory) => memory,
-            None => LocalMemory::new(memory_len, subsystem.movers.clone())?,
-        };
-        Ok(Self {
+    pub(crate) fn new(
+        enabled: BTreeMap<u32, Namespace>,
+        attachments: Arc<Attachments>,
+        last_nsid: u32,
+        local_memory: Arc<LocalMemory>,
+    ) -> Self {
+        Self {
             enabled,
-            attachments: Arc::clone(&subsystem.attachments),
-            last_nsid: subsystem.last_nsid(),
+            attachments,
+            last_nsid,
             local_memory,
-        })
+        }
     }
 
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u32, &Namespace)> {

@@ -4,6 +4,7 @@
 
 mod command;
 pub(crate) mod fields;
+pub(crate) mod log_page;
 pub(crate) mod opcode;
 mod status;
 

@@ -7,8 +7,9 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use crate::buffer::{Buffer, Direction};
+use crate::fault::{Candidate, Fault, Payload, Point, Topic};
 use crate::nvme::{Command, Outcome, Status, require};
-use crate::subsystem::Subsystem;
+use crate::resources::Resources;
 
 /// A failure of a whole controller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -77,7 +78,7 @@ pub trait Transport: Send {
 pub struct Request {
     pub(crate) command: Command,
     pub(crate) queue: u16,
-    pub(crate) subsystem: Arc<Subsystem>,
+    pub(crate) resources: Arc<Resources>,
     /// What befalls the controller as the command completes.
     pub(crate) sequel: Option<Outage>,
     pub(crate) in_cmb: CmbData,
@@ -89,16 +90,16 @@ pub struct Request {
 impl Request {
     /// Wraps a command that arrived on submission queue `queue`.
     pub fn new(
-        subsystem: &Arc<Subsystem>,
+        resources: &Arc<Resources>,
         queue: u16,
         command: Command,
         transport: Box<dyn Transport>,
     ) -> Self {
-        subsystem.counters.commands.add(1);
+        resources.counters.commands.add(1);
         Self {
             command,
             queue,
-            subsystem: Arc::clone(subsystem),
+            resources: Arc::clone(resources),
             sequel: None,
             in_cmb: CmbData::Counted,
             arrival: Cell::new(None),
@@ -108,7 +109,7 @@ impl Request {
 
     /// Refuses a length above the transfer limit (MDTS).
     pub(crate) fn check_len(&self, len: u64) -> Result<usize, Status> {
-        require(len <= self.subsystem.max_transfer, Status::INVALID_FIELD)?;
+        require(len <= self.resources.max_transfer, Status::INVALID_FIELD)?;
         Ok(len as usize)
     }
 
@@ -122,20 +123,43 @@ impl Request {
             return Ok(());
         }
         if self.queue != 0 {
-            let arrival = self.subsystem.pace.cross_link(direction, len);
+            let arrival = self.resources.pace.cross_link(direction, len);
             self.arrival.set(arrival.max(self.arrival.get()));
         }
         self.transport
             .transfer(len, direction, self.in_cmb, &mut work)
     }
 
-    pub(crate) fn uses_cmb(&self, len: u64, direction: Direction) -> bool {
-        let len = self.check_len(len);
-        len.is_ok_and(|len| len > 0 && self.transport.uses_cmb(len, direction))
+    /// Counts this command against the armed faults, and returns the worst that is due.
+    pub(crate) fn fault_at(&self, point: Point, payload: Payload) -> Option<Fault> {
+        let resources = &self.resources;
+        let fault = resources.faults.count(&Candidate {
+            point,
+            payload,
+            serial: &resources.serial,
+            path: self.transport.path(),
+            // Finding the buffer costs a walk of its pointers, and takes a lock of its own.
+            in_cmb: resources.faults.targets_cmb() && self.uses_cmb(payload),
+        });
+        resources.counters.faults_fired.add(fault.is_some().into());
+        fault
     }
 
-    pub(crate) fn path(&self) -> u16 {
-        self.transport.path()
+    /// Falsifies `data`, which is this command's answer, if the current lie is about `topic`.
+    pub(crate) fn falsify(&self, topic: Topic, data: &mut [u8]) {
+        if self.resources.faults.falsify(topic, data) {
+            self.resources.counters.faults_fired.add(1);
+        }
+    }
+
+    fn uses_cmb(&self, payload: Payload) -> bool {
+        let (len, direction) = match payload {
+            Payload::Internal(_) => return false,
+            Payload::Read(len) => (len, Direction::ToHost),
+            Payload::Write(len) | Payload::Compare(len) => (len, Direction::FromHost),
+        };
+        let len = self.check_len(len);
+        len.is_ok_and(|len| len > 0 && self.transport.uses_cmb(len, direction))
     }
 
     pub(crate) fn receive_into(&self, target: &mut [u8]) -> Result<(), Status> {
@@ -180,19 +204,19 @@ impl Request {
 
     pub(crate) fn complete(self, outcome: Outcome) {
         if let Err(status) = outcome {
-            self.subsystem.counters.errors.add(1);
-            let health = &self.subsystem.health;
+            self.resources.counters.errors.add(1);
+            let health = &self.resources.health;
             health.record_error(self.queue, &self.command, status);
         }
         let transport = self.transport;
         match self.sequel {
             None if self.queue == 0 => transport.complete(outcome),
             None => {
-                let pace = &self.subsystem.pace;
+                let pace = &self.resources.pace;
                 pace.deliver(self.arrival.get(), move || transport.complete(outcome));
             }
             Some(outage) => {
-                let movers = &self.subsystem.movers;
+                let movers = &self.resources.movers;
                 movers.run(move || transport.break_down_after(outcome, outage));
             }
         }

@@ -11,7 +11,10 @@ use crate::counters::Counters;
 use crate::engines::{EngineCount, Engines};
 use crate::fault::Faults;
 use crate::health::Health;
-use crate::namespace::{Definition, LocalMemory};
+use crate::namespace::{
+    ComputeNamespace, Definition, LocalMemory, MemoryNamespace, Namespace, Namespaces,
+};
+use crate::resources::Resources;
 use crate::sync::lock;
 use crate::timing::{Pace, Timing};
 use crate::workers::Workers;
@@ -33,22 +36,23 @@ pub struct Blueprint {
     pub namespaces: BTreeMap<u32, Definition>,
 }
 
+/// The I/O command sets that the host chose in CC.CSS.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Selection {
+    /// Only block namespaces are active.
+    BlockOnly,
+    /// Every namespace is active.
+    All,
+}
+
 /// An NVM subsystem. Each of its controllers has local memory and programs of its own.
 pub struct Subsystem {
-    pub(crate) serial: String,
-    pub(crate) max_transfer: u64,
+    /// What a front end gives to each [`Request`](crate::request::Request).
+    pub resources: Arc<Resources>,
     pub(crate) namespaces: BTreeMap<u32, Definition>,
     pub(crate) attachments: Arc<Attachments>,
-    /// Local memory that a reset has spared, for the next controller.
-    pub(crate) spared: Mutex<Option<Arc<LocalMemory>>>,
-    pub(crate) health: Health,
-    pub(crate) counters: Arc<Counters>,
-    pub(crate) faults: Arc<Faults>,
-    pub(crate) pace: Arc<Pace>,
-    /// Run programs, and nothing else.
-    pub(crate) engines: Arc<Engines>,
-    /// Move data for commands that are too slow for a front end's thread, or had to wait.
-    pub(crate) movers: Workers,
+    /// Local memory that has survived a reset, for the next controller.
+    spared: Mutex<Option<Arc<LocalMemory>>>,
     compiler: Mutex<Option<Workers>>,
 }
 
@@ -59,42 +63,75 @@ impl Subsystem {
         counters: Arc<Counters>,
         faults: Arc<Faults>,
     ) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
+        let resources = Resources {
             serial: blueprint.serial,
             max_transfer: blueprint.max_transfer,
-            namespaces: blueprint.namespaces,
-            attachments: Arc::default(),
-            spared: Mutex::default(),
-            compiler: Mutex::default(),
             health: Health::default(),
             counters,
             faults,
             pace: Arc::new(Pace::new(blueprint.timing)?),
             engines: Arc::new(Engines::spawn(blueprint.engines)?),
             movers: Workers::spawn("mover", MOVERS)?,
-        }))
+        };
+        Ok(Self::with_resources(resources, blueprint.namespaces))
     }
 
-    /// The same media and threads, with a history of its own: no host sees what another has done.
+    /// A subsystem for one host on a fabric. It shares the media and threads of `self`, but has
+    /// its own logs and attachments, so that no host sees what another has done.
     pub(crate) fn for_host(&self) -> Arc<Self> {
+        Self::with_resources(self.resources.for_host(), self.namespaces.clone())
+    }
+
+    fn with_resources(resources: Resources, namespaces: BTreeMap<u32, Definition>) -> Arc<Self> {
         Arc::new(Self {
-            serial: self.serial.clone(),
-            max_transfer: self.max_transfer,
-            namespaces: self.namespaces.clone(),
+            resources: Arc::new(resources),
+            namespaces,
             attachments: Arc::default(),
             spared: Mutex::default(),
             compiler: Mutex::default(),
-            health: Health::default(),
-            counters: Arc::clone(&self.counters),
-            faults: Arc::clone(&self.faults),
-            pace: Arc::clone(&self.pace),
-            engines: Arc::clone(&self.engines),
-            movers: self.movers.clone(),
         })
     }
 
+    /// Makes the namespaces of a controller that the host is enabling.
+    pub(crate) fn enable_namespaces(&self, sets: Selection) -> io::Result<Namespaces> {
+        let mut enabled = BTreeMap::new();
+        let mut memory_len = 0;
+        for (&nsid, definition) in &self.namespaces {
+            let namespace = match definition {
+                Definition::Block(disk) => Namespace::Block(Arc::clone(disk)),
+                _ if sets == Selection::BlockOnly => continue,
+                Definition::Memory(len) => {
+                    let start = memory_len;
+                    memory_len += *len as usize;
+                    Namespace::Memory(MemoryNamespace::new(start..memory_len))
+                }
+                Definition::Compute(limits) => {
+                    Namespace::Compute(ComputeNamespace::new(*limits, self.compiler()?))
+                }
+            };
+            enabled.insert(nsid, namespace);
+        }
+        let spared = lock(&self.spared).take();
+        let local_memory = match spared.filter(|memory| memory.len() >= memory_len) {
+            Some(memory) => memory,
+            None => LocalMemory::new(memory_len, self.resources.movers.clone())?,
+        };
+        let attachments = Arc::clone(&self.attachments);
+        Ok(Namespaces::new(
+            enabled,
+            attachments,
+            self.last_nsid(),
+            local_memory,
+        ))
+    }
+
+    /// Keeps `memory` for the next controller, which would otherwise start with zeros.
+    pub(crate) fn spare_memory(&self, memory: &Arc<LocalMemory>) {
+        *lock(&self.spared) = Some(Arc::clone(memory));
+    }
+
     /// The one thread that compiles a host's programs, however often it resets its controller.
-    pub(crate) fn compiler(&self) -> io::Result<Workers> {
+    fn compiler(&self) -> io::Result<Workers> {
         let mut compiler = lock(&self.compiler);
         match &*compiler {
             Some(thread) => Ok(thread.clone()),
@@ -113,7 +150,7 @@ impl Subsystem {
     }
 
     pub(crate) fn nqn(&self) -> String {
-        format!("nqn.2026-01.invalid.nvme-csd:{}", self.serial)
+        format!("nqn.2026-01.invalid.nvme-csd:{}", self.resources.serial)
     }
 
     /// A version 8 UUID that is the same on every run: FNV-1a of the NSID, the NQN and which

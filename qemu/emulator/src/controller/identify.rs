@@ -3,11 +3,11 @@
 //! The Identify command.
 
 use super::Controller;
-use super::events::REQUEST_LIMIT;
 use super::features::WARNING_TEMPERATURE;
+use crate::events::REQUEST_LIMIT;
 use crate::fault::Topic;
 use crate::health::ERROR_ENTRIES;
-use crate::namespace::{COPY_FORMATS, Namespace};
+use crate::namespace::{COPY_FORMATS, MEMORY_GROUP, Namespace};
 use crate::nvme::fields::{put, put_text};
 use crate::nvme::{ALL_NAMESPACES, CommandSet, Outcome, PAGE, Status, VERSION, require};
 use crate::request::Request;
@@ -30,7 +30,7 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
             Some(Namespace::Block(disk)) => {
                 disk.identify(&mut page);
                 if controller.subsystem.is_computational() {
-                    disk.identify_copy(&mut page, controller.subsystem.max_transfer);
+                    disk.identify_copy(&mut page, controller.subsystem.resources.max_transfer);
                 }
                 page[30] = is_shared(controller, nsid)?.into(); // NMIC
             }
@@ -48,6 +48,7 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
         0x05 => match (set?, namespaces.find(nsid)?) {
             (CommandSet::Memory, Some(Namespace::Memory(memory))) => {
                 memory.identify(&mut page);
+                memory.identify_copy(&mut page);
                 request.falsify(Topic::MemoryNamespace, &mut page);
             }
             (CommandSet::Compute, Some(Namespace::Compute(compute))) => {
@@ -69,7 +70,12 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
             if controller.subsystem.is_computational() {
                 let group = namespaces.find(nsid)?.map_or(0, Namespace::group);
                 put(&mut page, 20, group.to_le_bytes()); // RGRPID
-                request.falsify(Topic::AnyNamespace, &mut page);
+                request.falsify(
+                    Topic::AnyNamespace {
+                        memory_group: MEMORY_GROUP,
+                    },
+                    &mut page,
+                );
             }
         }
         0x1c => {
@@ -118,13 +124,13 @@ fn describe_controller(controller: &Controller, page: &mut [u8]) {
     };
     put(page, 0, port.vendor.to_le_bytes());
     put(page, 2, port.vendor.to_le_bytes());
-    put_text(page, 4, 20, &subsystem.serial);
+    put_text(page, 4, 20, &subsystem.resources.serial);
     put_text(page, 24, 40, model);
     put_text(page, 64, 8, FIRMWARE);
     if controller.namespaces.disks().any(|disk| disk.is_shared()) {
         page[76] = 0b11; // CMIC: the subsystem may have several ports and controllers.
     }
-    page[77] = (subsystem.max_transfer / PAGE as u64).ilog2() as u8; // MDTS
+    page[77] = (subsystem.resources.max_transfer / PAGE as u64).ilog2() as u8; // MDTS
     put(page, 78, port.controller_id.to_le_bytes());
     put(page, 80, VERSION.to_le_bytes());
     put(page, 92, (1u32 << 8).to_le_bytes()); // OAES: namespace attribute notices.

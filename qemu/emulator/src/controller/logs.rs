@@ -7,21 +7,13 @@ use super::identify::FIRMWARE;
 use crate::fault::Topic;
 use crate::namespace::association_log;
 use crate::nvme::fields::put_text;
+use crate::nvme::log_page::{
+    ASSOCIATIONS, CHANGED_NAMESPACES, EFFECTS, ERROR_LOG, FIRMWARE_SLOTS, GROUPS, PROGRAM_TYPES,
+    PROGRAMS, RANGE_SETS, SMART, SUPPORTED_LOGS,
+};
 use crate::nvme::opcode::{FLUSH, admin, block, compute, memory};
 use crate::nvme::{ALL_NAMESPACES, Command, CommandSet, Outcome, PAGE, Status, require};
 use crate::request::Request;
-
-const SUPPORTED_LOGS: u8 = 0x00;
-pub(super) const ERROR_LOG: u8 = 0x01;
-const SMART: u8 = 0x02;
-const FIRMWARE_SLOTS: u8 = 0x03;
-pub(super) const CHANGED_NAMESPACES: u8 = 0x04;
-const EFFECTS: u8 = 0x05;
-const GROUPS: u8 = 0x1a;
-const ASSOCIATIONS: u8 = 0x1b;
-const PROGRAMS: u8 = 0x82;
-const PROGRAM_TYPES: u8 = 0x83;
-const RANGE_SETS: u8 = 0x84;
 
 pub(super) fn get_log_page(controller: &Controller, request: &Request) -> Outcome {
     let command = &request.command;
@@ -50,7 +42,7 @@ pub(super) fn get_log_page(controller: &Controller, request: &Request) -> Outcom
 }
 
 fn whole_log(controller: &Controller, command: &Command) -> Result<Vec<u8>, Status> {
-    let health = &controller.subsystem.health;
+    let health = &controller.subsystem.resources.health;
     let set = controller.command_set(command.bits(14, 31, 24));
     let set = set.ok_or(Status::INVALID_FIELD);
     let compute = || controller.namespaces.compute(command.nsid());

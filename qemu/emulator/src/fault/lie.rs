@@ -2,7 +2,6 @@
 
 //! What a device can say about itself that is not so.
 
-use crate::namespace::MEMORY_GROUP;
 use crate::nvme::fields::{put, u32_at, u64_at};
 
 /// A false answer to Identify or Get Log Page. The device behaves as before.
@@ -32,7 +31,11 @@ pub(crate) enum Topic {
     ComputeNamespace,
     MemoryNamespace,
     ProgramList,
-    AnyNamespace,
+    /// The data that is the same for every command set, which has the reachability group.
+    AnyNamespace {
+        /// The group of local memory.
+        memory_group: u32,
+    },
 }
 
 impl Lie {
@@ -50,7 +53,9 @@ impl Lie {
                 put(data, 0, (u32_at(data, 0) + 1000).to_le_bytes());
             }
             (Self::HugePrograms, Topic::ProgramList) => put(data, 0, [0xff; 4]),
-            (Self::AllReachable, Topic::AnyNamespace) => put(data, 20, MEMORY_GROUP.to_le_bytes()),
+            (Self::AllReachable, Topic::AnyNamespace { memory_group }) => {
+                put(data, 20, memory_group.to_le_bytes());
+            }
             _ => return false,
         }
         true

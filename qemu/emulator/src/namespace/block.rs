@@ -7,8 +7,6 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use super::Namespaces;
-use super::copy::{MAX_SOURCES, Transfer};
 use crate::buffer::Direction;
 use crate::fault::{Fault, Payload, Point};
 use crate::nvme::fields::{put, u32_at, u64_at};
@@ -95,18 +93,6 @@ impl Disk {
         self.traits.syncs
     }
 
-    /// The limit on one NVM Copy (MCL) and on each of its sources (MSSRL): that of a Write.
-    pub(super) fn max_copy_blocks(&self, max_transfer: u64) -> u16 {
-        u16::try_from(max_transfer / self.block_size).unwrap_or(u16::MAX)
-    }
-
-    pub(crate) fn identify_copy(&self, page: &mut [u8], max_transfer: u64) {
-        let blocks = self.max_copy_blocks(max_transfer);
-        put(page, 74, blocks.to_le_bytes()); // MSSRL
-        put(page, 76, u32::from(blocks).to_le_bytes()); // MCL
-        page[80] = (MAX_SOURCES - 1) as u8; // MSRC
-    }
-
     pub(crate) fn identify(&self, page: &mut [u8]) {
         for offset in [0, 8, 16] {
             put(page, offset, self.blocks.to_le_bytes()); // NSZE, NCAP and NUSE
@@ -115,12 +101,8 @@ impl Disk {
         page[130] = self.block_size.ilog2() as u8; // LBADS of the only format.
     }
 
-    pub(crate) fn submit(
-        self: &Arc<Self>,
-        namespaces: &Namespaces,
-        copy_formats: u16,
-        mut request: Request,
-    ) {
+    /// Starts any command but NVM Copy, which [`Self::submit_copy`] takes.
+    pub(crate) fn submit(self: &Arc<Self>, mut request: Request) {
         let len = self.addressed(&request.command).map_or(0, |it| it.len);
         let (point, payload) = match request.command.opcode() {
             READ => (Point::Read, Payload::Read(len)),
@@ -128,12 +110,6 @@ impl Disk {
             COMPARE if self.can_compare() => {
                 request.in_cmb = CmbData::Uncounted;
                 (Point::Write, Payload::Compare(len))
-            }
-            COPY if request.subsystem.is_computational() => {
-                return match Transfer::to_blocks(self, namespaces, copy_formats, &request) {
-                    Ok(transfer) => transfer.start(namespaces, request),
-                    Err(status) => request.complete(Err(status)),
-                };
             }
             FLUSH if !self.has_cache() => return request.complete(Ok(0)),
             _ => return self.start(request),
@@ -159,11 +135,11 @@ impl Disk {
             }
             (Some(Fault::Fail), _) => request.complete(Err(Status::WRITE_FAULT)),
             (Some(Fault::Pull), _) => {
-                let movers = request.subsystem.movers.clone();
+                let movers = request.resources.movers.clone();
                 movers.run(move || request.break_down(Outage::Pulled));
             }
             (Some(Fault::Hold), _) => {
-                Arc::clone(&request.subsystem.faults).hold(move || start(request))
+                Arc::clone(&request.resources.faults).hold(move || start(request))
             }
             _ => start(request),
         }
@@ -178,7 +154,7 @@ impl Disk {
             return request.finish(|request| self.serve(request));
         }
         let disk = Arc::clone(self);
-        let movers = request.subsystem.movers.clone();
+        let movers = request.resources.movers.clone();
         movers.run(move || request.finish(|request| disk.serve(request)));
     }
 
@@ -197,7 +173,7 @@ impl Disk {
     }
 
     pub(crate) fn flush(&self, request: &Request) -> Result<(), Status> {
-        request.subsystem.counters.syncs.add(1);
+        request.resources.counters.syncs.add(1);
         let synced = self.image.sync_data();
         synced.map_err(|error| media_error(request, &error, Status::WRITE_FAULT))
     }
@@ -256,7 +232,7 @@ impl Disk {
             sys::read_file(&self.image, extent.offset, &buffer.0)
                 .map_err(|error| media_error(request, &error, Status::UNRECOVERED_READ_ERROR))
         })?;
-        request.subsystem.health.reads.record(len);
+        request.resources.health.reads.record(len);
         Ok(())
     }
 
@@ -266,7 +242,7 @@ impl Disk {
             sys::write_file(&self.image, extent.offset, &buffer.0)
                 .map_err(|error| media_error(request, &error, Status::WRITE_FAULT))
         })?;
-        request.subsystem.health.writes.record(len);
+        request.resources.health.writes.record(len);
         Ok(())
     }
 
@@ -274,8 +250,8 @@ impl Disk {
         let given = request.receive(extent.len)?;
         let mut stored = vec![0; given.len()];
         self.copy_out(request, extent.offset, &mut stored)?;
-        request.subsystem.counters.compared_bytes.add(extent.len);
-        request.subsystem.health.reads.record(given.len());
+        request.resources.counters.compared_bytes.add(extent.len);
+        request.resources.health.reads.record(given.len());
         require(given == stored, Status::COMPARE_FAILURE)
     }
 
@@ -313,7 +289,7 @@ impl Disk {
 
 /// The guest sees only a status, so the cause goes to whoever runs the emulator.
 fn media_error(request: &Request, error: &io::Error, status: Status) -> Status {
-    let serial = &request.subsystem.serial;
+    let serial = &request.resources.serial;
     crate::log(&format!("the image of {serial}: {error}"));
     status
 }

@@ -71,7 +71,7 @@ pub(crate) struct ComputeNamespace {
 }
 
 impl ComputeNamespace {
-    pub(super) fn new(limits: ComputeLimits, compiler: Workers) -> Arc<Self> {
+    pub(crate) fn new(limits: ComputeLimits, compiler: Workers) -> Arc<Self> {
         Arc::new(Self {
             limits,
             programs: Mutex::new(ProgramTable::built_in()),

@@ -9,7 +9,7 @@ use super::local_memory::{Lease, Span, overlap};
 use super::memory::MemoryNamespace;
 use super::{Namespace, Namespaces};
 use crate::fault::{Payload, Point};
-use crate::nvme::fields::{u16_at, u32_at, u64_at};
+use crate::nvme::fields::{put, u16_at, u32_at, u64_at};
 use crate::nvme::{Outcome, Status, require};
 use crate::request::Request;
 
@@ -20,9 +20,54 @@ pub(crate) const COPY_FORMATS: u16 = (1 << FROM_BLOCKS) | (1 << FROM_MEMORY);
 const DESCRIPTOR_LEN: usize = 32;
 
 /// The limit on one Memory Copy (MCMCL) and on each of its sources (MCMSSRL).
-pub(super) const MAX_BYTES: u32 = 1 << 30;
+const MAX_BYTES: u32 = 1 << 30;
 /// The limit on the sources of either command (MCMSRC and MSRC).
-pub(super) const MAX_SOURCES: u32 = 128;
+const MAX_SOURCES: u32 = 128;
+
+impl Disk {
+    /// The limit on one NVM Copy (MCL) and on each of its sources (MSSRL): that of a Write.
+    fn max_copy_blocks(&self, max_transfer: u64) -> u16 {
+        u16::try_from(max_transfer / self.block_size()).unwrap_or(u16::MAX)
+    }
+
+    /// Adds the limits of NVM Copy to Identify Namespace.
+    pub(crate) fn identify_copy(&self, page: &mut [u8], max_transfer: u64) {
+        let blocks = self.max_copy_blocks(max_transfer);
+        put(page, 74, blocks.to_le_bytes()); // MSSRL
+        put(page, 76, u32::from(blocks).to_le_bytes()); // MCL
+        page[80] = (MAX_SOURCES - 1) as u8; // MSRC
+    }
+
+    /// Starts an NVM Copy. `formats` are the descriptor formats that the host has enabled.
+    pub(crate) fn submit_copy(
+        self: &Arc<Self>,
+        namespaces: &Namespaces,
+        formats: u16,
+        request: Request,
+    ) {
+        match Transfer::to_blocks(self, namespaces, formats, &request) {
+            Ok(transfer) => transfer.start(namespaces, request),
+            Err(status) => request.complete(Err(status)),
+        }
+    }
+}
+
+impl MemoryNamespace {
+    /// Adds the limits of Memory Copy to Identify Namespace.
+    pub(crate) fn identify_copy(&self, page: &mut [u8]) {
+        put(page, 13, u64::from(MAX_BYTES).to_le_bytes()); // MCMCL
+        put(page, 21, MAX_BYTES.to_le_bytes()); // MCMSSRL
+        page[25] = (MAX_SOURCES - 1) as u8; // MCMSRC
+    }
+
+    /// Starts a Memory Copy. `formats` are the descriptor formats that the host has enabled.
+    pub(crate) fn submit_copy(&self, namespaces: &Namespaces, formats: u16, request: Request) {
+        match Transfer::to_memory(self, namespaces, formats, &request) {
+            Ok(transfer) => transfer.start(namespaces, request),
+            Err(status) => request.complete(Err(status)),
+        }
+    }
+}
 
 /// Bytes of one namespace.
 enum Part {
@@ -47,7 +92,7 @@ impl Part {
 }
 
 /// A command that has passed every check. Blocks are never copied to blocks.
-pub(super) struct Transfer {
+struct Transfer {
     sources: Vec<Part>,
     target: Part,
 }
@@ -92,8 +137,8 @@ fn sources(
 }
 
 impl Transfer {
-    /// Checks a Memory Copy. `formats` are those that the host has enabled.
-    pub(super) fn to_memory(
+    /// Checks a Memory Copy.
+    fn to_memory(
         memory: &MemoryNamespace,
         namespaces: &Namespaces,
         formats: u16,
@@ -113,7 +158,7 @@ impl Transfer {
     }
 
     /// Checks an NVM Copy.
-    pub(super) fn to_blocks(
+    fn to_blocks(
         disk: &Arc<Disk>,
         namespaces: &Namespaces,
         formats: u16,
@@ -125,7 +170,7 @@ impl Transfer {
         let len: u64 = sources.iter().map(Part::len).sum();
         let whole = len > 0 && len.is_multiple_of(disk.block_size());
         require(whole, Status::INVALID_FIELD)?;
-        let limit = disk.max_copy_blocks(request.subsystem.max_transfer);
+        let limit = disk.max_copy_blocks(request.resources.max_transfer);
         let count = len / disk.block_size();
         require(count <= limit.into(), Status::SIZE_LIMIT_EXCEEDED)?;
         let extent = disk.extent(request.command.qword(10), count as u32)?;
@@ -133,7 +178,7 @@ impl Transfer {
         Ok(Self { sources, target })
     }
 
-    pub(super) fn start(self, namespaces: &Namespaces, request: Request) {
+    fn start(self, namespaces: &Namespaces, request: Request) {
         let len = self.target.len();
         let parts = self.sources.iter().chain([&self.target]);
         let spans: Vec<_> = parts.filter_map(Part::span).collect();
@@ -144,7 +189,7 @@ impl Transfer {
         };
         // The front end has registers to serve.
         let is_slow = point.is_some() || request.check_len(len).is_err();
-        let movers = is_slow.then(|| request.subsystem.movers.clone());
+        let movers = is_slow.then(|| request.resources.movers.clone());
         let memory = Arc::clone(&namespaces.local_memory);
         let begin = move |request: Request| {
             memory.claim(&spans, |lease| {

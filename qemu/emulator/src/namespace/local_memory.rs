@@ -53,7 +53,7 @@ pub(crate) struct LocalMemory {
 }
 
 impl LocalMemory {
-    pub(super) fn new(len: usize, movers: Workers) -> io::Result<Arc<Self>> {
+    pub(crate) fn new(len: usize, movers: Workers) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             mapping: Mapping::anonymous(len.max(1))?,
             claims: Mutex::default(),
@@ -61,7 +61,7 @@ impl LocalMemory {
         }))
     }
 
-    pub(super) fn len(&self) -> usize {
+    pub(crate) fn len(&self) -> usize {
         self.mapping.len()
     }
 

@@ -5,10 +5,9 @@
 use std::slice;
 
 use super::Namespaces;
-use super::copy::{self, Transfer};
 use super::local_memory::{Lease, Span};
 use crate::nvme::fields::put;
-use crate::nvme::opcode::memory::{COPY, FILL, READ, WRITE};
+use crate::nvme::opcode::memory::{FILL, READ, WRITE};
 use crate::nvme::{Outcome, Status, require};
 use crate::request::Request;
 
@@ -30,15 +29,12 @@ struct Operation {
 }
 
 impl MemoryNamespace {
-    pub(super) fn new(whole: Span) -> Self {
+    pub(crate) fn new(whole: Span) -> Self {
         Self { whole }
     }
 
     pub(crate) fn identify(&self, page: &mut [u8]) {
         put(page, 0, (self.whole.len() as u64).to_le_bytes());
-        put(page, 13, u64::from(copy::MAX_BYTES).to_le_bytes());
-        put(page, 21, copy::MAX_BYTES.to_le_bytes());
-        page[25] = (copy::MAX_SOURCES - 1) as u8;
         page[512 + 15] = 0x80; // Format 0 is valid, and its unit is one byte.
     }
 
@@ -54,20 +50,15 @@ impl MemoryNamespace {
         self.locate(start, len).ok_or(Status::INVALID_FIELD)
     }
 
-    pub(crate) fn submit(&self, namespaces: &Namespaces, copy_formats: u16, request: Request) {
-        if request.command.opcode() == COPY {
-            return match Transfer::to_memory(self, namespaces, copy_formats, &request) {
-                Ok(transfer) => transfer.start(namespaces, request),
-                Err(status) => request.complete(Err(status)),
-            };
-        }
+    /// Starts any command but Memory Copy, which [`Self::submit_copy`] takes.
+    pub(crate) fn submit(&self, namespaces: &Namespaces, request: Request) {
         let operation = match self.parse(&request) {
             Ok(operation) => operation,
             Err(status) => return request.complete(Err(status)),
         };
         // Only Fill can be this long. The front end has registers to serve.
         let is_long = request.check_len(operation.span.len() as u64).is_err();
-        let movers = is_long.then(|| request.subsystem.movers.clone());
+        let movers = is_long.then(|| request.resources.movers.clone());
         let span = operation.span.clone();
         namespaces.local_memory.claim(&[span], |lease| {
             let job = move || request.finish(|request| operation.perform(lease, request));
@@ -94,7 +85,7 @@ impl MemoryNamespace {
 
 impl Operation {
     fn perform(self, mut lease: Lease, request: &Request) -> Outcome {
-        let health = &request.subsystem.health;
+        let health = &request.resources.health;
         let span = slice::from_ref(&self.span);
         match self.action {
             Action::Read => {

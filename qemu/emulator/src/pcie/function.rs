@@ -18,7 +18,8 @@ use super::queue::SubmissionQueue;
 use super::queues::{ADMIN_OPCODES, Queues};
 use super::registers::{CC, CSTS, NSSR, RESET_SUBSYSTEM, Registers};
 use super::{DOORBELLS, IO_QUEUES, MSIX_TABLE, VECTORS, VENDOR};
-use crate::controller::{Controller, ErrorEvent, Port};
+use crate::controller::{Controller, Port};
+use crate::events::ErrorEvent;
 use crate::nvme::fields::u32_at;
 use crate::request::Outage;
 use crate::subsystem::Subsystem;
@@ -183,7 +184,7 @@ impl Function {
     }
 
     pub(crate) fn serial(&self) -> &str {
-        &self.subsystem.serial
+        &self.subsystem.resources.serial
     }
 
     /// Attaches every namespace, and puts the function back if it was pulled. It then reports a
@@ -296,7 +297,7 @@ impl Function {
     }
 
     fn ring(self: &Arc<Self>, state: &mut State, doorbell: u16, value: u32) {
-        self.subsystem.counters.doorbells.add(1);
+        self.subsystem.resources.counters.doorbells.add(1);
         let queues = state.queues.as_mut();
         if queues.is_some_and(|queues| queues.ring(self, doorbell, value).is_err()) {
             self.fail(state);
@@ -318,12 +319,12 @@ impl Function {
     /// Abandons every command, and only then loses the CMB, which they might have been writing.
     fn stop(&self, state: &mut State) {
         if let Some(queues) = state.queues.take() {
-            let spare = self.subsystem.faults.keeps_memory();
+            let spare = self.subsystem.resources.faults.keeps_memory();
             if spare {
                 queues.controller.spare_memory();
             }
             drop(queues);
-            self.subsystem.counters.resets.add(1);
+            self.subsystem.resources.counters.resets.add(1);
             if let Some(cmb) = self.cmb.as_ref().filter(|_| !spare) {
                 cmb.erase();
             }

@@ -188,7 +188,7 @@ impl CompletionQueue {
             state.old_phase ^= state.tail == 0;
         }
         if let Some(vector) = self.vector.filter(|_| state.tail != before) {
-            function.subsystem.counters.interrupts.add(1);
+            function.subsystem.resources.counters.interrupts.add(1);
             function.interrupts.raise(vector);
         }
     }

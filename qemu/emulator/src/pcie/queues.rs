@@ -10,7 +10,8 @@ use super::pointer::uses_sgl;
 use super::queue::{CompletionQueue, Ring, SubmissionQueue};
 use super::transport::PcieTransport;
 use super::{IO_QUEUES, MAX_QUEUE_ENTRIES, VECTORS};
-use crate::controller::{Controller, ErrorEvent, NUMBER_OF_QUEUES};
+use crate::controller::{Controller, NUMBER_OF_QUEUES};
+use crate::events::ErrorEvent;
 use crate::nvme::opcode::admin::{CREATE_CQ, CREATE_SQ, DELETE_CQ, DELETE_SQ, SET_FEATURES};
 use crate::nvme::{Command, PAGE, Status, require};
 use crate::request::Request;
@@ -79,7 +80,7 @@ impl Queues {
 
     fn start(&mut self, function: &Arc<Function>, queue: &Arc<SubmissionQueue>, command: Command) {
         let transport = Box::new(PcieTransport::new(function, queue, command));
-        let request = Request::new(&function.subsystem, queue.id, command, transport);
+        let request = Request::new(&function.subsystem.resources, queue.id, command, transport);
         let is_admin = queue.id == 0;
         let reserved_pointer = command.bits(0, 15, 14) == 0b11;
         let refused_pointer = uses_sgl(&command) && (is_admin || !function.sgl);

@@ -55,9 +55,9 @@ impl Transport for PcieTransport {
         in_cmb: CmbData,
         work: BufferWork<'_>,
     ) -> Result<(), Status> {
-        let subsystem = &self.function.subsystem;
-        let counters = &subsystem.counters;
-        let cmb_is_dead = subsystem.faults.has_dead_cmb(&subsystem.serial);
+        let resources = &self.function.subsystem.resources;
+        let counters = &resources.counters;
+        let cmb_is_dead = resources.faults.has_dead_cmb(&resources.serial);
         self.queue.while_open(|| {
             let memory = read(&self.function.memory);
             let extents = pointer::walk(&memory, &self.command, len)?;

@@ -13,7 +13,8 @@ use super::exchange::{Exchange, Gate, TcpTransport};
 use super::export::{Export, Memories};
 use super::properties::Properties;
 use super::{IO_CAPSULE_DATA, IO_QUEUES, MAX_QUEUE_ENTRIES, discovery};
-use crate::controller::{Controller, ErrorEvent, Fabric, Port};
+use crate::controller::{Controller, Fabric, Port};
+use crate::events::ErrorEvent;
 use crate::nvme::opcode::{admin, fabrics};
 use crate::nvme::{Command, Outcome, Status, require};
 use crate::request::{Outage, Request};
@@ -94,7 +95,9 @@ impl Association {
 
     pub(super) fn max_transfer(&self) -> u64 {
         let loan = self.loan.as_ref();
-        loan.map_or(discovery::MAX_TRANSFER, |loan| loan.subsystem.max_transfer)
+        loan.map_or(discovery::MAX_TRANSFER, |loan| {
+            loan.subsystem.resources.max_transfer
+        })
     }
 
     pub(super) fn add_queue(&self, id: u16, connection: &Arc<Connection>) -> Result<(), Refusal> {
@@ -183,7 +186,12 @@ impl Association {
         };
         let command = exchange.command;
         let transport = Box::new(TcpTransport { exchange, gate });
-        controller.submit(Request::new(&loan.subsystem, queue, command, transport));
+        controller.submit(Request::new(
+            &loan.subsystem.resources,
+            queue,
+            command,
+            transport,
+        ));
     }
 
     /// Takes the controller down for a command that passes `gate`, unless a reset got there first.
@@ -263,11 +271,11 @@ impl Association {
     /// Abandons every command, and loses what a reset loses.
     fn stop(&self, state: &mut State) {
         if let (Some(session), Some(loan)) = (state.session.take(), &self.loan) {
-            if loan.subsystem.faults.keeps_memory() {
+            if loan.subsystem.resources.faults.keeps_memory() {
                 session.controller.spare_memory();
             }
             session.gate.close();
-            loan.subsystem.counters.resets.add(1);
+            loan.subsystem.resources.counters.resets.add(1);
         }
     }
 

@@ -172,7 +172,12 @@ impl DirectHost {
         let (done, pending) = mpsc::channel();
         let data = Mutex::new(data.to_vec());
         let transport = Box::new(Direct { data, done, linger });
-        let request = Request::new(&self.device.subsystem, queue, Command(sqe.0), transport);
+        let request = Request::new(
+            &self.device.subsystem.resources,
+            queue,
+            Command(sqe.0),
+            transport,
+        );
         self.controller.submit(request);
         Pending(pending)
     }

@@ -9,6 +9,7 @@ use nvme_csd_programs::Call;
 use super::ComputeNamespace;
 use super::range_sets::{DESCRIPTOR_LEN, RangeSet};
 use super::resident::Resident;
+use crate::attachments::Attachments;
 use crate::fault::{Fault, Payload, Point};
 use crate::namespace::Namespaces;
 use crate::namespace::local_memory::{Lease, Span};
@@ -23,6 +24,8 @@ const MAX_HELD_DATA: usize = 256 << 20;
 /// A command that has passed every check. Its program and its set are in use while it exists.
 struct Run {
     namespace: Arc<ComputeNamespace>,
+    /// For [`Fault::Detach`].
+    attachments: Arc<Attachments>,
     program: Arc<Resident>,
     ranges: Arc<RangeSet>,
     data: Vec<u8>,
@@ -34,7 +37,7 @@ pub(super) fn submit(namespace: &Arc<ComputeNamespace>, namespaces: &Namespaces,
         Err(status) => return request.complete(Err(status)),
     };
     let spans = run.ranges.spans.clone();
-    let engines = Arc::clone(&request.subsystem.engines);
+    let engines = Arc::clone(&request.resources.engines);
     namespaces.local_memory.claim(&spans, move |lease| {
         engines.run(run.bytes(), move || on_engine(run, lease, request));
     });
@@ -44,7 +47,7 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
     if request.is_abandoned() {
         return;
     }
-    request.subsystem.counters.program_runs.add(1);
+    request.resources.counters.program_runs.add(1);
     let fault = request.fault_at(Point::Run, Payload::Internal(0));
 
     // The run and the lease must be gone before the host hears, or its next command could find
@@ -58,8 +61,9 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
         }
         Some(Fault::Hold) => return hold(run, lease, request),
         Some(Fault::Detach) => {
+            let attachments = Arc::clone(&run.attachments);
             drop((run, lease));
-            request.subsystem.attachments.detach(request.command.nsid());
+            attachments.detach(request.command.nsid());
             Err(Status::INVALID_NAMESPACE)
         }
         Some(Fault::Fail) => {
@@ -75,8 +79,8 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
 }
 
 fn hold(run: Run, lease: Lease, request: Request) {
-    let engines = Arc::clone(&request.subsystem.engines);
-    Arc::clone(&request.subsystem.faults).hold(move || {
+    let engines = Arc::clone(&request.resources.engines);
+    Arc::clone(&request.resources.faults).hold(move || {
         engines.run(run.bytes(), move || {
             request.finish(|request| run.perform(lease, request, false))
         });
@@ -116,6 +120,7 @@ impl Run {
         *held += data.len();
         Ok(Self {
             namespace: Arc::clone(namespace),
+            attachments: Arc::clone(&namespaces.attachments),
             program,
             ranges,
             data,
@@ -128,7 +133,7 @@ impl Run {
 
     fn perform(self, mut lease: Lease, request: &Request, corrupt: bool) -> Outcome {
         let command = &request.command;
-        let paced = request.subsystem.pace.start_run();
+        let paced = request.resources.pace.start_run();
         let program = &self.program;
         let mut ranges = lease.slices(&self.ranges.spans)?;
         let result = program.run(self.call(&mut ranges, command))?;

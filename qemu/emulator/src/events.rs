@@ -5,13 +5,13 @@
 use std::collections::VecDeque;
 use std::sync::Mutex;
 
-use super::logs::{CHANGED_NAMESPACES, ERROR_LOG};
 use crate::nvme::Status;
+use crate::nvme::log_page::{CHANGED_NAMESPACES, ERROR_LOG};
 use crate::request::Request;
 use crate::sync::lock;
 
 /// How many Asynchronous Event Requests may be outstanding.
-pub(super) const REQUEST_LIMIT: usize = 4;
+pub(crate) const REQUEST_LIMIT: usize = 4;
 
 /// An event of the error type, with its event information.
 #[derive(Clone, Copy)]
@@ -66,7 +66,7 @@ impl State {
 pub(crate) struct Events(Mutex<State>);
 
 impl Events {
-    pub(super) fn request(&self, request: Request) {
+    pub(crate) fn request(&self, request: Request) {
         let mut state = lock(&self.0);
         if state.requests.len() == REQUEST_LIMIT {
             return request.complete(Err(Status::EVENT_LIMIT_EXCEEDED));
@@ -75,7 +75,7 @@ impl Events {
         state.deliver();
     }
 
-    pub(super) fn report(&self, event: ErrorEvent) {
+    pub(crate) fn report(&self, event: ErrorEvent) {
         let mut state = lock(&self.0);
         if !state.masked || matches!(event, ErrorEvent::PersistentInternalError) {
             state.pending = Some(event);
@@ -87,11 +87,11 @@ impl Events {
         self.update(|notice| notice.pending = true);
     }
 
-    pub(super) fn enable_notices(&self, enabled: bool) {
+    pub(crate) fn enable_notices(&self, enabled: bool) {
         self.update(|notice| notice.enabled = enabled);
     }
 
-    pub(super) fn acknowledge_notice(&self) {
+    pub(crate) fn acknowledge_notice(&self) {
         self.update(|notice| notice.masked = false);
     }
 
@@ -101,7 +101,7 @@ impl Events {
         state.deliver();
     }
 
-    pub(super) fn acknowledge_errors(&self) {
+    pub(crate) fn acknowledge_errors(&self) {
         lock(&self.0).masked = false;
     }
 }
