@@ -10,10 +10,8 @@ mod interrupts;
 mod iommu;
 mod pointer;
 mod queue;
-mod queues;
 mod regions;
 mod registers;
-mod transport;
 mod vfio;
 
 pub use cmb::Cmb;

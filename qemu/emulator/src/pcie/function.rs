@@ -5,6 +5,9 @@
 //! Locks nest in this order: the function's state, a submission queue's gate, a completion queue,
 //! then the address space or an interrupt vector.
 
+mod queues;
+mod transport;
+
 use std::fs::File;
 use std::io;
 use std::mem;
@@ -15,7 +18,6 @@ use super::config_space::{ConfigSpace, INTERRUPT_PIN};
 use super::dma::{AddressSpace, Routes};
 use super::interrupts::Interrupts;
 use super::queue::SubmissionQueue;
-use super::queues::{ADMIN_OPCODES, Queues};
 use super::registers::{CC, CSTS, NSSR, RESET_SUBSYSTEM, Registers};
 use super::{DOORBELLS, IO_QUEUES, MSIX_TABLE, VECTORS, VENDOR};
 use crate::controller::{Controller, Port};
@@ -24,6 +26,8 @@ use crate::nvme::fields::u32_at;
 use crate::request::Outage;
 use crate::subsystem::Subsystem;
 use crate::sync::{lock, read, write};
+
+use queues::{ADMIN_OPCODES, Queues};
 
 struct State {
     config: ConfigSpace,
@@ -35,11 +39,11 @@ struct State {
 
 /// An NVMe controller as a PCIe function.
 pub struct Function {
-    pub(super) subsystem: Arc<Subsystem>,
-    pub(super) controller_id: u16,
-    pub(super) sgl: bool,
+    subsystem: Arc<Subsystem>,
+    controller_id: u16,
+    sgl: bool,
     pub(super) cmb: Option<Arc<Cmb>>,
-    pub(super) memory: RwLock<AddressSpace>,
+    memory: RwLock<AddressSpace>,
     pub(super) interrupts: Interrupts,
     /// The subsystem's other function.
     sibling: OnceLock<Weak<Self>>,
@@ -72,7 +76,7 @@ impl Function {
         Arc::new(Self {
             state: Mutex::new(power_on(&subsystem, cmb.as_deref())),
             memory: RwLock::new(AddressSpace::new(cmb.clone(), routes)),
-            interrupts: Interrupts::default(),
+            interrupts: Interrupts::new(Arc::clone(&subsystem.resources.counters)),
             sibling: OnceLock::new(),
             subsystem,
             controller_id,
@@ -198,12 +202,7 @@ impl Function {
 
     /// Takes the controller down for a command of `queue`, unless a reset got there first. No
     /// doorbell is heard between `last_act` and that.
-    pub(super) fn break_down(
-        &self,
-        queue: &SubmissionQueue,
-        outage: Outage,
-        last_act: impl FnOnce(),
-    ) {
+    fn break_down(&self, queue: &SubmissionQueue, outage: Outage, last_act: impl FnOnce()) {
         let mut state = lock(&self.state);
         if queue.while_open(|| Ok(())).is_err() {
             return;

@@ -5,9 +5,10 @@
 use std::fs::File;
 use std::io::Write;
 use std::mem;
-use std::sync::Mutex;
+use std::sync::{Arc, Mutex};
 
 use super::VECTORS;
+use crate::counters::Counters;
 use crate::sync::lock;
 
 #[derive(Default)]
@@ -24,12 +25,20 @@ impl Vector {
     }
 }
 
-#[derive(Default)]
-pub(super) struct Interrupts([Mutex<Vector>; VECTORS as usize]);
+pub(super) struct Interrupts {
+    vectors: [Mutex<Vector>; VECTORS as usize],
+    counters: Arc<Counters>,
+}
 
 impl Interrupts {
+    pub(super) fn new(counters: Arc<Counters>) -> Self {
+        let vectors = Default::default();
+        Self { vectors, counters }
+    }
+
     pub(super) fn raise(&self, vector: u16) {
-        if let Some(vector) = self.0.get(usize::from(vector)) {
+        self.counters.interrupts.add(1);
+        if let Some(vector) = self.vectors.get(usize::from(vector)) {
             lock(vector).raise();
         }
     }
@@ -37,7 +46,7 @@ impl Interrupts {
     /// Gives `events` to `count` vectors from `first`. Those left over lose theirs.
     pub(super) fn route(&self, first: usize, count: usize, events: Vec<File>) {
         let mut events = events.into_iter();
-        for vector in self.0.iter().skip(first).take(count) {
+        for vector in self.vectors.iter().skip(first).take(count) {
             let mut vector = lock(vector);
             vector.event = events.next();
             if mem::take(&mut vector.pending) {
@@ -47,7 +56,7 @@ impl Interrupts {
     }
 
     pub(super) fn forget_pending(&self) {
-        for vector in &self.0 {
+        for vector in &self.vectors {
             lock(vector).pending = false;
         }
     }

@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex, RwLock};
 
 use vm_memory::Bytes;
 
-use super::dma::Extent;
-use super::function::Function;
+use super::dma::{AddressSpace, Extent};
+use super::interrupts::Interrupts;
 use crate::buffer::Direction;
 use crate::nvme::{Command, Outcome, Status};
 use crate::sync::{lock, read, write};
@@ -89,7 +89,7 @@ impl SubmissionQueue {
     }
 
     /// The next command, unless there is none or a whole ring of them is outstanding.
-    pub(super) fn fetch(&self, function: &Function) -> Result<Option<Command>, Status> {
+    pub(super) fn fetch(&self, memory: &RwLock<AddressSpace>) -> Result<Option<Command>, Status> {
         let head = self.head.load(Ordering::Relaxed);
         if head == self.tail.load(Ordering::Relaxed)
             || self.outstanding.load(Ordering::Relaxed) >= self.ring.entries
@@ -97,7 +97,7 @@ impl SubmissionQueue {
             return Ok(None);
         }
         let mut command = Command([0; 64]);
-        read(&function.memory).read_structure(self.ring.address(head, 64), &mut command.0)?;
+        read(memory).read_structure(self.ring.address(head, 64), &mut command.0)?;
         self.outstanding.fetch_add(1, Ordering::Relaxed);
         self.head
             .store((head + 1) % self.ring.entries, Ordering::Relaxed);
@@ -145,7 +145,8 @@ impl CompletionQueue {
 
     pub(super) fn post(
         &self,
-        function: &Function,
+        memory: &RwLock<AddressSpace>,
+        interrupts: &Interrupts,
         queue: &Arc<SubmissionQueue>,
         command_id: u16,
         outcome: Outcome,
@@ -156,22 +157,32 @@ impl CompletionQueue {
             command_id,
             outcome,
         });
-        self.flush(function, &mut state);
+        self.flush(memory, interrupts, &mut state);
     }
 
     /// Takes a doorbell value, if it is valid.
-    pub(super) fn set_head(&self, function: &Function, head: u32) -> bool {
+    pub(super) fn set_head(
+        &self,
+        memory: &RwLock<AddressSpace>,
+        interrupts: &Interrupts,
+        head: u32,
+    ) -> bool {
         let mut state = lock(&self.state);
         let from_head = |index| self.ring.distance(state.head, index);
         let valid = head < self.ring.entries && from_head(head) <= from_head(state.tail);
         if valid {
             state.head = head;
-            self.flush(function, &mut state);
+            self.flush(memory, interrupts, &mut state);
         }
         valid
     }
 
-    fn flush(&self, function: &Function, state: &mut CompletionState) {
+    fn flush(
+        &self,
+        memory: &RwLock<AddressSpace>,
+        interrupts: &Interrupts,
+        state: &mut CompletionState,
+    ) {
         let before = state.tail;
         while self.ring.distance(state.tail, state.head) != 1
             && let Some(completion) = state.backlog.pop_front()
@@ -179,7 +190,7 @@ impl CompletionQueue {
             completion.queue.outstanding.fetch_sub(1, Ordering::Relaxed);
             let address = self.ring.address(state.tail, 16);
             if completion
-                .write(function, address, !state.old_phase)
+                .write(memory, address, !state.old_phase)
                 .is_none()
             {
                 self.broken.store(true, Ordering::Relaxed);
@@ -188,14 +199,13 @@ impl CompletionQueue {
             state.old_phase ^= state.tail == 0;
         }
         if let Some(vector) = self.vector.filter(|_| state.tail != before) {
-            function.subsystem.resources.counters.interrupts.add(1);
-            function.interrupts.raise(vector);
+            interrupts.raise(vector);
         }
     }
 }
 
 impl Completion {
-    fn write(&self, function: &Function, address: u64, phase: bool) -> Option<()> {
+    fn write(&self, memory: &RwLock<AddressSpace>, address: u64, phase: bool) -> Option<()> {
         let (result, status) = match self.outcome {
             Ok(result) => (result, 0),
             Err(status) => (0, status.field()),
@@ -206,7 +216,7 @@ impl Completion {
             (u32::from(self.queue.id) << 16) | self.queue.head.load(Ordering::Relaxed),
             (u32::from(status | u16::from(phase)) << 16) | u32::from(self.command_id),
         ];
-        let memory = read(&function.memory);
+        let memory = read(memory);
         let entry = memory.structure(Extent { address, len: 16 }, Direction::ToHost);
         let entry = *entry.ok()?.0.first()?;
         // In order, so that a host which sees the phase tag sees the rest, and the data.

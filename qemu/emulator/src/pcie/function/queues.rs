@@ -5,15 +5,15 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use super::function::Function;
-use super::pointer::uses_sgl;
-use super::queue::{CompletionQueue, Ring, SubmissionQueue};
+use super::Function;
 use super::transport::PcieTransport;
-use super::{IO_QUEUES, MAX_QUEUE_ENTRIES, VECTORS};
 use crate::controller::{Controller, NUMBER_OF_QUEUES};
 use crate::events::ErrorEvent;
 use crate::nvme::opcode::admin::{CREATE_CQ, CREATE_SQ, DELETE_CQ, DELETE_SQ, SET_FEATURES};
 use crate::nvme::{Command, PAGE, Status, require};
+use crate::pcie::pointer::uses_sgl;
+use crate::pcie::queue::{CompletionQueue, Ring, SubmissionQueue};
+use crate::pcie::{IO_QUEUES, MAX_QUEUE_ENTRIES, VECTORS};
 use crate::request::Request;
 use crate::sync::read;
 
@@ -57,7 +57,7 @@ impl Queues {
             _ => self
                 .completion
                 .get(&id)
-                .map(|queue| queue.set_head(function, value)),
+                .map(|queue| queue.set_head(&function.memory, &function.interrupts, value)),
         };
         match accepted {
             None => self.controller.report(ErrorEvent::NoSuchDoorbell),
@@ -70,7 +70,7 @@ impl Queues {
                 .submission
                 .get(&queue.id)
                 .is_some_and(|live| Arc::ptr_eq(live, &queue))
-                && let Some(command) = queue.fetch(function)?
+                && let Some(command) = queue.fetch(&function.memory)?
             {
                 self.start(function, &queue, command);
             }

@@ -4,12 +4,12 @@
 
 use std::sync::Arc;
 
-use super::dma::Span;
-use super::function::Function;
-use super::pointer;
-use super::queue::SubmissionQueue;
+use super::Function;
 use crate::buffer::{Buffer, Direction};
 use crate::nvme::{Command, Outcome, Status};
+use crate::pcie::dma::Span;
+use crate::pcie::pointer;
+use crate::pcie::queue::SubmissionQueue;
 use crate::request::{BufferWork, CmbData, Outage, Transport};
 use crate::sync::read;
 
@@ -41,7 +41,8 @@ impl PcieTransport {
         // If the queue has gone, there is nobody to tell.
         let _ = queue.while_open(|| {
             let completions = &queue.completions;
-            completions.post(function, queue, command.id(), outcome);
+            let (memory, interrupts) = (&function.memory, &function.interrupts);
+            completions.post(memory, interrupts, queue, command.id(), outcome);
             Ok(())
         });
     }
