@@ -89,6 +89,10 @@ impl Controller {
         self.events.report(event);
     }
 
+    pub(crate) fn subsystem(&self) -> &Subsystem {
+        &self.subsystem
+    }
+
     pub(crate) fn local_memory(&self) -> &Arc<LocalMemory> {
         &self.namespaces.local_memory
     }

@@ -6,6 +6,9 @@
 //! threads serve all hosts, so they never wait for the network: a command starts only once its
 //! data has arrived, and what it returns is kept until the host takes it.
 //!
+//! Each module imports only from those after it: `listener`, `receive`, `send`, `connect`, `queue`,
+//! `transport` and `discovery`, `target`, `export`, `association`, `connection`.
+//!
 //! Locks nest in this order: an export, an association, a session's gate, a connection's gate, then
 //! a connection's state.
 
@@ -13,19 +16,29 @@ mod association;
 mod connect;
 mod connection;
 mod discovery;
-mod exchange;
 mod export;
+mod gate;
+mod listener;
+mod memories;
 mod pdu;
+mod policy;
 mod properties;
+mod queue;
 mod receive;
+mod refusal;
 mod send;
 mod socket;
 mod target;
+mod transport;
 
-pub use target::{Policy, Target};
+pub use policy::Policy;
+pub use target::Target;
 
 /// The longest NQN, in bytes.
 pub const MAX_NQN: usize = 223;
+
+/// In Connect's data and in the discovery log: whichever controller the target makes.
+const ANY_CONTROLLER: u16 = 0xffff;
 
 const IO_QUEUES: u16 = 16;
 

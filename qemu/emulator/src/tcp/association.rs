@@ -7,17 +7,17 @@ use std::mem;
 use std::sync::{Arc, Mutex, Weak};
 use std::time::{Duration, Instant};
 
-use super::connect::Refusal;
-use super::connection::Connection;
-use super::exchange::{Exchange, Gate, TcpTransport};
-use super::export::{Export, Memories};
+use super::connection::{Connection, Exchange};
+use super::gate::Gate;
+use super::memories::Memories;
 use super::properties::Properties;
-use super::{IO_CAPSULE_DATA, IO_QUEUES, MAX_QUEUE_ENTRIES, discovery};
+use super::refusal::Refusal;
+use super::{IO_CAPSULE_DATA, IO_QUEUES, MAX_QUEUE_ENTRIES};
 use crate::controller::{Controller, Fabric, Port};
 use crate::events::ErrorEvent;
 use crate::nvme::opcode::{admin, fabrics};
 use crate::nvme::{Command, Outcome, Status, require};
-use crate::request::{Outage, Request};
+use crate::request::Outage;
 use crate::subsystem::Subsystem;
 use crate::sync::lock;
 
@@ -30,18 +30,19 @@ const DISCOVERY_PATIENCE: Duration = Duration::from_secs(120);
 /// A host that has died gives up its place after this long, whatever it asked for.
 const LONGEST_SILENCE: Duration = Duration::from_secs(3600);
 
-/// A device, and one host's view of it.
-pub(super) struct Loan {
-    pub(super) export: Arc<Export>,
+/// One host's view of a device. It outlasts the host's associations.
+#[derive(Clone)]
+pub(super) struct HostView {
     pub(super) subsystem: Arc<Subsystem>,
     pub(super) memories: Arc<Memories>,
 }
 
-/// The time from enable to reset.
+/// An I/O controller from enable to reset.
 #[derive(Clone)]
-struct Session {
-    controller: Arc<Controller>,
-    gate: Arc<Gate>,
+pub(super) struct Session {
+    pub(super) controller: Arc<Controller>,
+    /// A reset closes it.
+    pub(super) gate: Arc<Gate>,
 }
 
 struct State {
@@ -61,14 +62,14 @@ pub(super) struct Association {
     /// CNTLID.
     pub(super) id: u16,
     /// A discovery controller has none.
-    loan: Option<Loan>,
+    view: Option<HostView>,
     state: Mutex<State>,
 }
 
 impl Association {
     pub(super) fn new(
         id: u16,
-        loan: Option<Loan>,
+        view: Option<HostView>,
         admin: &Arc<Connection>,
         keep_alive: Duration,
     ) -> Arc<Self> {
@@ -81,7 +82,7 @@ impl Association {
             silent: false,
             ended: false,
         });
-        Arc::new(Self { id, loan, state })
+        Arc::new(Self { id, view, state })
     }
 
     pub(super) fn for_discovery(
@@ -91,13 +92,6 @@ impl Association {
     ) -> Arc<Self> {
         let asked = Some(keep_alive).filter(|time| !time.is_zero());
         Self::new(id, None, admin, asked.unwrap_or(DISCOVERY_PATIENCE))
-    }
-
-    pub(super) fn max_transfer(&self) -> u64 {
-        let loan = self.loan.as_ref();
-        loan.map_or(discovery::MAX_TRANSFER, |loan| {
-            loan.subsystem.resources.max_transfer
-        })
     }
 
     pub(super) fn add_queue(&self, id: u16, connection: &Arc<Connection>) -> Result<(), Refusal> {
@@ -154,54 +148,48 @@ impl Association {
         state.silent = true;
     }
 
-    /// Starts a command that has its buffer.
-    pub(super) fn submit(&self, queue: u16, exchange: Exchange) {
+    /// Serves Fabrics and keep-alive commands, and refuses any command that comes at a wrong time.
+    ///
+    /// Returns any other command, with the session that is to run it. A discovery controller has no
+    /// session.
+    pub(super) fn screen(
+        &self,
+        queue: u16,
+        exchange: Exchange,
+    ) -> Option<(Exchange, Option<Session>)> {
         let command = exchange.command;
         let mut state = lock(&self.state);
         state.heard = Instant::now();
         let is_timer = command.dword(10) as u8 == KEEP_ALIVE_TIMER;
         let outcome = match (queue, exchange.fabrics_type(), command.opcode()) {
-            _ if state.silent => return,
+            _ if state.silent => return None,
             (0, Some(fabrics::PROPERTY_GET), _) => state.properties.get(&command),
             (0, Some(fabrics::PROPERTY_SET), _) => self.configure(&mut state, &command),
             (_, Some(fabrics::CONNECT), _) => Err(Status::COMMAND_SEQUENCE_ERROR),
             (_, Some(_), _) => Err(Status::INVALID_OPCODE),
-            _ if state.properties.fatal => return,
+            _ if state.properties.fatal => return None,
             _ if !state.properties.is_running() => Err(Status::COMMAND_SEQUENCE_ERROR),
             (0, _, admin::KEEP_ALIVE) => Ok(0),
             (0, _, admin::GET_FEATURES) if is_timer => Ok(state.keep_alive.as_millis() as u64),
             (0, _, admin::SET_FEATURES) if is_timer => state.set_keep_alive(&command),
-            _ => {
-                let session = state.session.clone();
-                drop(state);
-                return self.pass_on(session, queue, exchange);
-            }
+            _ => return Some((exchange, state.session.clone())),
         };
         exchange.complete(outcome);
-    }
-
-    fn pass_on(&self, session: Option<Session>, queue: u16, exchange: Exchange) {
-        let (Some(Session { controller, gate }), Some(loan)) = (session, &self.loan) else {
-            return discovery::answer(self.id, exchange);
-        };
-        let command = exchange.command;
-        let transport = Box::new(TcpTransport { exchange, gate });
-        controller.submit(Request::new(
-            &loan.subsystem.resources,
-            queue,
-            command,
-            transport,
-        ));
+        None
     }
 
     /// Takes the controller down for a command that passes `gate`, unless a reset got there first.
-    /// No command starts between `last_act` and that.
-    pub(super) fn break_down(&self, gate: &Arc<Gate>, outage: Outage, last_act: impl FnOnce()) {
+    /// No command starts between `last_act` and that. Returns whether it took it down.
+    pub(super) fn break_down(
+        &self,
+        gate: &Arc<Gate>,
+        outage: Outage,
+        last_act: impl FnOnce(),
+    ) -> bool {
         let mut state = lock(&self.state);
         let current = |session: &&Session| Arc::ptr_eq(&session.gate, gate);
-        let (Some(session), Some(loan)) = (state.session.as_ref().filter(current), &self.loan)
-        else {
-            return;
+        let Some(session) = state.session.as_ref().filter(current) else {
+            return false;
         };
         last_act();
         match outage {
@@ -215,10 +203,9 @@ impl Association {
             Outage::Pulled => {
                 self.stop(&mut state);
                 state.silent = true;
-                drop(state);
-                loan.export.pull();
             }
         }
+        true
     }
 
     fn configure(&self, state: &mut State, command: &Command) -> Outcome {
@@ -243,7 +230,7 @@ impl Association {
 
     fn start(&self, state: &mut State) -> Option<()> {
         let sets = state.properties.selection()?;
-        let Some(loan) = &self.loan else {
+        let Some(view) = &self.view else {
             return Some(());
         };
         let port = Port {
@@ -257,8 +244,8 @@ impl Association {
                 capsule_data: IO_CAPSULE_DATA as u32,
             }),
         };
-        let enable = || Controller::enable(&loan.subsystem, port, sets);
-        let controller = loan.memories.admit(enable);
+        let enable = || Controller::enable(&view.subsystem, port, sets);
+        let controller = view.memories.admit(enable);
         let controller = controller
             .inspect_err(|error| crate::log(&format!("cannot enable a controller: {error}")));
         state.session = Some(Session {
@@ -270,12 +257,12 @@ impl Association {
 
     /// Abandons every command, and loses what a reset loses.
     fn stop(&self, state: &mut State) {
-        if let (Some(session), Some(loan)) = (state.session.take(), &self.loan) {
-            if loan.subsystem.resources.faults.keeps_memory() {
+        if let (Some(session), Some(view)) = (state.session.take(), &self.view) {
+            if view.subsystem.resources.faults.keeps_memory() {
                 session.controller.spare_memory();
             }
             session.gate.close();
-            loan.subsystem.resources.counters.resets.add(1);
+            view.subsystem.resources.counters.resets.add(1);
         }
     }
 

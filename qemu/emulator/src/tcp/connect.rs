@@ -2,12 +2,15 @@
 
 //! The Connect command, which makes a connection a queue.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use super::connection::Queue;
-use super::exchange::Exchange;
-use super::{MAX_QUEUE_ENTRIES, discovery};
+use super::connection::Exchange;
+use super::export::Host;
+use super::queue::Queue;
+use super::refusal::Refusal;
+use super::target::Target;
+use super::{ANY_CONTROLLER, MAX_QUEUE_ENTRIES, discovery};
 use crate::buffer::Direction;
 use crate::nvme::Status;
 use crate::nvme::fields::u16_at;
@@ -15,46 +18,23 @@ use crate::nvme::opcode::fabrics;
 
 pub(super) const DATA_LEN: usize = 1024;
 
-/// In Connect's data and in the discovery log: whichever controller the target makes.
-pub(super) const ANY_CONTROLLER: u16 = 0xffff;
-
-/// Who a host says that it is.
-#[derive(Clone, PartialEq)]
-pub(super) struct Host {
-    pub(super) nqn: String,
-    id: [u8; 16],
-}
-
-/// Why Connect fails.
-pub(super) enum Refusal {
-    Status(Status),
-    Format,
-    /// The field at this offset of the command is invalid.
-    Command(u16, &'static str),
-    /// The same for its data.
-    Data(u16, &'static str),
-    Unlisted,
-    /// The host may try again.
-    Busy(&'static str),
-    /// The device has been pulled.
-    Absent,
-}
-
 struct Parameters {
     host: Host,
     subsystem: String,
     controller: u16,
 }
 
-pub(super) fn answer(exchange: Exchange) {
+/// Answers the first command of a connection. If that is a Connect that `target` accepts, `slot`
+/// has the new queue before the host gets the answer.
+pub(super) fn answer(target: &Arc<Target>, slot: &OnceLock<Queue>, exchange: Exchange) {
     const DO_NOT_RETRY: u16 = 1 << 15;
     let connection = Arc::clone(&exchange.connection);
     let (refusal, host) = match Parameters::of(&exchange) {
         Err(refusal) => (refusal, "a host".into()),
-        Ok(parameters) => match parameters.connect(&exchange) {
+        Ok(parameters) => match parameters.connect(target, &exchange) {
             Ok(queue) => {
                 let id = queue.association.id;
-                connection.queue.get_or_init(|| queue);
+                slot.get_or_init(|| queue);
                 return exchange.complete(Ok(id.into()));
             }
             // Quoted, since anyone can send any bytes.
@@ -104,9 +84,8 @@ impl Parameters {
         })
     }
 
-    fn connect(&self, exchange: &Exchange) -> Result<Queue, Refusal> {
+    fn connect(&self, target: &Arc<Target>, exchange: &Exchange) -> Result<Queue, Refusal> {
         let (command, connection) = (&exchange.command, &exchange.connection);
-        let target = &connection.target;
         // First, so that a stranger does not learn which subsystems exist.
         if !target.policy.allowed.contains(&self.host.nqn) {
             return Err(Refusal::Unlisted);
@@ -120,7 +99,8 @@ impl Parameters {
             return Err(Refusal::Data(16, "it asks for a particular controller"));
         }
         let keep_alive = Duration::from_millis(command.dword(12).into());
-        let association = match (target.export(&self.subsystem), id) {
+        let export = target.export(&self.subsystem);
+        let association = match (export, id) {
             (None, 0) if self.subsystem == discovery::NQN => {
                 target.discover(&self.host.nqn, connection, keep_alive)?
             }
@@ -137,10 +117,12 @@ impl Parameters {
                 association
             }
         };
+        connection.set_connected(id, entries);
         Ok(Queue {
-            association,
             id,
-            entries,
+            association,
+            export: export.cloned(),
+            target: Arc::clone(target),
         })
     }
 }

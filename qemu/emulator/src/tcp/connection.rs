@@ -4,24 +4,28 @@
 //!
 //! Dropping an [`Exchange`] takes the state's lock, so none may be dropped under it.
 
+mod exchange;
+
 use std::collections::VecDeque;
 use std::mem;
 use std::net::{Shutdown, SocketAddr, TcpStream};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
-use super::association::Association;
-use super::exchange::{Exchange, Gate};
+use super::STAGING_BYTES;
+use super::gate::Gate;
 use super::pdu::Violation;
+use super::policy::Policy;
 use super::socket::End;
-use super::{STAGING_BYTES, Target};
+use crate::counters::Counters;
 use crate::sync::lock;
 
-/// The queue that a connection is, once the host has sent Connect.
-pub(super) struct Queue {
-    pub(super) association: Arc<Association>,
-    pub(super) id: u16,
-    pub(super) entries: u16,
+pub(super) use exchange::Exchange;
+
+/// The queue that the host asked for in its Connect command.
+struct QueueParameters {
+    id: u16,
+    entries: u16,
 }
 
 /// A command whose data the host has been asked for.
@@ -64,10 +68,11 @@ struct State {
 }
 
 pub(super) struct Connection {
-    pub(super) target: Arc<Target>,
+    pub(super) policy: Arc<Policy>,
+    pub(super) counters: Arc<Counters>,
     pub(super) stream: TcpStream,
     pub(super) peer: SocketAddr,
-    pub(super) queue: OnceLock<Queue>,
+    queue: OnceLock<QueueParameters>,
     pub(super) gate: Gate,
     state: Mutex<State>,
     /// There may be a chore.
@@ -75,9 +80,15 @@ pub(super) struct Connection {
 }
 
 impl Connection {
-    pub(super) fn new(target: &Arc<Target>, stream: TcpStream, peer: SocketAddr) -> Arc<Self> {
+    pub(super) fn new(
+        policy: &Arc<Policy>,
+        counters: &Arc<Counters>,
+        stream: TcpStream,
+        peer: SocketAddr,
+    ) -> Arc<Self> {
         Arc::new(Self {
-            target: Arc::clone(target),
+            policy: Arc::clone(policy),
+            counters: Arc::clone(counters),
             stream,
             peer,
             queue: OnceLock::new(),
@@ -87,8 +98,17 @@ impl Connection {
         })
     }
 
+    /// Records that a Connect command has succeeded.
+    pub(super) fn set_connected(&self, id: u16, entries: u16) {
+        self.queue.get_or_init(|| QueueParameters { id, entries });
+    }
+
+    pub(super) fn is_connected(&self) -> bool {
+        self.queue.get().is_some()
+    }
+
     pub(super) fn log(&self, message: &str) {
-        (self.target.policy.log)(&format!("{}: {message}", self.peer));
+        (self.policy.log)(&format!("{}: {message}", self.peer));
     }
 
     /// Has both threads find the connection closed.
@@ -108,7 +128,7 @@ impl Connection {
     }
 
     /// Counts a command in, unless the host has overrun its queue.
-    pub(super) fn enter(&self) -> Result<(), Violation> {
+    fn enter(&self) -> Result<(), Violation> {
         let entries = self.queue.get().map_or(1, |queue| queue.entries);
         let mut state = lock(&self.state);
         // One more, because a host can answer a reply before its exchange has been dropped.
@@ -121,7 +141,7 @@ impl Connection {
     }
 
     /// Counts a command out, with the bytes that it was granted.
-    pub(super) fn leave(&self, granted: usize) {
+    fn leave(&self, granted: usize) {
         let mut state = lock(&self.state);
         state.outstanding -= 1;
         state.staged -= granted;
@@ -151,7 +171,7 @@ impl Connection {
         self.stirred.notify_one();
     }
 
-    pub(super) fn reply(&self, exchange: Exchange, result: u64, status: u16) {
+    fn reply(&self, exchange: Exchange, result: u64, status: u16) {
         let reply = (exchange, result, status);
         self.defer(reply, |backlog, new| backlog.replies.push_back(new));
         self.stirred.notify_one();

@@ -4,9 +4,9 @@
 
 use std::net::SocketAddr;
 
-use super::MAX_QUEUE_ENTRIES;
-use super::connect::ANY_CONTROLLER;
-use super::exchange::Exchange;
+use super::connection::Exchange;
+use super::target::Target;
+use super::{ANY_CONTROLLER, MAX_QUEUE_ENTRIES};
 use crate::buffer::Direction;
 use crate::controller::Fabric;
 use crate::nvme::fields::{put, put_text};
@@ -21,11 +21,11 @@ const DISCOVERY_LOG: u8 = 0x70;
 const RECORD_LEN: usize = 1024;
 
 /// Serves an admin command for the discovery controller with that identifier.
-pub(super) fn answer(controller_id: u16, exchange: Exchange) {
+pub(super) fn answer(target: &Target, controller_id: u16, exchange: Exchange) {
     let command = &exchange.command;
     let outcome = match (command.opcode(), command.dword(10) as u8) {
         (admin::IDENTIFY, 0x01) => send(&exchange, &identify(controller_id), PAGE),
-        (admin::GET_LOG_PAGE, DISCOVERY_LOG) => get_log(&exchange),
+        (admin::GET_LOG_PAGE, DISCOVERY_LOG) => get_log(target, &exchange),
         (admin::GET_LOG_PAGE, _) => Err(Status::INVALID_LOG_PAGE),
         (admin::IDENTIFY | admin::GET_FEATURES | admin::SET_FEATURES, _) => {
             Err(Status::INVALID_FIELD)
@@ -66,9 +66,8 @@ fn identify(controller_id: u16) -> Vec<u8> {
     page
 }
 
-fn get_log(exchange: &Exchange) -> Outcome {
+fn get_log(target: &Target, exchange: &Exchange) -> Outcome {
     let (command, connection) = (&exchange.command, &exchange.connection);
-    let target = &connection.target;
     // A listener may have the address that stands for all, which is of no use to a host.
     let reached = || connection.stream.local_addr().ok();
     let address = target.policy.advertised.or_else(reached);

@@ -4,22 +4,25 @@
 
 use std::io::{BufReader, IoSlice};
 use std::net::TcpStream;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::connection::Connection;
-use super::exchange::Exchange;
+use super::connection::{Connection, Exchange};
 use super::pdu::{self, Body, COMMON_LEN, DIGEST_LEN, Format, Header, Violation};
+use super::queue::Queue;
 use super::socket::{self, End};
+use super::target::Target;
 use super::{ADMIN_CAPSULE_DATA, IO_CAPSULE_DATA, connect, send};
 use crate::nvme::{Command, Status};
 
 /// Serves `connection` until it ends.
-pub(super) fn serve(connection: &Arc<Connection>) {
-    let timeout = connection.target.policy.timeout;
+pub(super) fn serve(target: &Arc<Target>, connection: &Arc<Connection>) {
+    let timeout = connection.policy.timeout;
     let mut receiver = Receiver {
+        target,
         connection,
+        queue: &OnceLock::new(),
         input: BufReader::new(&connection.stream),
         header: Vec::new(),
         timeout,
@@ -34,7 +37,10 @@ pub(super) fn serve(connection: &Arc<Connection>) {
 }
 
 struct Receiver<'a> {
+    target: &'a Arc<Target>,
     connection: &'a Arc<Connection>,
+    /// Set by a Connect that succeeds.
+    queue: &'a OnceLock<Queue>,
     input: BufReader<&'a TcpStream>,
     /// As much of the latest header as has been read.
     header: Vec<u8>,
@@ -59,11 +65,11 @@ impl Receiver<'_> {
     }
 
     fn converse(&mut self, format: Format) {
-        let connection = self.connection;
+        let (connection, queue) = (self.connection, self.queue);
         thread::scope(|scope| {
             let builder = thread::Builder::new().name("tcp-send".into());
             let mut outcome = builder
-                .spawn_scoped(scope, || send::serve(connection, format))
+                .spawn_scoped(scope, || send::serve(connection, queue, format))
                 .map(drop)
                 .map_err(|_| End::GivenUp("cannot start a thread"));
             let end = loop {
@@ -76,7 +82,7 @@ impl Receiver<'_> {
             let has_nothing_to_say = farewell.is_empty();
             // Before the host can see the end, so that it may connect again at once.
             connection.gate.close();
-            if let Some(queue) = connection.queue.get() {
+            if let Some(queue) = queue.get() {
                 queue.association.lose(connection, queue.id);
             }
             connection.close(farewell);
@@ -106,7 +112,7 @@ impl Receiver<'_> {
             let is_idle = socket::read_some(&mut self.input, &mut first)? == 0;
             let now = Instant::now();
             self.connection.check_solicited(now)?;
-            match self.connection.queue.get() {
+            match self.queue.get() {
                 None if now > self.connect_by => {
                     return Err(End::GivenUp("the host took too long to connect"));
                 }
@@ -140,7 +146,7 @@ impl Receiver<'_> {
         let mut read = |buffer: &mut [u8]| socket::read_by(&mut self.input, buffer, self.deadline);
         read(&mut [0; u8::MAX as usize][..body.padding])?;
         read(data)?;
-        let counters = &self.connection.target.counters;
+        let counters = &self.connection.counters;
         counters.net_bytes.add(data.len() as u64);
         if !format.data_digest || data.is_empty() {
             return Ok(true);
@@ -168,7 +174,7 @@ impl Receiver<'_> {
     }
 
     fn take_command(&mut self, format: Format, command: Command, body: &Body) -> Result<(), End> {
-        let queue = self.connection.queue.get();
+        let queue = self.queue.get();
         let room = match queue {
             Some(queue) if queue.id > 0 => IO_CAPSULE_DATA,
             None if self.refused => return Err(Violation::Sequence.into()),
@@ -180,9 +186,7 @@ impl Receiver<'_> {
         let mut data = vec![0; body.len];
         let intact = self.read_body(format, body, &mut data)?;
         let mut exchange = Exchange::new(self.connection, command, data)?;
-        let max_transfer = queue.map_or(connect::DATA_LEN as u64, |queue| {
-            queue.association.max_transfer()
-        });
+        let max_transfer = queue.map_or(connect::DATA_LEN as u64, Queue::max_transfer);
         match exchange.locate_data(max_transfer) {
             Ok(true) => self.start(exchange, intact),
             Ok(false) => self.connection.wait_for_buffer(exchange),
@@ -222,12 +226,12 @@ impl Receiver<'_> {
 
     /// Starts a command that has its data.
     fn start(&mut self, exchange: Exchange, intact: bool) {
-        match self.connection.queue.get() {
+        match self.queue.get() {
             _ if !intact => exchange.complete(Err(Status::TRANSIENT_TRANSPORT_ERROR)),
-            Some(queue) => queue.association.submit(queue.id, exchange),
+            Some(queue) => queue.submit(exchange),
             None => {
-                connect::answer(exchange);
-                self.refused = self.connection.queue.get().is_none();
+                connect::answer(self.target, self.queue, exchange);
+                self.refused = self.queue.get().is_none();
             }
         }
     }

@@ -3,20 +3,21 @@
 //! The thread that sends. It also starts the commands that had to wait for a buffer.
 
 use std::io::IoSlice;
+use std::sync::OnceLock;
 use std::time::Instant;
 
-use super::connection::{Chore, Connection, Solicited};
-use super::exchange::Exchange;
+use super::connection::{Chore, Connection, Exchange, Solicited};
 use super::pdu::Format;
+use super::queue::Queue;
 use super::socket::{self, End};
 use crate::buffer::Direction;
 use crate::nvme::Status;
 
 /// Works until the connection ends, and then closes it.
-pub(super) fn serve(connection: &Connection, format: Format) {
+pub(super) fn serve(connection: &Connection, queue: &OnceLock<Queue>, format: Format) {
     for tag in (0..=u16::MAX).cycle() {
         let done = match connection.next_chore() {
-            Chore::Admit(exchange) => admit(connection, format, exchange, tag),
+            Chore::Admit(exchange) => admit(connection, queue.get(), format, exchange, tag),
             Chore::Reply(exchange, result, status) => reply(format, &exchange, result, status),
             Chore::Farewell(pdu) => return farewell(connection, &pdu),
         };
@@ -36,7 +37,7 @@ pub(super) fn farewell(connection: &Connection, pdu: &[u8]) {
 }
 
 fn deadline(connection: &Connection) -> Instant {
-    Instant::now() + connection.target.policy.timeout
+    Instant::now() + connection.policy.timeout
 }
 
 fn write<const N: usize>(connection: &Connection, parts: [&[u8]; N]) -> Result<(), End> {
@@ -44,11 +45,17 @@ fn write<const N: usize>(connection: &Connection, parts: [&[u8]; N]) -> Result<(
     socket::write_by(&connection.stream, &mut parts, deadline(connection))
 }
 
-fn admit(connection: &Connection, format: Format, exchange: Exchange, tag: u16) -> Result<(), End> {
+fn admit(
+    connection: &Connection,
+    queue: Option<&Queue>,
+    format: Format,
+    exchange: Exchange,
+    tag: u16,
+) -> Result<(), End> {
     exchange.data.replace(vec![0; exchange.len]);
     if exchange.direction() == Some(Direction::ToHost) {
-        match connection.queue.get() {
-            Some(queue) => queue.association.submit(queue.id, exchange),
+        match queue {
+            Some(queue) => queue.submit(exchange),
             None => exchange.complete(Err(Status::COMMAND_SEQUENCE_ERROR)),
         }
         return Ok(());
@@ -70,7 +77,7 @@ fn reply(format: Format, exchange: &Exchange, result: u64, status: u16) -> Resul
     // All of it, even if the command has left it alone: Linux takes less for a broken connection.
     let has_data = status == 0 && exchange.direction() == Some(Direction::ToHost);
     let data = if has_data { data.as_slice() } else { &[] };
-    connection.target.counters.net_bytes.add(data.len() as u64);
+    connection.counters.net_bytes.add(data.len() as u64);
     let entry = [
         result as u32,
         (result >> 32) as u32,
