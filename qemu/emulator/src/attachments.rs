@@ -13,13 +13,13 @@ use crate::sync::lock;
 #[derive(Default)]
 struct State {
     detached: BTreeSet<u32>,
-    /// Since the host last read the log.
+    /// The NSIDs that were attached or detached since the host last read the log.
     changed: BTreeSet<u32>,
-    /// Those of the newest controller.
+    /// The event queue of the newest controller, which is told of each change.
     events: Weak<Events>,
 }
 
-/// It outlives resets.
+/// The attachment state of a subsystem's namespaces. It survives resets.
 #[derive(Default)]
 pub(crate) struct Attachments(Mutex<State>);
 
@@ -48,7 +48,7 @@ impl Attachments {
         log
     }
 
-    /// `edit` gives the NSIDs that it added to the detached ones or took from them.
+    /// Applies `edit` to the set of detached NSIDs. `edit` returns those that it added or removed.
     fn change(&self, edit: impl FnOnce(&mut BTreeSet<u32>) -> BTreeSet<u32>) {
         let mut state = lock(&self.0);
         let changed = edit(&mut state.detached);

@@ -57,7 +57,7 @@ const SLOTS: [(&str, Slot); 2] = [("switch", Slot::Switch), ("root", Slot::RootP
 /// Where the root ports and the switch meet.
 #[derive(Default)]
 pub struct HostBridge {
-    /// It passes nothing from one function to another.
+    /// Whether the bridge drops peer-to-peer traffic instead of forwarding it.
     pub blocks_peers: bool,
     /// The guest's IOMMU, if it has one.
     pub iommu: Option<Iommu>,
@@ -68,9 +68,9 @@ pub struct HostBridge {
 pub struct Device {
     /// Where QEMU connects. A device that is offered over NVMe/TCP has none.
     pub socket: Option<PathBuf>,
-    /// That of a multipath SSD's second controller.
+    /// The socket of a multipath SSD's second controller.
     second_socket: Option<PathBuf>,
-    /// Those of its first and second function.
+    /// Where its first and second function are plugged in.
     slots: [Slot; 2],
     serial: Option<String>,
     cmb: u64,
@@ -87,7 +87,8 @@ impl Device {
         let mut settings = Settings::parse(text)?;
         let cores = thread::available_parallelism().map_or(2, NonZeroUsize::get);
         let usual = ComputeLimits::default();
-        // A model of a drive has only the engines that it is given.
+        // When the user sets the engines to model a real drive, there is no short engine by
+        // default.
         let is_model = settings.has("engines") || settings.has("engine-rate");
         let mut short = [("on", true), ("off", false)];
         short.rotate_left(is_model.into());
@@ -177,7 +178,7 @@ impl Device {
             device.max_transfer.is_power_of_two(),
             "mdts must be a power of two"
         );
-        // A host takes two devices of one name for two paths to the same blocks.
+        // A host treats two devices with the same serial number as two paths to one device.
         ensure!(
             device.socket.is_some() || device.serial.is_some(),
             "transport=tcp needs a serial that no other device on the network has"
@@ -222,9 +223,9 @@ impl Device {
 /// Devices, in the order in which they were given.
 #[derive(Default)]
 pub struct Built {
-    /// One for each socket, all in one machine.
+    /// The PCIe functions, one for each socket. They are all in one virtual machine.
     pub functions: Vec<Arc<Function>>,
-    /// The others, for an NVMe/TCP target.
+    /// The devices without a socket, for an NVMe/TCP target to offer.
     pub remote: Vec<Arc<Subsystem>>,
 }
 

@@ -19,13 +19,14 @@ const MAX_LINE: u64 = 1024;
 
 /// What the control socket can see and change.
 pub struct Control {
-    /// For `counters`.
+    /// What the `counters` request reports.
     pub counters: Arc<Counters>,
-    /// For `fault`.
+    /// What the `fault` request arms.
     pub faults: Arc<Faults>,
-    /// For `fault clear`, which puts back pulled ones and detached namespaces.
+    /// The PCIe functions. `fault clear` reinserts those that were pulled, and attaches their
+    /// namespaces.
     pub functions: Vec<Arc<Function>>,
-    /// The same for the devices that are offered over NVMe/TCP.
+    /// The NVMe/TCP target, whose devices `fault clear` treats in the same way.
     pub target: Option<Arc<Target>>,
 }
 
@@ -52,7 +53,8 @@ impl Control {
             if (&mut reader).take(MAX_LINE).read_until(b'\n', &mut line)? == 0 {
                 return Ok(());
             }
-            // Half a request could mean something else than the whole.
+            // Ignore a line that is too long, because its first part could be a different valid
+            // request.
             if line.last() != Some(&b'\n') {
                 reader.skip_until(b'\n')?;
                 continue;

@@ -40,7 +40,7 @@ pub struct Port {
     pub sgl_support: u32,
     /// The admin commands that the front end serves itself.
     pub admin_opcodes: &'static [u8],
-    /// Nothing, on PCIe.
+    /// The limits of a controller on a fabric. `None` on PCIe.
     pub fabric: Option<Fabric>,
 }
 
@@ -143,9 +143,9 @@ impl Controller {
                 Some(Fault::Fail) => return request.complete(Err(Status::INTERNAL_ERROR)),
                 Some(Fault::Stall) => return,
                 Some(Fault::Detach) => self.subsystem.attachments.detach(nsid),
-                Some(Fault::Reset) => request.sequel = Some(Outage::Fatal),
-                Some(Fault::Cut) => request.sequel = Some(Outage::Cut),
-                Some(Fault::Pull) => request.sequel = Some(Outage::Pulled),
+                Some(Fault::Reset) => request.outage_after = Some(Outage::Fatal),
+                Some(Fault::Cut) => request.outage_after = Some(Outage::Cut),
+                Some(Fault::Pull) => request.outage_after = Some(Outage::Pulled),
                 _ => {}
             }
         }

@@ -19,25 +19,25 @@ type Job = Box<dyn FnOnce() + Send>;
 /// What a device has to run programs on.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct EngineCount {
-    /// Those that take any run. At least one, if there is a compute namespace.
+    /// The number of engines that take any run. At least one, if there is a compute namespace.
     pub general: usize,
-    /// Whether there is another, for short runs.
+    /// Whether there is one more engine, which takes only short runs.
     pub short: bool,
 }
 
-/// The threads end when this has gone and the runs are done.
+/// A device's engines. Their threads end once this is dropped and the queued runs are done.
 pub(crate) struct Engines(Arc<Shared>);
 
 #[derive(Default)]
 struct Shared {
-    line: Mutex<Line>,
-    general_bell: Condvar,
-    short_bell: Condvar,
+    queue: Mutex<RunQueue>,
+    general_wakeup: Condvar,
+    short_wakeup: Condvar,
 }
 
 #[derive(Default)]
-struct Line {
-    /// Each with whether it is short.
+struct RunQueue {
+    /// The runs that have not started, each with a flag that says whether it is short.
     waiting: VecDeque<(Job, bool)>,
     is_closed: bool,
 }
@@ -61,41 +61,41 @@ impl Engines {
     /// Queues a run whose ranges add up to `bytes`.
     pub(crate) fn run(&self, bytes: usize, job: impl FnOnce() + Send + 'static) {
         let is_short = bytes <= SHORT_BYTES;
-        lock(&self.0.line)
+        lock(&self.0.queue)
             .waiting
             .push_back((Box::new(job), is_short));
-        self.0.general_bell.notify_one();
+        self.0.general_wakeup.notify_one();
         if is_short {
-            self.0.short_bell.notify_one();
+            self.0.short_wakeup.notify_one();
         }
     }
 }
 
 impl Shared {
     fn next(&self, only_short: bool) -> Option<Job> {
-        let bell = if only_short {
-            &self.short_bell
+        let wakeup = if only_short {
+            &self.short_wakeup
         } else {
-            &self.general_bell
+            &self.general_wakeup
         };
-        let mut line = lock(&self.line);
+        let mut queue = lock(&self.queue);
         loop {
             let suits = |&(_, is_short): &(Job, bool)| is_short || !only_short;
-            if let Some(index) = line.waiting.iter().position(suits) {
-                return line.waiting.remove(index).map(|(job, _)| job);
+            if let Some(index) = queue.waiting.iter().position(suits) {
+                return queue.waiting.remove(index).map(|(job, _)| job);
             }
-            if line.is_closed {
+            if queue.is_closed {
                 return None;
             }
-            line = bell.wait(line).unwrap_or_else(PoisonError::into_inner);
+            queue = wakeup.wait(queue).unwrap_or_else(PoisonError::into_inner);
         }
     }
 }
 
 impl Drop for Engines {
     fn drop(&mut self) {
-        lock(&self.0.line).is_closed = true;
-        self.0.general_bell.notify_all();
-        self.0.short_bell.notify_all();
+        lock(&self.0.queue).is_closed = true;
+        self.0.general_wakeup.notify_all();
+        self.0.short_wakeup.notify_all();
     }
 }

@@ -31,7 +31,7 @@ struct State {
     notice: Notice,
 }
 
-/// The notice of changed namespaces.
+/// The state of the Namespace Attribute Changed notice.
 #[derive(Default)]
 struct Notice {
     enabled: bool,

@@ -57,13 +57,13 @@ pub enum Point {
 /// The bytes that a command moves.
 #[derive(Clone, Copy)]
 pub(crate) enum Payload {
-    /// They stay inside the device.
+    /// This many bytes move inside the device.
     Internal(u64),
-    /// They go to the command's data buffer.
+    /// This many bytes go to the command's data buffer.
     Read(u64),
-    /// They come from it.
+    /// This many bytes come from the command's data buffer.
     Write(u64),
-    /// They come from it, and change nothing.
+    /// This many bytes come from the command's data buffer, and are only compared.
     Compare(u64),
 }
 
@@ -86,7 +86,7 @@ pub(crate) struct Candidate<'a> {
 /// The commands that a fault counts. The default is the program runs of all devices.
 #[derive(Clone, Debug, Default)]
 pub struct Target {
-    /// Their kind.
+    /// The kind of command.
     pub point: Point,
     /// Only those of the device with this serial number.
     pub serial: Option<String>,
@@ -108,7 +108,7 @@ impl Target {
     }
 }
 
-/// When a fault strikes, in its target's commands from the moment it is armed.
+/// When a fault strikes. Only commands that match its target count, from the moment it is armed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Schedule {
     /// Once, at the Nth.
@@ -127,13 +127,15 @@ type Resume = Box<dyn FnOnce() + Send>;
 
 #[derive(Default)]
 struct State {
-    /// A route can lose data in both directions, so only [`Fault::Drop`] has a point in its key.
+    /// One entry for each kind of fault. [`Fault::Drop`] has one for each point, so that reads and
+    /// writes can both lose data.
     armed: BTreeMap<(Fault, Option<Point>), Armed>,
     lie: Option<Lie>,
     keep_memory: bool,
     /// The serial numbers of the devices that cannot use their own CMB.
     dead_cmbs: BTreeSet<String>,
-    /// `None` unless a hold has been armed since the last clearing.
+    /// The commands that [`Fault::Hold`] has stopped. `None` unless a hold has been armed since the
+    /// last clearing.
     held: Option<Vec<Resume>>,
 }
 
@@ -147,7 +149,8 @@ impl Faults {
         self.aim(fault, schedule, Target::default());
     }
 
-    /// The same for any target. Where [`Fault::can_strike`] says no, the command is unharmed.
+    /// Arms `fault` for the commands of `target`. It has no effect where [`Fault::can_strike`] is
+    /// false.
     pub fn aim(&self, fault: Fault, schedule: Schedule, mut target: Target) {
         let drops = fault == Fault::Drop;
         target.peer |= drops;
@@ -223,7 +226,7 @@ impl Faults {
         lie.is_some_and(|lie| lie.apply(topic, data))
     }
 
-    /// Calls `resume` when the faults are cleared, which they may just have been.
+    /// Calls `resume` when the faults are cleared, or at once if that has already happened.
     pub(crate) fn hold(&self, resume: impl FnOnce() + Send + 'static) {
         let mut state = lock(&self.0);
         if let Some(held) = &mut state.held {
@@ -235,7 +238,7 @@ impl Faults {
 }
 
 impl Fault {
-    /// Whether it means anything there.
+    /// Whether this fault has any effect on that kind of command.
     pub fn can_strike(self, point: Point) -> bool {
         match point {
             _ if self == Self::Drop => point != Point::Run,

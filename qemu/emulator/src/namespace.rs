@@ -64,7 +64,7 @@ impl Namespace {
 
 /// A controller's active namespaces.
 pub(crate) struct Namespaces {
-    /// With any that are detached for now.
+    /// By NSID, including the namespaces that are detached at the moment.
     enabled: BTreeMap<u32, Namespace>,
     attachments: Arc<Attachments>,
     last_nsid: u32,
@@ -108,7 +108,7 @@ impl Namespaces {
         namespace.filter(|_| self.attachments.is_attached(nsid))
     }
 
-    /// The namespace with a valid NSID, or nothing if that is inactive.
+    /// Fails if `nsid` is invalid, and returns `None` if it is valid but inactive.
     pub(crate) fn find(&self, nsid: u32) -> Result<Option<&Namespace>, Status> {
         let valid = (1..=self.last_nsid).contains(&nsid);
         require(valid, Status::INVALID_NAMESPACE)?;

@@ -22,12 +22,12 @@ pub enum Outage {
     Pulled,
 }
 
-/// What becomes of the part of a command's data that is in a CMB.
+/// What happens to the part of a command's data that is in a CMB.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CmbData {
     /// It moves, and counts as peer bytes.
     Counted,
-    /// It moves, but is no payload.
+    /// It moves, but does not count, because it is only test data for Compare.
     Uncounted,
     /// The CMB is not written, and reads from it give zeros.
     Dropped,
@@ -36,7 +36,7 @@ pub enum CmbData {
 /// What a transport does with a data buffer once it has found it.
 pub type BufferWork<'a> = &'a mut dyn FnMut(&Buffer<'_>) -> Result<(), Status>;
 
-/// The way back to the host for one command.
+/// What a front end provides for one command: access to its data, and a way to complete it.
 pub trait Transport: Send {
     /// Runs `work` on the command's data buffer, which must be exactly `len` bytes and not empty.
     fn transfer(
@@ -68,7 +68,8 @@ pub trait Transport: Send {
     /// [`Controller::submit`](crate::controller::Controller::submit).
     fn break_down(self: Box<Self>, outage: Outage);
 
-    /// The same, but completes first if it can do so before the controller takes another command.
+    /// Completes the command and then takes the controller down, with no other command in between.
+    /// A transport that cannot ensure that leaves out the completion.
     fn break_down_after(self: Box<Self>, _outcome: Outcome, outage: Outage) {
         self.break_down(outage);
     }
@@ -79,10 +80,11 @@ pub struct Request {
     pub(crate) command: Command,
     pub(crate) queue: u16,
     pub(crate) resources: Arc<Resources>,
-    /// What befalls the controller as the command completes.
-    pub(crate) sequel: Option<Outage>,
+    /// A failure of the controller that a fault has scheduled for just after this command
+    /// completes.
+    pub(crate) outage_after: Option<Outage>,
     pub(crate) in_cmb: CmbData,
-    /// When its data has crossed a link that has a rate.
+    /// When its data will have crossed the link, if the link's rate is limited.
     arrival: Cell<Option<Instant>>,
     transport: Box<dyn Transport>,
 }
@@ -100,7 +102,7 @@ impl Request {
             command,
             queue,
             resources: Arc::clone(resources),
-            sequel: None,
+            outage_after: None,
             in_cmb: CmbData::Counted,
             arrival: Cell::new(None),
             transport,
@@ -182,7 +184,8 @@ impl Request {
         })
     }
 
-    /// For changes to a medium, which must not land after a reset.
+    /// Runs `work` unless the command's queue has gone. Writes to a medium use this, because they
+    /// must not land after a reset.
     pub(crate) fn unless_abandoned(
         &self,
         mut work: impl FnMut() -> Result<(), Status>,
@@ -209,7 +212,7 @@ impl Request {
             health.record_error(self.queue, &self.command, status);
         }
         let transport = self.transport;
-        match self.sequel {
+        match self.outage_after {
             None if self.queue == 0 => transport.complete(outcome),
             None => {
                 let pace = &self.resources.pace;

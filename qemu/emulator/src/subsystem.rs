@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! A device as it is between resets: its identity, its media and its threads.
+//! The part of a device that survives resets: its identity, its media and its threads.
 
 use std::collections::BTreeMap;
 use std::io;
@@ -19,7 +19,8 @@ use crate::sync::lock;
 use crate::timing::{Pace, Timing};
 use crate::workers::Workers;
 
-/// Enough that a slow write to an image does not hold up everything else.
+/// The number of threads that move data. With two, one slow write to an image does not block the
+/// rest.
 const MOVERS: usize = 2;
 
 /// What a subsystem is made of.

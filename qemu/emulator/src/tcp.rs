@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The NVMe/TCP front end: a target that lends its devices to several hosts at once.
+//! The NVMe/TCP front end: a target that offers its devices to several hosts at once.
 //!
 //! Each connection is one queue, with a thread that receives and one that sends. The devices'
 //! threads serve all hosts, so they never wait for the network: a command starts only once its
@@ -51,5 +51,5 @@ const ADMIN_CAPSULE_DATA: usize = 8 << 10;
 /// MAXH2CDATA: the most data in one PDU from the host.
 const MAX_PDU_DATA: usize = 1 << 20;
 
-/// The buffers of one connection's commands, unless a single command needs more.
+/// The limit on the data buffers of one connection's commands. A single larger command runs alone.
 const STAGING_BYTES: usize = 8 << 20;

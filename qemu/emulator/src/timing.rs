@@ -2,8 +2,8 @@
 
 //! Makes a device as slow as the drive that it stands for.
 //!
-//! Work is done as fast as the host allows, and only the news of it is held back. A device with no
-//! limits reads no clock, takes no lock and has no thread for this.
+//! The work itself runs at full speed, and only its completion is delayed. A device with no limits
+//! reads no clock, takes no lock and has no thread for this.
 
 mod link;
 mod timer;
@@ -20,7 +20,7 @@ use link::Link;
 use timer::Timer;
 
 /// How soon an engine that waits notices that its command is no longer wanted.
-const NAP: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 
 /// Bytes a second.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,7 +37,7 @@ impl Rate {
 /// A device's limits. The default is none.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Timing {
-    /// For each engine.
+    /// The throughput of each engine.
     pub engine_rate: Option<Rate>,
     /// For all the data of I/O commands, in each direction.
     pub link_rate: Option<Rate>,
@@ -72,7 +72,7 @@ impl Pace {
         })
     }
 
-    /// When `bytes` that set out now have crossed the link, if it has a rate.
+    /// Returns when a transfer of `bytes` that starts now will end, if the link's rate is limited.
     pub(crate) fn cross_link(&self, direction: Direction, bytes: usize) -> Option<Instant> {
         let link = self.link.as_ref()?;
         Some(lock(link).book(Instant::now(), direction, bytes))
@@ -108,7 +108,7 @@ impl PacedRun {
         while let Some(left) = time.checked_sub(self.start.elapsed())
             && !is_abandoned()
         {
-            thread::sleep(left.min(NAP));
+            thread::sleep(left.min(POLL_INTERVAL));
         }
     }
 }

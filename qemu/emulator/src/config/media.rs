@@ -23,7 +23,7 @@ pub(super) struct Media {
     syncs: bool,
     compares: bool,
     shared: bool,
-    /// The NSIDs of those that local memory cannot reach.
+    /// The NSIDs of the namespaces that cannot copy to or from local memory.
     unreachable: Vec<u32>,
 }
 
@@ -51,7 +51,8 @@ impl Media {
         })
     }
 
-    /// For a device whose hosts may outlive a crash of this machine.
+    /// Makes Flush sync the images. Remote hosts need that, as they outlive a crash of this
+    /// machine.
     pub(super) fn always_syncing(self) -> Self {
         Self {
             syncs: true,

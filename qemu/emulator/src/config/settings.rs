@@ -93,7 +93,7 @@ impl<'a> Settings<'a> {
         })
     }
 
-    /// A size for each second. The default, and 0, is no limit.
+    /// Reads a rate in bytes per second. A missing value, or 0, means no limit.
     pub(super) fn rate(&mut self, key: &'static str) -> Result<Option<Rate>> {
         let bytes = self.take(key).map_or(Some(0), parse_size);
         let bytes = bytes.filter(|&bytes| bytes == 0 || bytes >= 64 << 10);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! What a device can say about itself that is not so.
+//! False answers to Identify and Get Log Page, to test how a host checks them.
 
 use crate::nvme::fields::{put, u32_at, u64_at};
 
@@ -39,7 +39,8 @@ pub(crate) enum Topic {
 }
 
 impl Lie {
-    /// Says whether it changed `data`, which is the whole of the true answer.
+    /// Falsifies `data`, the complete true answer, if this lie is about `topic`. Returns whether it
+    /// did.
     pub(super) fn apply(self, topic: Topic, data: &mut [u8]) -> bool {
         match (self, topic) {
             (Self::HugeUnit, Topic::ComputeNamespace) => put(data, 4, [0xff; 2]),

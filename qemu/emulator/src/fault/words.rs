@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The words of `rigctl fault`.
+//! Parses the arguments of `rigctl fault`.
 
 use std::num::NonZeroU64;
 
@@ -38,7 +38,8 @@ const LIES: &[(&str, Lie)] = &[
 ];
 
 impl Faults {
-    /// Does what `kind` and the words after it say, for devices with these serial numbers.
+    /// Carries out `rigctl fault KIND WORDS...`. `serials` are the serial numbers of the devices
+    /// that exist.
     pub fn obey(&self, kind: &str, words: &[&str], serials: &[&str]) -> Result<(), String> {
         match (kind, words) {
             ("lie", [lie]) => self.tell(choose(LIES, lie, "a lie")?),

@@ -27,7 +27,7 @@ pub struct Disk {
     traits: Traits,
 }
 
-/// How a block namespace differs from the plainest.
+/// The optional behaviour of a block namespace.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Traits {
     /// Flush and Force Unit Access sync the image, whose page cache is then a volatile write cache.
@@ -38,7 +38,7 @@ pub struct Traits {
     pub lacks_compare: bool,
     /// Several controllers may have it, so a host gives it a multipath device.
     pub shared: bool,
-    /// Tells its image from others, and goes into its UUID.
+    /// A hash of the image's path. It goes into the namespace's UUID.
     pub fingerprint: u32,
 }
 

@@ -187,7 +187,7 @@ impl Transfer {
             ([Part::Blocks(..), ..], _) => Some(Point::Read),
             _ => None,
         };
-        // The front end has registers to serve.
+        // A slow copy goes to another thread, so that the front end can keep serving registers.
         let is_slow = point.is_some() || request.check_len(len).is_err();
         let movers = is_slow.then(|| request.resources.movers.clone());
         let memory = Arc::clone(&namespaces.local_memory);

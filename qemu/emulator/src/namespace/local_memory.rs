@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! A controller's local memory, lent out a few ranges at a time.
+//! A controller's local memory, with exclusive leases on ranges of it.
 //!
 //! Programs work on it in place, from many threads, and a host is free to send commands that
 //! overlap. So each command first claims its bytes, and one that finds them taken is set aside,

@@ -56,7 +56,8 @@ impl MemoryNamespace {
             Ok(operation) => operation,
             Err(status) => return request.complete(Err(status)),
         };
-        // Only Fill can be this long. The front end has registers to serve.
+        // Only Fill can be this long. It goes to another thread, so that the front end can keep
+        // serving registers.
         let is_long = request.check_len(operation.span.len() as u64).is_err();
         let movers = is_long.then(|| request.resources.movers.clone());
         let span = operation.span.clone();

@@ -10,7 +10,7 @@ use vm_memory::VolatileSlice;
 
 use crate::sys::{self, Mapping};
 
-/// The base of a window that decodes nothing. No real one is odd.
+/// The base address of a disabled window. A real base is never odd.
 const CLOSED: u64 = u64::MAX;
 
 /// The two ways in which a CMB has an address.

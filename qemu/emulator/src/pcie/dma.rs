@@ -42,7 +42,7 @@ impl Span<'_> {
     }
 }
 
-/// What lies between a function and the CMBs of the others.
+/// The CMBs of other functions that a function can reach, and how.
 #[derive(Default)]
 pub struct Routes {
     /// The CMBs that a switch takes it to by their bus addresses, past any IOMMU.
@@ -103,7 +103,7 @@ impl AddressSpace {
         self.regions.remove(address, len);
     }
 
-    /// The first time, takes the regions for the guest's physical memory.
+    /// On the first call, saves the current regions as the map of the guest's physical memory.
     pub(super) fn note_physical_memory(&mut self) {
         self.physical.get_or_insert_with(|| self.regions.clone());
     }
@@ -116,8 +116,8 @@ impl AddressSpace {
         self.routes.iommu.as_ref()
     }
 
-    /// A function does not know its bus number. Its domain is the one that agrees with QEMU about
-    /// where its admin queue is.
+    /// Finds the function's IOMMU domain. A function does not know its bus number, so this picks
+    /// the domain that translates the admin queue's address to the same memory as QEMU does.
     pub(super) fn find_domain(&mut self, root: Option<u64>, admin_queue: u64) {
         let place =
             |regions: &Regions, address| Some(regions.ram(address, 1)?.ptr_guard().as_ptr());
@@ -183,7 +183,7 @@ impl AddressSpace {
         Ok(())
     }
 
-    /// Up to `len` bytes from `address`, or nothing if the function learns of a failure.
+    /// Resolves up to `len` bytes at `address`. `None` means an error that the function can see.
     fn route(&self, address: u64, len: usize, direction: Direction) -> Option<Span<'_>> {
         let near = self.in_own_cmb(address, len);
         if let Some(bytes) = near.or_else(|| on_bus(&self.routes.by_switch, address, len)) {
@@ -199,7 +199,8 @@ impl AddressSpace {
                 Backing::Ram(..) => self.regions.ram(address, len).map(Span::Ram),
                 Backing::Device => self.forwarded(address, in_page).map(Span::Cmb).or(refused),
             },
-            // With no IOMMU to blame this is a wild pointer, which had better be reported.
+            // Without an IOMMU, an unmapped address is a bug in the host, so report it even for a
+            // write.
             None => refused.filter(|_| self.domain.is_some()),
         }
     }

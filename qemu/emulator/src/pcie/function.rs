@@ -65,7 +65,8 @@ impl Function {
         Self::with_routes(1, subsystem, sgl, cmb, routes)
     }
 
-    /// The same anywhere on the bus, as the controller of `subsystem` that has this identifier (CNTLID).
+    /// Like [`Self::new`], for any position in the PCIe topology. `controller_id` is its CNTLID in
+    /// `subsystem`.
     pub fn with_routes(
         controller_id: u16,
         subsystem: Arc<Subsystem>,
@@ -172,7 +173,7 @@ impl Function {
         write(&self.memory).unmap(address, len);
     }
 
-    /// Makes ready for another QEMU.
+    /// Resets the function and forgets the guest's memory, so that another QEMU can connect.
     pub(super) fn disconnect(&self) {
         self.reset();
         write(&self.memory).forget_guest();
@@ -200,14 +201,14 @@ impl Function {
         self.update_decoding(&state);
     }
 
-    /// Takes the controller down for a command of `queue`, unless a reset got there first. No
-    /// doorbell is heard between `last_act` and that.
-    fn break_down(&self, queue: &SubmissionQueue, outage: Outage, last_act: impl FnOnce()) {
+    /// Takes the controller down for a command of `queue`, unless a reset has already closed that
+    /// queue. It calls `before_outage` first, and handles no doorbell in between.
+    fn break_down(&self, queue: &SubmissionQueue, outage: Outage, before_outage: impl FnOnce()) {
         let mut state = lock(&self.state);
         if queue.while_open(|| Ok(())).is_err() {
             return;
         }
-        last_act();
+        before_outage();
         match outage {
             Outage::Fatal | Outage::Cut => self.fail(&mut state),
             Outage::Pulled => {
@@ -219,8 +220,8 @@ impl Function {
         }
     }
 
-    /// A reset that QEMU knows nothing of. It goes on showing the guest its own copy of the BARs, so
-    /// the guest would see no need to restore them, and they are kept.
+    /// A function or subsystem reset, which QEMU is not told about. The BARs are kept: QEMU still
+    /// shows the guest its own copy of them, so the guest would not restore them.
     fn reset_itself(&self, state: &mut State) {
         self.stop(state);
         self.interrupts.forget_pending();
@@ -303,8 +304,8 @@ impl Function {
         }
     }
 
-    /// The state stays locked from the event to the status, so a host that reacts to the one
-    /// always sees the other.
+    /// Reports a fatal error. The state stays locked from the asynchronous event until CSTS.CFS is
+    /// set, so a host that reacts to the event always sees the status.
     fn fail(&self, state: &mut State) {
         if let Some(queues) = &state.queues {
             queues
@@ -315,7 +316,8 @@ impl Function {
         state.registers.fatal = true;
     }
 
-    /// Abandons every command, and only then loses the CMB, which they might have been writing.
+    /// Abandons every command, and then erases the CMB. In the other order, a command could write
+    /// to it again.
     fn stop(&self, state: &mut State) {
         if let Some(queues) = state.queues.take() {
             let spare = self.subsystem.resources.faults.keeps_memory();

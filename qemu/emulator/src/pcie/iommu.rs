@@ -33,7 +33,7 @@ const PASS_THROUGH: u64 = 0b10 << 2;
 const READ_OR_WRITE: u64 = 0b11;
 const LARGE_PAGE: u64 = 1 << 7;
 
-/// The way to a guest's IOMMU.
+/// Access to a guest's IOMMU, through QEMU's monitor.
 #[derive(Clone)]
 pub struct Iommu {
     monitor: PathBuf,
@@ -41,14 +41,15 @@ pub struct Iommu {
 }
 
 impl Iommu {
-    /// That of the QEMU which listens, or will listen, for QMP on the socket `monitor`.
+    /// Uses the QEMU that listens, or will listen, for QMP on the socket `monitor`.
     pub fn new(monitor: PathBuf) -> io::Result<Self> {
         let thread = Workers::spawn("qmp", 1)?;
         Ok(Self { monitor, thread })
     }
 
     /// Calls `then` with the address of the root table, if there is one. That happens on another
-    /// thread, because QEMU's monitor is deaf while a processor waits for a function.
+    /// thread, because QEMU's monitor does not answer while a guest CPU waits for a register
+    /// access.
     pub(super) fn find_root(&self, then: impl FnOnce(Option<u64>) + Send + 'static) {
         let monitor = self.monitor.clone();
         self.thread.run(move || {
@@ -84,7 +85,7 @@ pub(super) struct Domain {
 }
 
 impl Domain {
-    /// Those of all functions that the IOMMU translates for.
+    /// The domains of all functions whose addresses the IOMMU translates.
     pub(super) fn all(physical: &Regions, root: u64) -> impl Iterator<Item = Self> {
         let present_entries = move |table: u64| {
             (0..256).filter_map(move |index| {

@@ -22,7 +22,7 @@ pub(super) struct Ring {
 }
 
 impl Ring {
-    /// An address that saturates is one that nothing decodes.
+    /// The address of an entry. On overflow it saturates to an address that is never mapped.
     fn address(self, index: u32, entry_len: u64) -> u64 {
         self.base.saturating_add(u64::from(index) * entry_len)
     }

@@ -146,7 +146,8 @@ impl Registers {
         (self.cmbmsc & CMB_SPACE_ENABLED != 0).then_some(self.cmbmsc & PAGE_ADDRESS)
     }
 
-    /// Nothing, if the host asked for something that is not on offer.
+    /// The settings with which to enable the controller. `None` if the host asked for an
+    /// unsupported one.
     pub(super) fn setup(&self) -> Option<Setup> {
         let sets = match (self.cc >> 4) & 0b111 {
             0b000 => Selection::BlockOnly,

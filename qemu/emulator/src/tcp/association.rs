@@ -27,7 +27,7 @@ const KEEP_ALIVE_TIMER: u8 = 0x0f;
 /// How long a discovery controller waits for a host that has not asked for a keep-alive timer.
 const DISCOVERY_PATIENCE: Duration = Duration::from_secs(120);
 
-/// A host that has died gives up its place after this long, whatever it asked for.
+/// The longest keep-alive time-out, so that a dead host does not count against the limit for ever.
 const LONGEST_SILENCE: Duration = Duration::from_secs(3600);
 
 /// One host's view of a device. It outlasts the host's associations.
@@ -106,8 +106,9 @@ impl Association {
         Ok(())
     }
 
-    /// Hears that `connection` has ended. The others outlast an I/O queue's, because Linux closes
-    /// those before it resets or shuts down the controller.
+    /// Called when `connection`, which was queue `id`, has ended. Only the loss of the admin queue
+    /// ends the association, because Linux closes its I/O queues before it resets or shuts down the
+    /// controller.
     pub(super) fn lose(&self, connection: &Arc<Connection>, id: u16) {
         let mut state = lock(&self.state);
         let listed = state.queues.get(&id).map(Weak::as_ptr);
@@ -132,8 +133,9 @@ impl Association {
         self.finish(&mut lock(&self.state));
     }
 
-    /// Says whether it has ended. A host that resets its controller can be back for a new one before
-    /// the end of the old connection has been noticed.
+    /// Ends the association unless its controller is running, and returns whether it has ended. A
+    /// host that resets its controller can connect again before the target notices that the old
+    /// connection has closed.
     pub(super) fn end_unless_running(&self) -> bool {
         let mut state = lock(&self.state);
         if state.session.is_none() {
@@ -178,20 +180,20 @@ impl Association {
         None
     }
 
-    /// Takes the controller down for a command that passes `gate`, unless a reset got there first.
-    /// No command starts between `last_act` and that. Returns whether it took it down.
+    /// Takes down the controller that `gate` belongs to, unless a reset has already done so, and
+    /// returns whether it did. It calls `before_outage` first, and starts no command in between.
     pub(super) fn break_down(
         &self,
         gate: &Arc<Gate>,
         outage: Outage,
-        last_act: impl FnOnce(),
+        before_outage: impl FnOnce(),
     ) -> bool {
         let mut state = lock(&self.state);
         let current = |session: &&Session| Arc::ptr_eq(&session.gate, gate);
         let Some(session) = state.session.as_ref().filter(current) else {
             return false;
         };
-        last_act();
+        before_outage();
         match outage {
             Outage::Fatal => {
                 let event = ErrorEvent::PersistentInternalError;

@@ -105,7 +105,8 @@ impl Parameters {
                 target.discover(&self.host.nqn, connection, keep_alive)?
             }
             (None, _) => return Err(Refusal::Data(256, "there is no such subsystem")),
-            // Nothing else would tell that the host has gone, and free its place.
+            // Without keep-alive, the target could not notice a dead host, which would count
+            // against the limit for ever.
             (Some(_), 0) if keep_alive.is_zero() => {
                 return Err(Refusal::Command(48, "it has turned keep-alive off"));
             }

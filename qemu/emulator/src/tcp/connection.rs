@@ -38,13 +38,13 @@ pub(super) struct Solicited {
 }
 
 /// Something for the sending thread to do.
-pub(super) enum Chore {
+pub(super) enum Task {
     /// The command has been granted its buffer.
     Admit(Exchange),
     /// Completion dwords 0 and 1, and the status field.
     Reply(Exchange, u64, u16),
     /// The last PDU, which may be empty.
-    Farewell(Vec<u8>),
+    Terminate(Vec<u8>),
 }
 
 #[derive(Default)]
@@ -58,13 +58,13 @@ struct Backlog {
 #[derive(Default)]
 struct State {
     backlog: Backlog,
-    /// Commands that have arrived, and those of them that still have an exchange.
+    /// How many commands have arrived. `outstanding` counts those that still have an exchange.
     fetched: u64,
     outstanding: usize,
     /// The bytes of buffers that have been granted.
     staged: usize,
-    /// Set as the connection ends.
-    farewell: Option<Vec<u8>>,
+    /// The last PDU to send, which may be empty. It is set when the connection ends.
+    last_pdu: Option<Vec<u8>>,
 }
 
 pub(super) struct Connection {
@@ -75,8 +75,8 @@ pub(super) struct Connection {
     queue: OnceLock<QueueParameters>,
     pub(super) gate: Gate,
     state: Mutex<State>,
-    /// There may be a chore.
-    stirred: Condvar,
+    /// Wakes the sending thread.
+    wakeup: Condvar,
 }
 
 impl Connection {
@@ -94,7 +94,7 @@ impl Connection {
             queue: OnceLock::new(),
             gate: Gate::default(),
             state: Mutex::default(),
-            stirred: Condvar::new(),
+            wakeup: Condvar::new(),
         })
     }
 
@@ -111,23 +111,23 @@ impl Connection {
         (self.policy.log)(&format!("{}: {message}", self.peer));
     }
 
-    /// Has both threads find the connection closed.
+    /// Shuts the socket down, which makes both threads stop.
     pub(super) fn cut(&self) {
         let _ = self.stream.shutdown(Shutdown::Both);
     }
 
-    /// Abandons every command, and leaves the sending thread only `farewell`.
-    pub(super) fn close(&self, farewell: Vec<u8>) {
+    /// Abandons every command, and leaves the sending thread only `last_pdu`.
+    pub(super) fn close(&self, last_pdu: Vec<u8>) {
         self.gate.close();
         let mut state = lock(&self.state);
-        state.farewell = Some(farewell);
+        state.last_pdu = Some(last_pdu);
         let backlog = mem::take(&mut state.backlog);
         drop(state);
         drop(backlog);
-        self.stirred.notify_one();
+        self.wakeup.notify_one();
     }
 
-    /// Counts a command in, unless the host has overrun its queue.
+    /// Counts a new command. Fails if the host has more outstanding than its queue holds.
     fn enter(&self) -> Result<(), Violation> {
         let entries = self.queue.get().map_or(1, |queue| queue.entries);
         let mut state = lock(&self.state);
@@ -140,13 +140,13 @@ impl Connection {
         Ok(())
     }
 
-    /// Counts a command out, with the bytes that it was granted.
+    /// Counts the end of a command, and frees the `granted` bytes of its buffer.
     fn leave(&self, granted: usize) {
         let mut state = lock(&self.state);
         state.outstanding -= 1;
         state.staged -= granted;
         if granted > 0 && !state.backlog.waiting.is_empty() {
-            self.stirred.notify_one();
+            self.wakeup.notify_one();
         }
     }
 
@@ -161,20 +161,20 @@ impl Connection {
     /// Gives `item` to `add`, or drops it if the connection has ended.
     fn defer<T>(&self, item: T, add: impl FnOnce(&mut Backlog, T)) {
         let mut state = lock(&self.state);
-        if state.farewell.is_none() {
+        if state.last_pdu.is_none() {
             add(&mut state.backlog, item);
         }
     }
 
     pub(super) fn wait_for_buffer(&self, exchange: Exchange) {
         self.defer(exchange, |backlog, new| backlog.waiting.push_back(new));
-        self.stirred.notify_one();
+        self.wakeup.notify_one();
     }
 
     fn reply(&self, exchange: Exchange, result: u64, status: u16) {
         let reply = (exchange, result, status);
         self.defer(reply, |backlog, new| backlog.replies.push_back(new));
-        self.stirred.notify_one();
+        self.wakeup.notify_one();
     }
 
     pub(super) fn expect_data(&self, solicited: Solicited) {
@@ -195,12 +195,12 @@ impl Connection {
         Ok(())
     }
 
-    /// Waits for the sending thread's next chore.
-    pub(super) fn next_chore(&self) -> Chore {
+    /// Waits for the sending thread's next task.
+    pub(super) fn next_task(&self) -> Task {
         let mut state = lock(&self.state);
         loop {
-            if let Some(farewell) = &state.farewell {
-                return Chore::Farewell(farewell.clone());
+            if let Some(last_pdu) = &state.last_pdu {
+                return Task::Terminate(last_pdu.clone());
             }
             let staged = state.staged;
             let waiting = &mut state.backlog.waiting;
@@ -210,12 +210,12 @@ impl Connection {
             {
                 exchange.granted = exchange.len;
                 state.staged += exchange.len;
-                return Chore::Admit(exchange);
+                return Task::Admit(exchange);
             }
             if let Some((exchange, result, status)) = state.backlog.replies.pop_front() {
-                return Chore::Reply(exchange, result, status);
+                return Task::Reply(exchange, result, status);
             }
-            let woken = self.stirred.wait(state);
+            let woken = self.wakeup.wait(state);
             state = woken.unwrap_or_else(PoisonError::into_inner);
         }
     }

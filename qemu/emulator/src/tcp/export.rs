@@ -78,7 +78,8 @@ impl Export {
             return Err(Refusal::Absent);
         }
         let entry = state.hosts.get(&host.nqn);
-        // Also keeps a write of the old controller from landing after one of the new.
+        // A host has one controller at a time. That also keeps a write of the old controller from
+        // landing after one of the new.
         let former = entry.and_then(|entry| entry.association.upgrade());
         if former.is_some_and(|former| !former.end_unless_running()) {
             return Err(Refusal::Busy("a host of that name is still connected"));
@@ -125,7 +126,8 @@ impl Export {
         state.associations().for_each(|one| one.fall_silent());
     }
 
-    /// Attaches every namespace, and comes back if it was pulled, with no memory of any host.
+    /// Attaches every namespace. If the device was pulled, ends all associations and accepts hosts
+    /// again.
     pub(super) fn reinsert(&self) {
         let mut state = lock(&self.state);
         for entry in state.hosts.values() {

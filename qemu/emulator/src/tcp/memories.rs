@@ -12,8 +12,8 @@ use crate::sync::lock;
 /// The most local memories that one host may keep alive.
 const MAX_MEMORIES: usize = 4;
 
-/// The local memories of one host's controllers. A run that waits for an engine holds on to its
-/// own, even after a reset.
+/// The local memories of one host's controllers. A run that waits for an engine keeps its
+/// controller's memory allocated, even after a reset.
 #[derive(Default)]
 pub(super) struct Memories(Mutex<Vec<Weak<LocalMemory>>>);
 

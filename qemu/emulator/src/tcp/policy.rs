@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use std::net::SocketAddr;
 use std::time::Duration;
 
-/// Whom a target admits, and what it puts up with.
+/// Which hosts a target admits, and its limits and time-outs.
 pub struct Policy {
     /// The NQNs of the hosts that may discover and connect.
     pub allowed: BTreeSet<String>,

@@ -70,7 +70,7 @@ impl Properties {
         self.ready && !self.fatal && !self.shut_down
     }
 
-    /// Nothing, if the host asked for something that is not on offer.
+    /// The command sets that the host selected. `None` if CC asks for anything unsupported.
     pub(super) fn selection(&self) -> Option<Selection> {
         // With the page size and the arbitration above it, which must be 0.
         match (self.cc >> 4) & 0x3ff {

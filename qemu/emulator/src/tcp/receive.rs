@@ -32,7 +32,7 @@ pub(super) fn serve(target: &Arc<Target>, connection: &Arc<Connection>) {
     };
     match receiver.greet() {
         Ok(format) => receiver.converse(format),
-        Err(end) => send::farewell(connection, &receiver.explain(end)),
+        Err(end) => send::terminate(connection, &receiver.explain(end)),
     }
 }
 
@@ -78,14 +78,15 @@ impl Receiver<'_> {
                     Err(end) => break end,
                 }
             };
-            let farewell = self.explain(end);
-            let has_nothing_to_say = farewell.is_empty();
-            // Before the host can see the end, so that it may connect again at once.
+            let last_pdu = self.explain(end);
+            let has_nothing_to_say = last_pdu.is_empty();
+            // End the association before the host sees the socket close, so that it can connect
+            // again at once.
             connection.gate.close();
             if let Some(queue) = queue.get() {
                 queue.association.lose(connection, queue.id);
             }
-            connection.close(farewell);
+            connection.close(last_pdu);
             if has_nothing_to_say {
                 connection.cut();
             }
@@ -105,7 +106,8 @@ impl Receiver<'_> {
         Vec::new()
     }
 
-    /// Waits for a PDU, for as long as the host owes nothing.
+    /// Reads the common header of the next PDU. It gives up if Connect, requested data or a
+    /// keep-alive is overdue.
     fn begin_header(&mut self) -> Result<(), End> {
         let mut first = [0];
         loop {

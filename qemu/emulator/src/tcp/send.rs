@@ -6,7 +6,7 @@ use std::io::IoSlice;
 use std::sync::OnceLock;
 use std::time::Instant;
 
-use super::connection::{Chore, Connection, Exchange, Solicited};
+use super::connection::{Connection, Exchange, Solicited, Task};
 use super::pdu::Format;
 use super::queue::Queue;
 use super::socket::{self, End};
@@ -16,10 +16,10 @@ use crate::nvme::Status;
 /// Works until the connection ends, and then closes it.
 pub(super) fn serve(connection: &Connection, queue: &OnceLock<Queue>, format: Format) {
     for tag in (0..=u16::MAX).cycle() {
-        let done = match connection.next_chore() {
-            Chore::Admit(exchange) => admit(connection, queue.get(), format, exchange, tag),
-            Chore::Reply(exchange, result, status) => reply(format, &exchange, result, status),
-            Chore::Farewell(pdu) => return farewell(connection, &pdu),
+        let done = match connection.next_task() {
+            Task::Admit(exchange) => admit(connection, queue.get(), format, exchange, tag),
+            Task::Reply(exchange, result, status) => reply(format, &exchange, result, status),
+            Task::Terminate(pdu) => return terminate(connection, &pdu),
         };
         if let Err(end) = done {
             if let End::GivenUp(why) = end {
@@ -31,7 +31,7 @@ pub(super) fn serve(connection: &Connection, queue: &OnceLock<Queue>, format: Fo
 }
 
 /// Sends the last PDU, if it is not empty and the host will take it.
-pub(super) fn farewell(connection: &Connection, pdu: &[u8]) {
+pub(super) fn terminate(connection: &Connection, pdu: &[u8]) {
     let _ = write(connection, [pdu]);
     connection.cut();
 }
@@ -74,7 +74,8 @@ fn admit(
 fn reply(format: Format, exchange: &Exchange, result: u64, status: u16) -> Result<(), End> {
     let connection = &exchange.connection;
     let data = exchange.data.borrow();
-    // All of it, even if the command has left it alone: Linux takes less for a broken connection.
+    // Send the whole buffer, even if the command did not fill it. Linux treats a short transfer as
+    // a broken connection.
     let has_data = status == 0 && exchange.direction() == Some(Direction::ToHost);
     let data = if has_data { data.as_slice() } else { &[] };
     connection.counters.net_bytes.add(data.len() as u64);

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! Reading and writing that a peer cannot drag out.
+//! Socket I/O with deadlines, so that a slow peer cannot hold a thread for ever.
 
 use std::io::{self, ErrorKind, IoSlice, Read, Write};
 use std::net::TcpStream;
@@ -32,7 +32,8 @@ pub(super) fn prepare(stream: &TcpStream, timeout: Duration) -> io::Result<()> {
     stream.set_write_timeout(Some(tick))
 }
 
-/// The bytes that one call moved, which are none if it came back only to look at the clock.
+/// The bytes that one call moved. That is 0 if the socket's time-out expired, so that the caller
+/// can check its deadline.
 fn moved(result: io::Result<usize>) -> Result<usize, End> {
     match result.map_err(|error| error.kind()) {
         Err(ErrorKind::WouldBlock | ErrorKind::Interrupted) => Ok(0),

@@ -12,10 +12,10 @@ use crate::buffer::{Buffer, Direction};
 use crate::nvme::{Outcome, Status};
 use crate::request::{BufferWork, CmbData, Outage, Transport};
 
-/// The way back for a command that a controller has taken.
+/// The transport of a command that an I/O controller has taken.
 pub(super) struct TcpTransport {
     pub(super) exchange: Exchange,
-    /// That of the controller, which a reset closes.
+    /// The controller's gate, which a reset closes.
     pub(super) gate: Arc<Gate>,
     pub(super) association: Arc<Association>,
     pub(super) export: Arc<Export>,
@@ -27,10 +27,11 @@ impl TcpTransport {
         self.gate.while_open(|| queue.while_open(work))
     }
 
-    fn fail(self, outage: Outage, last_act: impl FnOnce(Self)) {
+    fn fail(self, outage: Outage, before_outage: impl FnOnce(Self)) {
         let (association, gate) = (Arc::clone(&self.association), Arc::clone(&self.gate));
         let export = Arc::clone(&self.export);
-        if association.break_down(&gate, outage, || last_act(self)) && outage == Outage::Pulled {
+        if association.break_down(&gate, outage, || before_outage(self)) && outage == Outage::Pulled
+        {
             export.pull();
         }
     }

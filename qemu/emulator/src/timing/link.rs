@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! A full-duplex link, as a timetable. It has no clock of its own.
+//! Computes when transfers on a full-duplex link end. The caller supplies the current time.
 
 use std::time::Instant;
 

@@ -27,9 +27,9 @@ impl Timer {
 }
 
 fn serve(jobs: &Receiver<(Instant, Job)>) {
-    // The turn keeps apart, and in order, jobs that are due together.
+    // The sequence number keeps jobs with the same due time distinct and in order.
     let mut waiting = BTreeMap::<(Instant, u64), Job>::new();
-    for turn in 0.. {
+    for sequence in 0.. {
         while let Some(first) = waiting.first_entry()
             && first.key().0 <= Instant::now()
         {
@@ -40,7 +40,7 @@ fn serve(jobs: &Receiver<(Instant, Job)>) {
             None => jobs.recv().map_err(RecvTimeoutError::from),
         };
         match next {
-            Ok((due, job)) => drop(waiting.insert((due, turn), job)),
+            Ok((due, job)) => drop(waiting.insert((due, sequence), job)),
             Err(RecvTimeoutError::Timeout) => {}
             Err(RecvTimeoutError::Disconnected) => return,
         }

@@ -14,7 +14,8 @@ use crate::nvme::Status;
 use crate::sync::lock;
 use crate::workers::Workers;
 
-/// A job loads the same program once for each piece that it has in flight.
+/// How many compiled programs are cached. A job loads the same program once for each chunk in
+/// flight.
 const REMEMBERED: usize = 16;
 
 /// Each controller has its own, so that no host can detect another's programs.
@@ -32,7 +33,8 @@ impl Compiler {
         }
     }
 
-    /// For its thread to call, always with the same mode.
+    /// Compiles an image, or finds it in the cache. Call it on `thread`, and always with the same
+    /// mode.
     pub(super) fn compile(&self, bytes: &[u8], mode: Mode) -> Result<Arc<Program>, Status> {
         let refused = |refusal: Refusal| Status(refusal.status());
         let image = Image::parse(bytes).map_err(refused)?;

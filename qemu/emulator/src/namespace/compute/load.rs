@@ -43,7 +43,8 @@ impl ComputeNamespace {
             (outcome, _) => return request.complete(outcome.map(|_| 0)),
         };
         let namespace = Arc::clone(self);
-        // Only a reset abandons an admin command, and the table goes with it.
+        // If the command is abandoned, the index stays in the compiling state. That is harmless:
+        // only a reset abandons an admin command, and a reset discards the table.
         self.compiler.thread.run(move || {
             request.finish(|_| {
                 let program = namespace.compiler.compile(&image, mode);

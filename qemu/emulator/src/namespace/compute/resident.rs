@@ -22,7 +22,8 @@ impl Resident {
         }
     }
 
-    /// A job's runs, queued behind each other, still end before the host's time-out.
+    /// The time limit of an eBPF run. It is short enough that a job's queued runs all end before
+    /// the host's time-out.
     const LONGEST_RUN: std::time::Duration = std::time::Duration::from_secs(5);
 
     pub(super) fn run(&self, call: Call<'_, '_>) -> Outcome {

@@ -22,7 +22,8 @@ pub(super) const ADMIN_OPCODES: &[u8] = &[DELETE_SQ, CREATE_SQ, DELETE_CQ, CREAT
 /// Dropping this abandons every command in flight.
 pub(super) struct Queues {
     pub(super) controller: Controller,
-    /// Whether CC gave the only entry sizes there are, as it must before an I/O queue is made.
+    /// Whether CC has the only supported entry sizes. The host must set them before it creates an
+    /// I/O queue.
     pub(super) entry_sizes_set: bool,
     submission: BTreeMap<u16, Arc<SubmissionQueue>>,
     completion: BTreeMap<u16, Arc<CompletionQueue>>,
@@ -64,7 +65,8 @@ impl Queues {
             Some(false) => self.controller.report(ErrorEvent::InvalidDoorbellValue),
             Some(true) => {}
         }
-        // A completion doorbell can let a queue go on that had too much outstanding.
+        // Check every queue, because a completion doorbell can unblock one that had too many
+        // commands outstanding.
         for queue in self.submission.values().cloned().collect::<Vec<_>>() {
             while self
                 .submission

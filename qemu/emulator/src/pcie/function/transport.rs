@@ -114,8 +114,8 @@ impl Transport for PcieTransport {
     }
 
     fn break_down_after(self: Box<Self>, outcome: Outcome, outage: Outage) {
-        let last_act = || self.post(outcome);
-        self.function.break_down(&self.queue, outage, last_act);
+        let before_outage = || self.post(outcome);
+        self.function.break_down(&self.queue, outage, before_outage);
     }
 }
 

@@ -54,7 +54,7 @@ impl Exchange {
         }
     }
 
-    /// Checks the SGL, and says whether the command has all the buffer that it needs.
+    /// Checks the SGL. Returns true if the command can start, and false if it still needs a buffer.
     pub(in crate::tcp) fn locate_data(&mut self, max_transfer: u64) -> Result<bool, Status> {
         let uses_sgl = matches!(self.command.bits(0, 15, 14), 0b01 | 0b10);
         require(uses_sgl, Status::INVALID_FIELD)?;
