@@ -3,7 +3,10 @@
 //! Runs linked operations. Every front end comes through here.
 
 pub(crate) mod buffer;
+pub(crate) mod builtin;
 pub(crate) mod codes;
+pub(crate) mod devices;
+pub(crate) mod job;
 pub(crate) mod op;
 pub(crate) mod program;
 
@@ -19,24 +22,44 @@ use op::Op;
 /// An operation, how it ended, and whatever its front end keeps with it.
 pub(crate) struct Step<T> {
     pub(crate) op: Op,
+    expect: Expect,
     pub(crate) outcome: Outcome<u64>,
     pub(crate) context: T,
 }
 
-/// What a front end keeps with a step.
-pub(crate) trait Context {
-    /// Can fail a step for its result, so that the steps after it do not run.
-    fn judge(&self, result: u64, _previous: u64) -> Outcome<u64> {
-        Ok(result)
+/// What a step's result must be for the rest of its chain to run.
+#[derive(Clone, Copy)]
+pub(crate) enum Expect {
+    Anything,
+    Zero,
+    /// The result of the step before.
+    Previous,
+    /// A length of at most this, in the low 32 bits. The step's result becomes that length.
+    Length(u64),
+    /// Anything. The step passes on the result of the step before instead of its own.
+    KeepPrevious,
+}
+
+impl Expect {
+    fn check(self, result: u64, previous: u64) -> Outcome<u64> {
+        let length = result & u64::from(u32::MAX);
+        match self {
+            Self::Anything => Ok(result),
+            Self::Zero if result == 0 => Ok(result),
+            Self::Previous if result == previous => Ok(result),
+            Self::Length(limit) if length <= limit => Ok(length),
+            Self::KeepPrevious => Ok(previous),
+            _ => Err(Failure::Unconfirmed),
+        }
     }
 }
 
 impl<T> Step<T> {
-    pub(crate) fn new(op: Op, context: T) -> Self {
-        let outcome = Err(Failure::Canceled);
+    pub(crate) fn new(op: Op, expect: Expect, context: T) -> Self {
         Self {
             op,
-            outcome,
+            expect,
+            outcome: Err(Failure::Canceled),
             context,
         }
     }
@@ -82,11 +105,7 @@ fn record(controller: &Controller, op: &Op, outcome: Outcome<u64>) {
 /// Runs `steps` in order, until one fails or `abandoned` says that no one wants the rest.
 ///
 /// It waits for the device without limit, so it is for workers.
-pub(crate) fn run<T: Context>(
-    controller: &Controller,
-    steps: &mut [Step<T>],
-    abandoned: impl Fn() -> bool,
-) {
+pub(crate) fn run<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: impl Fn() -> bool) {
     if !abandoned() {
         run_guarded(controller, steps, abandoned);
     }
@@ -95,11 +114,7 @@ pub(crate) fn run<T: Context>(
     }
 }
 
-fn run_guarded<T: Context>(
-    controller: &Controller,
-    steps: &mut [Step<T>],
-    abandoned: impl Fn() -> bool,
-) {
+fn run_guarded<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: impl Fn() -> bool) {
     // The verdict is on the chain as a whole: a step's own failure stays with the step.
     let work = |epoch: &Epoch| {
         let mut operands = steps.iter().flat_map(|step| step.op.operands());
@@ -113,7 +128,7 @@ fn run_guarded<T: Context>(
             step.outcome = step
                 .op
                 .run(controller, epoch, previous)
-                .and_then(|result| step.context.judge(result, previous));
+                .and_then(|result| step.expect.check(result, previous));
             match step.outcome {
                 Ok(result) => previous = result,
                 Err(lost @ (Failure::Reset | Failure::Gone)) => return Err(lost),

@@ -3,6 +3,7 @@
 //! Binds each controller that has a compute namespace and memory for it, and unbinds it again.
 
 use crate::{
+    chain::devices,
     controller::{
         namespaces::{identify, Namespaces},
         Controller,
@@ -10,7 +11,6 @@ use crate::{
     failure::{Failure, Outcome},
     file::drives,
     ioctl::Session,
-    kapi,
     nvme::{
         command::{Cns, Csi},
         identify::{command_set, Identity},
@@ -172,7 +172,7 @@ impl Registry {
     fn scan(&self, progress: &mut Progress) -> bool {
         let nodes = &mut progress.nodes;
         let mut unfinished = false;
-        kapi::devices::prune();
+        devices::prune();
         nodes.retain(|node| !node.device().is_gone());
         // Each is dropped outside the lock, as that can sleep long.
         core::iter::from_fn(|| self.present.lock().take_drained()).for_each(drop);
@@ -253,7 +253,7 @@ impl Registry {
             .map_err(Failure::from)
             .and_then(|node| {
                 self.list(&controller)?;
-                kapi::devices::add(&controller)?;
+                devices::add(&controller)?;
                 Ok(nodes.push(node, GFP_KERNEL)?)
             });
         // The node may have been opened already.

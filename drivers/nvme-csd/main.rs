@@ -21,6 +21,7 @@ mod discovery;
 mod failure;
 mod file;
 mod ioctl;
+#[allow(unsafe_code)]
 mod kapi;
 mod nvme;
 mod quota;
@@ -60,7 +61,7 @@ impl kernel::Module for NvmeCsd {
             pr_err!("timeout_ms must be at least 100\n");
             return Err(EINVAL);
         }
-        kapi::devices::init();
+        chain::devices::init();
         file::drives::init();
         let unbindings = cmb::provider::start()?;
         let workers = sys::workers::Workers::start()?;

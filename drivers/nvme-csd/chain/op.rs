@@ -12,7 +12,7 @@ use crate::{
     route::Route,
     sys::file::Access,
 };
-use kernel::{prelude::*, sync::Arc};
+use kernel::{alloc::Flags, prelude::*, sync::Arc};
 
 pub(crate) const MAX_PARAMS_BYTES: u32 = 4096;
 
@@ -41,7 +41,7 @@ pub(crate) struct Execute {
     /// The range descriptors, and then the parameter block.
     data: KVec<u8>,
     /// Whether the first dword of the parameter block is taken from the result before.
-    first_param_from_result: bool,
+    pub(super) first_param_from_result: bool,
 }
 
 /// The memory that an operation moves is its own, and reaches to the dword after the operand.
@@ -57,22 +57,18 @@ pub(crate) enum Op {
 }
 
 impl FileRange {
-    /// Checks that the file allows `access` to `length` bytes there.
-    pub(crate) fn new(
-        target: Arc<Target>,
-        access: Access,
-        position: u64,
-        length: u64,
-        require_p2p: bool,
-    ) -> Result<Self> {
-        i64::try_from(position.saturating_add(length)).map_err(|_| ERANGE)?;
-        target.file.may(access)?;
-        Ok(Self {
+    pub(crate) fn new(target: Arc<Target>, position: u64, require_p2p: bool) -> Self {
+        Self {
             target,
             position,
             require_p2p,
             route: None,
-        })
+        }
+    }
+
+    fn check(&self, access: Access, operand: &Operand) -> Result {
+        i64::try_from(self.position.saturating_add(operand.length())).map_err(|_| ERANGE)?;
+        self.target.file.may(access)
     }
 
     /// Moves the first `length` bytes of `operand`, and gives that length.
@@ -162,13 +158,6 @@ impl Execute {
         })
     }
 
-    pub(crate) fn with_first_param_from_result(self) -> Self {
-        Self {
-            first_param_from_result: true,
-            ..self
-        }
-    }
-
     fn run(&mut self, controller: &Controller, epoch: &Epoch, previous: u64) -> Outcome<u64> {
         let ranges = self.operands.len();
         if self.first_param_from_result {
@@ -185,6 +174,32 @@ impl Execute {
 }
 
 impl Op {
+    pub(crate) fn load_file(to: Operand, from: FileRange) -> Result<Self> {
+        from.check(Access::Read, &to)?;
+        Ok(Self::LoadFile(to, from))
+    }
+
+    pub(crate) fn store_file(from: Operand, to: FileRange, length: Length) -> Result<Self> {
+        to.check(Access::Write, &from)?;
+        Ok(Self::StoreFile(from, to, length))
+    }
+
+    /// Allocates host memory with `flags`, and has `read` copy the caller's data into it.
+    pub(crate) fn load_memory(
+        to: Operand,
+        flags: Flags,
+        read: impl FnOnce(&mut [u8]) -> Result,
+    ) -> Result<Self> {
+        let mut data = host_buffer(&to, flags)?;
+        read(data.get_mut(..to.length() as usize).ok_or(ERANGE)?)?;
+        Ok(Self::LoadMemory(to, data))
+    }
+
+    pub(crate) fn store_memory(from: Operand, flags: Flags, length: Length) -> Result<Self> {
+        let data = host_buffer(&from, flags)?;
+        Ok(Self::StoreMemory(from, data, length))
+    }
+
     pub(crate) fn fill(to: Operand) -> Result<Self> {
         if !Align::DWORD.divides(to.length()) {
             return Err(EINVAL);
@@ -270,6 +285,12 @@ impl Op {
             }
         }
     }
+}
+
+/// Zeroed host memory for `operand`, rounded up to a dword.
+fn host_buffer(operand: &Operand, flags: Flags) -> Result<KVVec<u8>> {
+    let bytes = Align::DWORD.up(operand.length()).try_into()?;
+    Ok(KVVec::zeroed(bytes, flags | __GFP_NOWARN)?)
 }
 
 /// The dwords that hold the first `length` bytes.

@@ -4,6 +4,11 @@
 
 use kernel::sync::atomic::{Atomic, Relaxed};
 
+// How the calls and jobs of other modules ended, on all controllers together.
+pub(crate) static KERNEL_OK: Atomic<u64> = Atomic::new(0);
+pub(crate) static KERNEL_NO_ROOM: Atomic<u64> = Atomic::new(0);
+pub(crate) static KERNEL_FALLBACKS: Tally<16> = Tally::new();
+
 /// A counter for each code below `N`.
 pub(crate) struct Tally<const N: usize>([Atomic<u64>; N]);
 

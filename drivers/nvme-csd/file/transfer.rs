@@ -30,14 +30,6 @@ pub(crate) struct Transfer<'a> {
     pub(crate) length: u64,
 }
 
-/// Zeroed host memory for `bytes`, and up to the next dword.
-pub(crate) fn host_buffer(bytes: u64, flags: kernel::alloc::Flags) -> Result<KVVec<u8>> {
-    Ok(KVVec::zeroed(
-        Align::DWORD.up(bytes).try_into()?,
-        flags | __GFP_NOWARN,
-    )?)
-}
-
 impl Transfer<'_> {
     /// Loads or stores. `route` becomes a lesser one if it has to.
     pub(crate) fn run(

@@ -4,7 +4,7 @@
 
 use super::user;
 use crate::{
-    chain::{codes, op::Op, Context, Step},
+    chain::{codes, op::Op, Step},
     failure::{Failure, Outcome},
     quota::Charge,
     route::Route,
@@ -19,8 +19,6 @@ pub(super) struct Ticket {
     pub(super) _slot: Charge,
     pub(super) _staged: Option<Charge>,
 }
-
-impl Context for Ticket {}
 
 /// Where a store to memory goes.
 pub(super) struct Destination {

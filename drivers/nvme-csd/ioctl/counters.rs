@@ -4,8 +4,11 @@
 
 use super::user;
 use crate::{
-    controller::{counters::Tally, Controller},
-    kapi, uapi,
+    controller::{
+        counters::{Tally, KERNEL_FALLBACKS, KERNEL_NO_ROOM, KERNEL_OK},
+        Controller,
+    },
+    uapi,
 };
 use kernel::{prelude::*, sync::atomic::Relaxed};
 
@@ -38,6 +41,8 @@ pub(super) fn read(controller: &Controller, argument: UserPtr) -> Result {
     to.jobs = JOBS.read();
     to.job_bytes = JOB_BYTES.read();
     to.job_reasons = JOB_REASONS.read();
-    (to.kernel_ok, to.kernel_no_room, to.kernel_fallbacks) = kapi::answers();
+    to.kernel_ok = KERNEL_OK.load(Relaxed);
+    to.kernel_no_room = KERNEL_NO_ROOM.load(Relaxed);
+    to.kernel_fallbacks = KERNEL_FALLBACKS.read();
     user::write(argument, to)
 }

@@ -11,11 +11,9 @@ use crate::{
         buffer::Operand,
         op::{Execute, FileRange, Length, Op, MAX_PARAMS_BYTES},
         program::Code,
-        Step,
+        Expect, Step,
     },
-    file::transfer::host_buffer,
     quota::Charge,
-    sys::file::Access,
     uapi::{self, nvme_csd_op, nvme_csd_operand, nvme_csd_submit},
 };
 use kernel::prelude::*;
@@ -82,35 +80,27 @@ impl Batch<'_> {
             _ => Length::FromResult,
         };
         let op = match raw.opcode {
-            uapi::NVME_CSD_OP_LOAD_FILE => {
-                let to = self.operand(raw, 0)?;
-                let range = self.file_range(raw, Access::Read, &to)?;
-                Op::LoadFile(to, range)
-            }
-            uapi::NVME_CSD_OP_STORE_FILE => {
-                let from = self.operand(raw, 0)?;
-                let range = self.file_range(raw, Access::Write, &from)?;
-                Op::StoreFile(from, range, length)
+            uapi::NVME_CSD_OP_LOAD_FILE | uapi::NVME_CSD_OP_STORE_FILE => {
+                self.file_op(raw, length)?
             }
             uapi::NVME_CSD_OP_LOAD_MEMORY => {
                 let to = self.operand(raw, 0)?;
-                let mut data = self.stage(&to, &mut ticket._staged)?;
-                let bytes = data.get_mut(..to.length() as usize).ok_or(ERANGE)?;
-                user::read_bytes(user::pointer(raw.position)?, bytes)?;
-                Op::LoadMemory(to, data)
+                ticket._staged = Some(self.charge_staging(&to)?);
+                let read = |data: &mut [u8]| user::read_bytes(user::pointer(raw.position)?, data);
+                Op::load_memory(to, GFP_KERNEL_ACCOUNT, read)?
             }
             uapi::NVME_CSD_OP_STORE_MEMORY => {
                 let from = self.operand(raw, 0)?;
-                let data = self.stage(&from, &mut ticket._staged)?;
+                ticket._staged = Some(self.charge_staging(&from)?);
                 ticket.destination = Some(Destination::in_current_task(raw.position)?);
-                Op::StoreMemory(from, data, length)
+                Op::store_memory(from, GFP_KERNEL_ACCOUNT, length)?
             }
             uapi::NVME_CSD_OP_EXECUTE => Op::Execute(self.execute_op(raw)?),
             uapi::NVME_CSD_OP_FILL => Op::fill(self.operand(raw, 0)?)?,
             uapi::NVME_CSD_OP_COPY => Op::copy(self.operand(raw, 0)?, self.operand(raw, 1)?)?,
             _ => return Err(EINVAL),
         };
-        Ok(Step::new(op, ticket))
+        Ok(Step::new(op, Expect::Anything, ticket))
     }
 
     fn execute_op(&self, raw: &nvme_csd_op) -> Result<Execute> {
@@ -155,31 +145,30 @@ impl Batch<'_> {
         )
     }
 
-    fn file_range(
-        &self,
-        raw: &nvme_csd_op,
-        access: Access,
-        operand: &Operand,
-    ) -> Result<FileRange> {
+    fn file_op(&self, raw: &nvme_csd_op, length: Length) -> Result<Op> {
+        let (operand, target) = (self.operand(raw, 0)?, self.session.files.get(raw.file)?);
+        let exceeds_limit =
+            raw.position.saturating_add(operand.length()) > target.file.size_limit();
         let require_p2p = raw.flags & uapi::NVME_CSD_F_REQUIRE_P2P != 0;
-        let target = self.session.files.get(raw.file)?;
-        let limit = target.file.size_limit();
-        let range = FileRange::new(target, access, raw.position, operand.length(), require_p2p)?;
-        if access == Access::Write && raw.position + operand.length() > limit {
+        let range = FileRange::new(target, raw.position, require_p2p);
+        if raw.opcode == uapi::NVME_CSD_OP_LOAD_FILE {
+            return Op::load_file(operand, range);
+        }
+        let store = Op::store_file(operand, range, length)?;
+        if exceeds_limit {
             return Err(EFBIG);
         }
-        Ok(range)
+        Ok(store)
     }
 
-    /// Host memory for `operand`, paid for with `charge`.
-    fn stage(&mut self, operand: &Operand, charge: &mut Option<Charge>) -> Result<KVVec<u8>> {
+    /// Charges the open file for the host memory that a load or store of `operand` needs.
+    fn charge_staging(&mut self, operand: &Operand) -> Result<Charge> {
         let quota = &self.session.staged;
         self.staged_bytes = self.staged_bytes.saturating_add(operand.length());
         if self.staged_bytes > quota.limit() {
             return Err(E2BIG);
         }
-        *charge = Some(quota.charge(operand.length()).ok_or(EAGAIN)?);
-        host_buffer(operand.length(), GFP_KERNEL_ACCOUNT)
+        quota.charge(operand.length()).ok_or(EAGAIN)
     }
 }
 

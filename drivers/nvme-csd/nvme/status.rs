@@ -8,6 +8,7 @@ pub(crate) struct Status(pub(crate) u16);
 
 impl Status {
     pub(crate) const SUCCESS: Self = Self(0);
+    pub(crate) const INVALID_FIELD: Self = Self(0x002);
     pub(crate) const INVALID_MEMORY_NAMESPACE: Self = Self(0x18b);
     pub(crate) const INVALID_MEMORY_RANGE_SET: Self = Self(0x18c);
     pub(crate) const INVALID_PROGRAM_DATA: Self = Self(0x18e);
@@ -18,6 +19,10 @@ impl Status {
     pub(crate) const PROGRAM_IN_USE: Self = Self(0x199);
     pub(crate) const PROGRAM_TOO_BIG: Self = Self(0x19b);
     pub(crate) const COMPARE_FAILURE: Self = Self(0x285);
+    // The failures of the built-in programs, from `Documentation/programs.md`.
+    pub(crate) const NO_ROOM: Self = Self(0x701);
+    pub(crate) const INVALID_INPUT: Self = Self(0x702);
+    pub(crate) const DIFFERENCE: Self = Self(0x703);
 
     /// What a controller on a fabric answers between Connect and being enabled.
     const COMMAND_SEQUENCE_ERROR: u16 = 0x00c;

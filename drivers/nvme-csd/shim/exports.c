@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: GPL-2.0
-/* Exports the functions of kapi/ffi.rs, which an out-of-tree module cannot do from Rust. */
+/* Exports the functions of kapi/, which an out-of-tree module cannot do from Rust. */
 
 #include <linux/export.h>
 #include <linux/nvme-csd.h>

@@ -2,14 +2,13 @@
 
 //! Devices, buffers and targets, each of which C holds as one reference of an [`Arc`].
 
+use super::{answer, c};
 use crate::{
-    chain::buffer::Buffer,
-    file::{proof::Evidence, Caching, Target},
-    kapi::{
-        answer::{self, Answer},
-        c,
+    chain::{
+        buffer::Buffer,
         devices::{self, Device},
     },
+    file::{proof::Evidence, Caching, Target},
     route::Route,
     sys::{event::Event, file::DataFile, without_io},
 };
@@ -49,7 +48,7 @@ fn give<H: Handle>(object: Result<Arc<H::Object>>) -> *mut H {
     object
         .map(|object| object.into_raw().cast_mut().cast())
         .unwrap_or_else(|error| {
-            answer::count(&Answer::<()>::Err(error.into()));
+            answer::count(Err(error.into()));
             null_mut()
         })
 }

@@ -2,12 +2,8 @@
 
 //! The controllers that other modules can use, and the choice among them.
 
-use crate::{
-    chain::buffer::Buffer,
-    controller::Controller,
-    quota::{Charge, Quota},
-    sys::without_io,
-};
+use super::buffer::Buffer;
+use crate::{controller::Controller, quota::Quota, sys::without_io};
 use kernel::{
     prelude::*,
     sync::{global_lock, Arc},
@@ -23,13 +19,13 @@ global_lock! {
 }
 
 /// A controller, and the share of it that all other modules have together.
-pub(super) struct Device {
-    pub(super) controller: Arc<Controller>,
+pub(crate) struct Device {
+    pub(crate) controller: Arc<Controller>,
     memory: Arc<Quota>,
-    staged: Arc<Quota>,
-    jobs: Arc<Quota>,
-    /// Jobs whose callers gave up waiting.
-    overdue: Arc<Quota>,
+    pub(super) staged: Arc<Quota>,
+    pub(super) jobs: Arc<Quota>,
+    /// Jobs whose callers gave up waiting. [`pick`] avoids the device while there are any.
+    pub(super) overdue: Arc<Quota>,
 }
 
 /// Called once, before anything else in this file.
@@ -71,7 +67,7 @@ pub(crate) fn prune() {
 }
 
 /// The least busy device. One that is overdue is left alone, so that only one call waits for it.
-pub(super) fn pick() -> Result<Arc<Device>> {
+pub(crate) fn pick() -> Result<Arc<Device>> {
     let devices = DEVICES.lock();
     let present = devices.iter().filter(|device| !device.controller.is_gone());
     let load = |device: &Device| (device.overdue.used(), device.jobs.used());
@@ -83,22 +79,9 @@ pub(super) fn pick() -> Result<Arc<Device>> {
 }
 
 impl Device {
-    pub(super) fn allocate(&self, size: u64) -> Result<Arc<Buffer>> {
+    pub(crate) fn allocate(&self, size: u64) -> Result<Arc<Buffer>> {
         self.controller.check_present()?;
         let buffer = Buffer::uncleared(&self.controller, size, &self.memory)?;
         Ok(Arc::new(buffer, GFP_KERNEL)?)
-    }
-
-    pub(super) fn charge_staging(&self, bytes: u64) -> Result<Charge> {
-        self.staged.charge(bytes).ok_or(EDQUOT)
-    }
-
-    pub(super) fn charge_job(&self) -> Result<Charge> {
-        self.jobs.charge(1).ok_or(EDQUOT)
-    }
-
-    /// Keeps [`pick`] away while the result lives.
-    pub(super) fn mark_overdue(&self) -> Option<Charge> {
-        self.overdue.charge(1)
     }
 }

@@ -1,0 +1,180 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Adds the programs of `Documentation/programs.md` to a job, each with a second run that checks it.
+//!
+//! Without the check, a filesystem would find a wrong output only when it next reads the record,
+//! and by then it no longer has the input.
+
+use super::{
+    buffer::Operand,
+    job::{Delivery, Digest, Job},
+    op::{Execute, Length, Op},
+    program::Code,
+    Expect,
+};
+use kernel::prelude::*;
+
+/// A program's identifier is this plus its number.
+const FIRST_ID: u64 = 0x0243_5344_0000_0000;
+const DEFLATE: u64 = 0x01;
+const INFLATE: u64 = 0x02;
+const DEFLATE_CHECK: u64 = 0x03;
+const SHA256: u64 = 0x06;
+const PARITY_GENERATE: u64 = 0x07;
+const PARITY_CHECK: u64 = 0x08;
+const PARITY_REBUILD: u64 = 0x09;
+const FLETCHER4: u64 = 0x0a;
+const IS_ZERO: u64 = 0x0b;
+
+const ZLIB: u64 = 1;
+const FIRST_AND_LAST_CHUNK: u64 = 3;
+const DIGEST_BYTES: u64 = size_of::<Digest>() as u64;
+pub(crate) const MAX_COLUMNS: u32 = 64;
+
+pub(crate) enum Checksum {
+    Fletcher4Le,
+    Fletcher4Be,
+    Sha256,
+}
+
+/// A kind of parity, numbered as the parity programs expect.
+#[derive(Clone, Copy)]
+pub(crate) enum Scheme {
+    Cauchy = 0,
+    RaidZ = 1,
+    Raid6 = 2,
+}
+
+/// A scheme with its numbers of data and parity columns. Each is from 1 to 63.
+#[derive(Clone, Copy)]
+pub(crate) struct Stripe {
+    scheme: Scheme,
+    data: u32,
+    parity: u32,
+}
+
+impl Stripe {
+    pub(crate) fn new(scheme: Scheme, data: u32, parity: u32) -> Result<Self> {
+        let max_parity = match scheme {
+            Scheme::Cauchy => u32::MAX,
+            Scheme::RaidZ => 3,
+            Scheme::Raid6 => 2,
+        };
+        if data == 0
+            || !(1..=max_parity).contains(&parity)
+            || data.saturating_add(parity) > MAX_COLUMNS
+        {
+            return Err(EINVAL);
+        }
+        Ok(Self {
+            scheme,
+            data,
+            parity,
+        })
+    }
+
+    pub(crate) fn columns(self) -> usize {
+        (self.data + self.parity) as usize
+    }
+
+    /// Has a bit set for each parity column.
+    pub(crate) fn parity_columns(self) -> u64 {
+        ((1 << self.parity) - 1) << self.data
+    }
+
+    fn cparam(self, lost: u64) -> [u64; 2] {
+        [self.scheme as u64 | (u64::from(self.data) << 8), lost]
+    }
+}
+
+impl Job {
+    /// A run of a built-in program. Its parameter block is the exact length of each range.
+    fn prepare(&self, program: u64, cparam: [u64; 2], ranges: &[Operand]) -> Result<Execute> {
+        let (mut operands, mut lengths) = (KVec::new(), KVec::new());
+        for range in ranges {
+            let length = u32::try_from(range.length())?;
+            lengths.extend_from_slice(&length.to_le_bytes(), GFP_KERNEL)?;
+            // The device takes no empty range, so a dummy stands in for one.
+            let operand = match length {
+                0 => self.scratch(1)?,
+                _ => range.clone(),
+            };
+            operands.push(operand, GFP_KERNEL)?;
+        }
+        let code = Code::BuiltIn(FIRST_ID | program);
+        Execute::new(&self.device.controller, code, cparam, operands, &lengths)
+    }
+
+    fn execute(
+        &mut self,
+        program: u64,
+        cparam: [u64; 2],
+        on: &[Operand],
+        expect: Expect,
+    ) -> Result {
+        self.push(Op::Execute(self.prepare(program, cparam, on)?), expect)
+    }
+
+    /// For a program whose only output is its result.
+    fn execute_twice(&mut self, program: u64, cparam: [u64; 2], ranges: &[Operand]) -> Result {
+        self.execute(program, cparam, ranges, Expect::Anything)?;
+        self.execute(program, cparam, ranges, Expect::Previous)
+    }
+
+    /// The result is the length of the stream.
+    pub(crate) fn compress(&mut self, to: Operand, from: Operand, level: u32) -> Result {
+        if !(1..=9).contains(&level) {
+            return Err(EINVAL);
+        }
+        let (fits, ranges) = (Expect::Length(to.length()), [from, to]);
+        self.execute(DEFLATE, [ZLIB | (u64::from(level) << 8), 0], &ranges, fits)?;
+        self.execute(DEFLATE_CHECK, [ZLIB, 0], &ranges, Expect::Previous)
+    }
+
+    /// The result is the length of the output.
+    pub(crate) fn decompress(&mut self, to: Operand, from: Operand) -> Result {
+        let fits = Expect::Length(to.length());
+        self.execute(INFLATE, [ZLIB, 0], &[from.clone(), to.clone()], fits)?;
+        let mut check = self.prepare(DEFLATE_CHECK, [ZLIB, 0], &[to, from])?;
+        check.first_param_from_result = true;
+        self.push(Op::Execute(check), Expect::KeepPrevious)
+    }
+
+    /// Computes the digest twice, into the two ends of one buffer. The last step fetches both.
+    pub(crate) fn checksum(&mut self, algorithm: Checksum, from: Operand) -> Result {
+        let (program, cparam1) = match algorithm {
+            Checksum::Fletcher4Le => (FLETCHER4, 0),
+            Checksum::Fletcher4Be => (FLETCHER4, 1),
+            Checksum::Sha256 => (SHA256, FIRST_AND_LAST_CHUNK),
+        };
+        let limits = self.device.controller.namespaces.compute_limits;
+        let second = limits.range_unit.up(DIGEST_BYTES);
+        let digests = self.scratch(second + DIGEST_BYTES)?;
+        for offset in [0, second] {
+            let ranges = [from.clone(), digests.part(offset, DIGEST_BYTES)?];
+            self.execute(program, [cparam1, 0], &ranges, Expect::Zero)?;
+        }
+        self.fetch(digests, Length::Whole, Delivery::CompareDigests)
+    }
+
+    pub(crate) fn is_zero(&mut self, from: Operand) -> Result {
+        self.execute_twice(IS_ZERO, [0; 2], &[from])
+    }
+
+    /// The result has a bit for each parity column that is wrong.
+    pub(crate) fn compare(&mut self, stripe: Stripe, columns: &[Operand]) -> Result {
+        self.execute_twice(PARITY_CHECK, stripe.cparam(0), columns)
+    }
+
+    /// Rebuilds the columns that have their bit set in `lost`. With `None` it generates the parity.
+    pub(crate) fn encode(
+        &mut self,
+        stripe: Stripe,
+        columns: &[Operand],
+        lost: Option<u64>,
+    ) -> Result {
+        let (program, lost) = lost.map_or((PARITY_GENERATE, 0), |lost| (PARITY_REBUILD, lost));
+        self.execute(program, stripe.cparam(lost), columns, Expect::Zero)?;
+        self.execute(PARITY_CHECK, stripe.cparam(0), columns, Expect::Zero)
+    }
+}
