@@ -2,7 +2,6 @@
 
 //! A bound controller: one compute namespace, the memory that it works on, and a CMB.
 
-mod attach;
 pub(crate) mod blocks;
 pub(crate) mod counters;
 pub(crate) mod downloads;
@@ -27,6 +26,7 @@ use downloads::Downloads;
 use epoch::Epoch;
 use extents::Extents;
 use kernel::{
+    new_mutex, new_poll_condvar, new_spinlock, new_work,
     prelude::*,
     sync::{atomic::AtomicFlag, poll::PollCondVar, Arc, Mutex, SpinLock},
     workqueue::Work,
@@ -78,6 +78,37 @@ pub(crate) struct Controller {
 }
 
 impl Controller {
+    /// Writes to the local memory, so no other controller may be using it.
+    pub(crate) fn attach(namespaces: Namespaces, identity: Identity) -> Outcome<Arc<Self>> {
+        // Buffers come after the canary and the test data.
+        let unit = namespaces.compute_limits.range_unit;
+        let space = unit.up(TEST_ADDRESS + 8)..unit.down(namespaces.memory_limits.bytes);
+        if space.is_empty() {
+            return Err(Failure::Protocol("the memory holds under two range units"));
+        }
+        let pool = CmbPool::new(&namespaces.memory)?;
+        let epoch = Epoch::begin(0, &namespaces, &identity)?;
+        let controller = pin_init!(Self {
+            namespaces,
+            identity,
+            memory_bytes: space.end - space.start,
+            counters: Counters::new(),
+            pool,
+            hangup <- new_poll_condvar!(),
+            extents <- new_mutex!(Extents::new(space)),
+            users <- new_mutex!(Users::default()),
+            epoch <- new_spinlock!(epoch),
+            renewal <- new_mutex!(()),
+            activation <- new_mutex!(()),
+            crowded: AtomicFlag::new(false),
+            proving <- new_mutex!(()),
+            neighbours <- new_mutex!(KVec::new()),
+            downloads <- Downloads::new(),
+            sweep <- new_work!("Controller::sweep"),
+        });
+        Ok(Arc::pin_init(controller, GFP_KERNEL)?)
+    }
+
     /// N of `/dev/nvmeN`.
     pub(crate) fn number(&self) -> u32 {
         self.namespaces.compute.controller()

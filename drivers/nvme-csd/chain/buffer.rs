@@ -4,8 +4,11 @@
 
 use crate::{
     align::Align,
-    controller::{epoch::Epoch, Controller},
-    failure::{Failure, Outcome},
+    controller::{
+        epoch::{retry_after_reset, Epoch},
+        Controller,
+    },
+    failure::Outcome,
     quota::{Charge, Quota},
     sys::without_io,
 };
@@ -60,12 +63,7 @@ impl Buffer {
             controller.namespaces.fill(start, end - start)?;
             Ok(epoch.number)
         };
-        let clear = || controller.guarded_cheaply_if(fill, |_| true);
-        // The first try is how a reset of an idle device comes to light.
-        buffer.epoch = match clear() {
-            Err(Failure::Reset) => clear(),
-            outcome => outcome,
-        }?;
+        buffer.epoch = retry_after_reset(|| controller.guarded_cheaply_if(fill, |_| true))?;
         Ok(Arc::new(buffer, GFP_KERNEL)?)
     }
 

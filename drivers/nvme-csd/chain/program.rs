@@ -4,8 +4,8 @@
 
 use crate::{
     align::Align,
-    controller::{downloads::Image, Controller},
-    failure::{Failure, Outcome},
+    controller::{downloads::Image, epoch::retry_after_reset, Controller},
+    failure::Failure,
     nvme::status::Status,
     quota::{Charge, Quota},
 };
@@ -74,15 +74,8 @@ impl Program {
     /// Gives it to the device, to hear whether that takes it. It is for workers.
     pub(crate) fn offer(&self) -> Result {
         let controller = &self.controller;
-        let load = || -> Outcome {
-            controller.guarded(|epoch| controller.resident(epoch, &self.image).map(drop))
-        };
-        // The first try is how a reset of an idle device comes to light.
-        let outcome = match load() {
-            Err(Failure::Reset) => load(),
-            outcome => outcome,
-        };
-        outcome.map_err(|failure| match failure {
+        let load = || controller.guarded(|epoch| controller.resident(epoch, &self.image).map(drop));
+        retry_after_reset(load).map_err(|failure| match failure {
             Failure::Device(Status::INVALID_PROGRAM_DATA) => ENOEXEC,
             Failure::Device(Status::PROGRAM_TOO_BIG | Status::MAXIMUM_PROGRAM_BYTES) => E2BIG,
             failure => failure.into(),

@@ -84,6 +84,15 @@ impl Epoch {
     }
 }
 
+/// Calls `work` a second time if it fails with a reset. The reset of an idle device is noticed
+/// only by the next work, which need not fail for that if it depends on no buffer.
+pub(crate) fn retry_after_reset<T>(work: impl Fn() -> Outcome<T>) -> Outcome<T> {
+    match work() {
+        Err(Failure::Reset) => work(),
+        outcome => outcome,
+    }
+}
+
 /// Differs between nearby epochs, and is neither cleared memory nor the all-ones of a lost device.
 fn canary(epoch: u64) -> [u8; 4] {
     let [low, middle, high, ..] = epoch.to_le_bytes();

@@ -5,7 +5,7 @@
 use super::Transfer;
 use crate::{
     align::Align,
-    controller::{blocks::Neighbour, Controller},
+    controller::{blocks::Neighbour, epoch::retry_after_reset, Controller},
     failure::{Failure, Outcome},
     route::{Peer, Reason},
     sys::{
@@ -65,12 +65,7 @@ impl Offload {
             return Ok(None);
         };
         let ask = || controller.guarded(|epoch| controller.neighbour(epoch, blocks.nsid(), block));
-        // The first try is how a reset of an idle device comes to light.
-        let answer = match ask() {
-            Err(Failure::Reset) => ask(),
-            answer => answer,
-        };
-        match answer {
+        match retry_after_reset(ask) {
             Err(Failure::Device(_) | Failure::Reset) => Ok(None),
             answer => Ok(answer?.map(|neighbour| Self { blocks, neighbour })),
         }
