@@ -4,7 +4,8 @@
  * Documentation/kernel-api.md is the manual. Callers need MODULE_IMPORT_NS("NVME_CSD").
  *
  * Every function may sleep. All but nvme_csd_target_get() and nvme_csd_barrier() are safe in
- * writeback: no allocation of theirs starts I/O. The device checks every output by a second run.
+ * writeback, because none of their allocations starts I/O. The device checks every output with a
+ * second run.
  */
 #ifndef _LINUX_NVME_CSD_H
 #define _LINUX_NVME_CSD_H
@@ -14,7 +15,7 @@
 struct file;
 struct scatterlist;
 
-/* The longest piece of kernel memory that a call or a step takes. */
+/* The largest struct nvme_csd_memory that a call or a step accepts. */
 #define NVME_CSD_MAX_BYTES	(16 << 20)
 /* The most data and parity columns in a stripe, together. */
 #define NVME_CSD_MAX_COLUMNS	64
@@ -25,8 +26,8 @@ struct scatterlist;
  * enum nvme_csd_answer - how a call or a job ended
  * @NVME_CSD_OK: done
  * @NVME_CSD_NO_ROOM: the output of compression or decompression does not fit
- * @NVME_CSD_UNAVAILABLE: do it in software. This covers damaged input and wrong arguments too, so
- *	that software has the last word on them. &struct nvme_csd_stats counts each reason
+ * @NVME_CSD_UNAVAILABLE: do it in software. This includes damaged input and invalid arguments, so
+ *	that the caller's software path decides on those. &struct nvme_csd_stats counts each reason
  *
  * The caller's memory is written only on %NVME_CSD_OK.
  */
@@ -86,7 +87,7 @@ enum nvme_csd_scheme {
  * struct nvme_csd_stripe - the shape of an array of columns
  * @scheme: the kind of parity
  * @data: the number of data columns, which come first. One that is shorter than the parity
- *	columns, or empty, counts as ending in zeros
+ *	columns, or empty, is treated as padded with zeros
  * @parity: the number of parity columns, which all have one size
  */
 struct nvme_csd_stripe {
@@ -98,8 +99,8 @@ struct nvme_csd_stripe {
 /*
  * One call
  *
- * Each picks a device, and waits for no longer than the module's call_timeout_ms. The device never
- * sees the caller's pages, so nothing touches them after the call has returned.
+ * Each of these functions picks a device, and waits at most the module's call_timeout_ms. The
+ * device works on copies, so nothing touches the caller's pages after the call has returned.
  */
 
 /* Writes a zlib stream (RFC 1950) at @level, from 1 to 9, and its length to @size. */
@@ -124,8 +125,9 @@ enum nvme_csd_answer nvme_csd_rebuild(struct nvme_csd_stripe stripe,
  * Resident buffers
  *
  * Handles stay valid when the device is reset or removed, and jobs on them then answer
- * NVME_CSD_UNAVAILABLE. A reset kills every buffer. A job holds what it uses, so a handle can be
- * given up at any time after nvme_csd_submit(). The functions that give one up accept NULL.
+ * NVME_CSD_UNAVAILABLE. A reset invalidates the contents of every buffer. A job holds its own
+ * references, so a handle can be released at any time after nvme_csd_submit(). The functions that
+ * release a handle accept NULL.
  */
 
 struct nvme_csd_device;
@@ -133,16 +135,16 @@ struct nvme_csd_buffer;
 struct nvme_csd_target;
 
 /*
- * The least busy device, or NULL. It never waits for one. A caller with targets keeps their device;
- * any other can take one for each record.
+ * Returns the least busy device, or NULL; it never waits for one. A caller that has targets must
+ * keep using the device that they belong to. Any other caller can get a device for each record.
  */
 struct nvme_csd_device *nvme_csd_get(void);
 void nvme_csd_put(struct nvme_csd_device *device);
 
-/* A view that is computed on starts at a multiple of this power of two. */
+/* A view that a program reads or writes must start at a multiple of this power of two. */
 size_t nvme_csd_alignment(const struct nvme_csd_device *device);
 
-/* Local memory that is not zeroed, or NULL. It waits neither for the device nor for space. */
+/* Allocates local memory, not zeroed, or returns NULL. Never waits for the device or for space. */
 struct nvme_csd_buffer *nvme_csd_alloc(struct nvme_csd_device *device, size_t size);
 size_t nvme_csd_size(const struct nvme_csd_buffer *buffer);
 void nvme_csd_free(struct nvme_csd_buffer *buffer);
@@ -168,17 +170,17 @@ static inline struct nvme_csd_view nvme_csd_view(struct nvme_csd_buffer *buffer,
 
 /*
  * Prepares a regular file, or a block device from bdev_file_open_by_path(), for loads and stores on
- * @device, with the current credentials. Gives NULL on failure. It takes its own reference.
+ * @device, with the current credentials. Takes its own reference. Returns NULL on failure.
  */
 struct nvme_csd_target *nvme_csd_target_get(struct nvme_csd_device *device, struct file *file);
 /*
- * 0 if its data goes through the page cache. Otherwise a store goes peer-to-peer when its position
- * and size are multiples of this.
+ * Returns 0 if the target's data goes through the page cache. Otherwise a store goes peer-to-peer
+ * when its position and size are multiples of the returned value.
  */
 size_t nvme_csd_target_p2p_unit(const struct nvme_csd_target *target);
 void nvme_csd_target_put(struct nvme_csd_target *target);
 
-/* The fields of struct nvme_csd_step that each reads, and after "->" those that it sets. */
+/* Each comment lists the step's fields that the action reads, and after "->" those that it sets. */
 enum nvme_csd_action {
 	NVME_CSD_COPY_IN = 1,	/* to, memory (of equal size; read during nvme_csd_submit()) */
 	NVME_CSD_COPY_OUT,	/* from, memory (of equal size) */
@@ -221,13 +223,13 @@ typedef void (*nvme_csd_done_t)(void *context, enum nvme_csd_answer answer);
  * @steps: must stay valid until @done, as must the memory that a step copies out to
  * @count: from 1 to %NVME_CSD_MAX_STEPS
  * @done: called once, when neither the device nor the driver will touch anything of the job again.
- *	If the job cannot start, that is before this function returns. Otherwise it is from a
- *	worker, where it may sleep and submit, but not wait for another job
+ *	If the job cannot start, it is called before this function returns. Otherwise it is called
+ *	from a worker, where it may sleep and submit jobs, but must not wait for one
  * @context: for @done
  *
  * After %NVME_CSD_NO_ROOM, the steps before the one that did not fit have had their effect on
- * buffers and targets. After %NVME_CSD_UNAVAILABLE, all buffers of the job are undefined, and so is
- * whatever it was to store.
+ * buffers and targets. After %NVME_CSD_UNAVAILABLE, all buffers of the job are undefined, and so are
+ * the ranges of the targets that it was to store to.
  */
 void nvme_csd_submit(struct nvme_csd_device *device, struct nvme_csd_step *steps,
 		     unsigned int count, nvme_csd_done_t done, void *context);
@@ -243,9 +245,9 @@ void nvme_csd_barrier(void);
 enum nvme_csd_fallback {
 	NVME_CSD_FALLBACK_NO_DEVICE,	/* none exists, or it was removed */
 	NVME_CSD_FALLBACK_UNSUPPORTED,	/* wrong arguments, past a limit, or no such program */
-	NVME_CSD_FALLBACK_HOST_MEMORY,	/* none to be had without reclaim */
+	NVME_CSD_FALLBACK_HOST_MEMORY,	/* host memory was not available without reclaim */
 	NVME_CSD_FALLBACK_BUSY,		/* local memory is full, or too much is in flight */
-	NVME_CSD_FALLBACK_TIMEOUT,	/* this call was late, or an earlier one still is */
+	NVME_CSD_FALLBACK_TIMEOUT,	/* this call timed out, or an earlier one is overdue */
 	NVME_CSD_FALLBACK_RESET,
 	NVME_CSD_FALLBACK_DEVICE_ERROR,
 	NVME_CSD_FALLBACK_CHECK,	/* the second run did not confirm the first */

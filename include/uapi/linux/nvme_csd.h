@@ -3,8 +3,9 @@
  * The ioctl interface of /dev/nvme-csdN, where N is the number of the controller /dev/nvmeN.
  * Documentation/ioctl.md is the manual.
  *
- * Every structure has the same layout for 32-bit and 64-bit callers. Unknown flags are refused
- * with EINVAL, as are reserved input fields and fields that an opcode does not use, unless zero.
+ * Every structure has the same layout for 32-bit and 64-bit callers. The driver returns EINVAL for
+ * an unknown flag, and for a nonzero value in a reserved input field or in a field that the opcode
+ * does not use.
  */
 #ifndef _UAPI_LINUX_NVME_CSD_H
 #define _UAPI_LINUX_NVME_CSD_H
@@ -27,11 +28,11 @@
  * @features: NVME_CSD_FEATURE_*: the additions to this interface that the driver has
  * @memory_bytes: local memory that buffers are allocated from
  * @memory_free: the part of it that is not allocated now
- * @cmb_bytes: the part of the CMB that the driver stages through; 0 without one
+ * @cmb_bytes: size of the CMB pool, the part of the CMB that the driver uses; 0 without one
  * @resets: controller resets that the driver has noticed
- * @max_memory_bytes: limit on the sizes of this file's buffers, each rounded up to @alignment
- * @max_staged_bytes: limit on the lengths of this file's LOAD_MEMORY and STORE_MEMORY operations
- *	that are submitted and not yet reaped, added up
+ * @max_memory_bytes: limit on the total size of this file's buffers, each rounded up to @alignment
+ * @max_staged_bytes: limit on the total length of this file's LOAD_MEMORY and STORE_MEMORY
+ *	operations that are submitted and not yet reaped
  * @controller: N of /dev/nvmeN
  * @transport: NVME_CSD_TRANSPORT_*
  * @compute_nsid: the compute namespace in use
@@ -44,14 +45,15 @@
  * @max_buffers: limit on this file's buffers
  * @max_files: limit on this file's added files
  * @reserved0: zero
- * @model: from Identify Controller, without its padding; like the next three, ends with NUL
+ * @model: from Identify Controller, without padding. This and the next three end with NUL
  * @serial: from Identify Controller
  * @firmware: from Identify Controller
  * @address: the PCI function, such as "0000:03:00.0"; empty on fabrics
  * @max_programs: limit on this file's loaded programs; 0 if the device takes none
  * @max_program_bytes: limit on nvme_csd_load_program.size
- * @lender: if @cmb_bytes is 0, the nearest PCI function whose CMB the device can borrow now, or
- *	empty; ends with NUL. A file takes the one nearest to both its drive and the device
+ * @lender: if @cmb_bytes is 0, the PCI address of the nearest provider whose CMB the device can
+ *	borrow now, or empty; ends with NUL. A file may use another provider: the one that is
+ *	nearest to both its drive and the device
  * @reserved: zero
  */
 struct nvme_csd_info {
@@ -95,11 +97,11 @@ struct nvme_csd_program {
 };
 
 /**
- * struct nvme_csd_program_type - a kind of program that the device can be given
- * @code: its number (PTYPE). From 0xc0 on, each vendor gives these meanings of its own
+ * struct nvme_csd_program_type - a type of program that the device can load
+ * @code: its number (PTYPE). Numbers from 0xc0 up are vendor specific
  * @version: of the type
  * @reserved: zero
- * @detail: what else the device says of it (SPT)
+ * @detail: the type-specific bytes that the device reports (SPT)
  */
 struct nvme_csd_program_type {
 	__u8 code;
@@ -112,7 +114,7 @@ struct nvme_csd_program_type {
  * struct nvme_csd_programs - argument of NVME_CSD_IOC_PROGRAMS and NVME_CSD_IOC_PROGRAM_TYPES
  * @programs: address of an array of struct nvme_csd_program, or of struct nvme_csd_program_type
  * @capacity: its length; no more entries than this are written
- * @count: out: the number that there are, which may be larger
+ * @count: out: the number of entries available, which may exceed @capacity
  */
 struct nvme_csd_programs {
 	__u64 programs;
@@ -122,12 +124,12 @@ struct nvme_csd_programs {
 
 /**
  * struct nvme_csd_load_program - argument of NVME_CSD_IOC_LOAD_PROGRAM
- * @image: address of the program, which is read during the call. The device gets it with zeros
- *	after it, up to a multiple of its load unit
+ * @image: address of the program, which is read during the call. The driver pads it with zeros
+ *	to a multiple of the device's load granularity
  * @size: its length; not 0
  * @code: nvme_csd_program_type.code
  * @flags: none is defined
- * @program: out: a handle, never 0, that means something only to this open file
+ * @program: out: a handle, never 0, that is valid only on this open file
  * @reserved: zero
  */
 struct nvme_csd_load_program {
@@ -143,7 +145,7 @@ struct nvme_csd_load_program {
  * struct nvme_csd_alloc - argument of NVME_CSD_IOC_ALLOC
  * @size: bytes of zeroed local memory; not 0
  * @flags: none is defined
- * @buffer: out: a handle, never 0, that means something only to this open file
+ * @buffer: out: a handle, never 0, that is valid only on this open file
  */
 struct nvme_csd_alloc {
 	__u64 size;
@@ -151,13 +153,13 @@ struct nvme_csd_alloc {
 	__u32 buffer;
 };
 
-/* The way that a file's data takes. */
+/* The path that a file's data takes. */
 #define NVME_CSD_PATH_NONE		0 /* the operation has no file, or did not start */
 #define NVME_CSD_PATH_P2P		1 /* through a CMB, or inside the device */
 #define NVME_CSD_PATH_HOST_MEMORY	2
 #define NVME_CSD_PATH_CPU		3 /* only for a job: the host computed */
 
-/* Why that way is not peer-to-peer. Later versions may add reasons. */
+/* Why that path is not peer-to-peer. Later versions may add reasons. */
 #define NVME_CSD_REASON_NONE		0
 #define NVME_CSD_REASON_NO_CMB		1 /* the device has no usable CMB, and can borrow none */
 #define NVME_CSD_REASON_FABRICS		2 /* the device is not on PCIe */
@@ -167,12 +169,12 @@ struct nvme_csd_alloc {
 #define NVME_CSD_REASON_DRIVE		6 /* not on PCIe NVMe drives, directly or by md RAID 0 */
 #define NVME_CSD_REASON_NO_ROUTE	7 /* PCIe does not route between the drive and the device */
 #define NVME_CSD_REASON_UNALIGNED	8 /* see load_alignment and store_alignment */
-#define NVME_CSD_REASON_CMB_BUSY	9 /* file I/O that is stuck holds all of the CMB */
+#define NVME_CSD_REASON_CMB_BUSY	9 /* stuck file I/O holds the whole CMB pool */
 #define NVME_CSD_REASON_INPUT		10 /* only for a job: no program takes its input */
 #define NVME_CSD_REASON_DEVICE		11 /* only for a job: the device failed, or was full */
-#define NVME_CSD_REASON_CMB_LOST	12 /* the function that lends its CMB was reset or unbound */
-#define NVME_CSD_REASON_UNREACHABLE	13 /* its own namespace, but it cannot copy it now */
-#define NVME_CSD_REASON_UNPROVEN	14 /* test data did not get between its drive and the CMB */
+#define NVME_CSD_REASON_CMB_LOST	12 /* the provider of the CMB was reset or unbound */
+#define NVME_CSD_REASON_UNREACHABLE	13 /* the device cannot copy its own namespace now */
+#define NVME_CSD_REASON_UNPROVEN	14 /* the route from drive to CMB or back failed its proof */
 #define NVME_CSD_REASON_DROPPED		15 /* a transfer to the CMB succeeded, but did not arrive */
 #define NVME_CSD_REASON_IO_ERROR	16 /* the drive failed a peer-to-peer transfer */
 #define NVME_CSD_REASON_CMB_DEAD	17 /* the device cannot move data through the CMB */
@@ -182,11 +184,11 @@ struct nvme_csd_alloc {
  * struct nvme_csd_file - argument of NVME_CSD_IOC_ADD_FILE and NVME_CSD_IOC_PROVE_FILE
  * @fd: a regular file or a block device; it needs no O_DIRECT, and may be closed afterwards
  * @flags: none is defined
- * @file: out: a handle, never 0, that means something only to this open file
+ * @file: out: a handle, never 0, that is valid only on this open file
  * @path: out: NVME_CSD_PATH_* of aligned operations on it
  * @reason: out: NVME_CSD_REASON_*
  * @load_alignment: out: a peer-to-peer load starts at a file offset that is a multiple of this
- * @store_alignment: out: the same for a store, whose last partial unit goes through host memory
+ * @store_alignment: out: likewise for a store. A tail shorter than this goes through host memory
  * @distance: out: PCIe hops from the drive by way of the CMB to the device; 0 unless peer-to-peer
  * @reserved: zero
  */
@@ -209,8 +211,9 @@ struct nvme_csd_file {
  * @offset: a multiple of 4; for EXECUTE, of nvme_csd_info.alignment
  * @length: any number of bytes; for EXECUTE not 0, and for FILL and COPY a multiple of 4
  *
- * A load zeroes the bytes from the operand's end to the next multiple of 4. A program is given its
- * operands rounded up to nvme_csd_info.alignment, and those may not overlap. Nor may COPY's.
+ * A load zeroes the bytes from the operand's end to the next multiple of 4. A program gets its
+ * operands with their lengths rounded up to nvme_csd_info.alignment, and the rounded operands must
+ * not overlap. The two operands of a COPY must not overlap either.
  */
 struct nvme_csd_operand {
 	__u32 buffer;
@@ -231,13 +234,14 @@ struct nvme_csd_operand {
 /* The next operation of the batch runs after this one, and only if this one succeeds. */
 #define NVME_CSD_F_LINK			(1U << 0)
 /*
- * For a store that is not first in its chain: its length is the low 32 bits of the result before
- * it. The operand's length is the most that this may be.
+ * For a store that is not first in its chain: take its length from the low 32 bits of the previous
+ * operation's result. The operand's length is the upper limit.
  */
 #define NVME_CSD_F_LENGTH_FROM_RESULT	(1U << 1)
 /*
- * For LOAD_FILE and STORE_FILE: fail instead of taking NVME_CSD_PATH_HOST_MEMORY. The last partial
- * unit of a store, which may be all of it, still goes through the page cache.
+ * For LOAD_FILE and STORE_FILE: fail instead of taking NVME_CSD_PATH_HOST_MEMORY. A store's tail
+ * that is shorter than store_alignment still goes through the page cache, even if it is the whole
+ * store.
  */
 #define NVME_CSD_F_REQUIRE_P2P		(1U << 2)
 /* For EXECUTE: nvme_csd_op.program is a handle from NVME_CSD_IOC_LOAD_PROGRAM. */
@@ -283,7 +287,7 @@ struct nvme_csd_op {
  * @ops: address of an array of struct nvme_csd_op; the last may not have NVME_CSD_F_LINK
  * @count: its length
  * @flags: none is defined
- * @refused: out, on failure: the index of the operation at fault, or @count if no one of them is
+ * @refused: out, on failure: the index of the operation at fault, or @count if no single one is
  * @reserved: zero
  */
 struct nvme_csd_submit {
@@ -296,11 +300,11 @@ struct nvme_csd_submit {
 
 /* nvme_csd_completion.outcome. Later versions may add outcomes, all of them failures. */
 #define NVME_CSD_DONE			0
-#define NVME_CSD_CANCELED		1 /* an earlier link failed, so it did not run */
+#define NVME_CSD_CANCELED		1 /* not run: an earlier operation of its chain failed */
 #define NVME_CSD_FILE_ERROR		2 /* the file could not be read or written: see error */
 #define NVME_CSD_END_OF_FILE		3 /* the file ended after @result bytes of a load */
-#define NVME_CSD_DEVICE_ERROR		4 /* the device or its program said no: see status */
-#define NVME_CSD_RESET			5 /* a reset killed the buffers: allocate new ones */
+#define NVME_CSD_DEVICE_ERROR		4 /* the device or its program failed: see status */
+#define NVME_CSD_RESET			5 /* a reset invalidated the buffers: allocate new ones */
 #define NVME_CSD_GONE			6 /* the device was removed, or could not be reset */
 #define NVME_CSD_NOT_P2P		7 /* NVME_CSD_F_REQUIRE_P2P could not be met: see reason */
 #define NVME_CSD_TOO_LONG		8 /* the length from a result exceeds the operand */
@@ -340,7 +344,7 @@ struct nvme_csd_completion {
  * @completions: address of an array of struct nvme_csd_completion
  * @capacity: its length
  * @min: wait until this many are ready, or until nothing is left in flight
- * @timeout_ms: or for this long, and then return what there is
+ * @timeout_ms: wait at most this long, and then return the completions that are ready
  * @flags: none is defined
  */
 struct nvme_csd_reap {
@@ -353,12 +357,12 @@ struct nvme_csd_reap {
 
 /**
  * struct nvme_csd_job - argument of NVME_CSD_IOC_COUNT_JOB
- * @path: the least NVME_CSD_PATH_* that it took, or NVME_CSD_PATH_NONE if it failed
+ * @path: the worst NVME_CSD_PATH_* that the job took, or NVME_CSD_PATH_NONE if it failed
  * @reason: NVME_CSD_REASON_*
  * @bytes: the size of its input
  *
- * The driver sees operations, not jobs, and nothing of a job that the CPU did. A program that
- * tells it of each finished job shows up in struct nvme_csd_counters. It has no other effect.
+ * The driver sees operations, not jobs, and sees nothing of a job that ran on the CPU. A program can
+ * report each finished job so that struct nvme_csd_counters includes it. This has no other effect.
  */
 struct nvme_csd_job {
 	__u32 path;
@@ -368,7 +372,7 @@ struct nvme_csd_job {
 
 /**
  * struct nvme_csd_counters - result of NVME_CSD_IOC_COUNTERS
- * @operations: those that have ended on this device, by nvme_csd_completion.outcome
+ * @operations: operations that have ended on this device, by nvme_csd_completion.outcome
  * @file_bytes: moved by the LOAD_FILE and STORE_FILE that succeeded, by NVME_CSD_PATH_*
  * @memory_bytes: moved by the LOAD_MEMORY and STORE_MEMORY that succeeded
  * @staged: file operations that took NVME_CSD_PATH_HOST_MEMORY, by NVME_CSD_REASON_*
@@ -414,7 +418,7 @@ struct nvme_csd_counters {
 #define NVME_CSD_IOC_LOAD_PROGRAM	_IOWR(NVME_CSD_IOC_TYPE, 0xcb, struct nvme_csd_load_program)
 /* The argument points to the handle. Operations in flight keep the program until they end. */
 #define NVME_CSD_IOC_UNLOAD_PROGRAM	_IOW(NVME_CSD_IOC_TYPE, 0xcc, __u32)
-/* Answers as ADD_FILE would, but from a new proof of the route. It adds nothing: @file is 0. */
+/* Repeats the route's proof and returns what ADD_FILE would. It adds no file, so @file is 0. */
 #define NVME_CSD_IOC_PROVE_FILE		_IOWR(NVME_CSD_IOC_TYPE, 0xcd, struct nvme_csd_file)
 
 #endif /* _UAPI_LINUX_NVME_CSD_H */
