@@ -22,7 +22,7 @@ void csd_chunk(struct histogram *state, const u8 *data, u64 size, u64 offset)
 {
 	const u8 *end = data + size;
 
-	/* Every access is checked, so one load for eight bytes pays. No load needs alignment. */
+	/* Every access is bounds-checked, so load eight bytes at once. Alignment is not needed. */
 	for (; end - data >= 8; data += 8) {
 		u64 bytes = *(const u64 *)data;
 

@@ -1,23 +1,23 @@
 /* SPDX-License-Identifier: MIT OR Apache-2.0 */
 /*
- * All that a program for `csdctl run` includes. Build one with
+ * The only header that a program for `csdctl run` needs. Build a program with
  *
  *	clang -O2 -target bpf -c program.c
  *
- * A program defines the first of these functions, and any of the others:
+ * A program must define the first of these functions. The others are optional:
  *
  *	void csd_chunk(STATE *state, const u8 *data, u64 size, u64 offset);
- *		Runs on the device, for each part of the file. @offset is that of @data in the file.
+ *		Runs on the device, for each chunk of the file. @offset is @data's file offset.
  *	void csd_start(STATE *state);
  *		Runs first, on a state of zeros.
  *	void csd_merge(STATE *total, const STATE *part);
- *		Lets parts run in parallel, each on a copy of the state that csd_start() left. Their
- *		states are then merged in the file's order. Without it, each part waits for the state
- *		that the part before it leaves.
+ *		Lets chunks run in parallel, each on a copy of the state from csd_start(). The
+ *		resulting states are then merged in file order. Without this function, each chunk
+ *		waits for the state that the previous chunk produces.
  *	void csd_finish(STATE *state);
  *		Runs last.
  *
- * Only the state outlives a call of one of them, so a pointer in it must not be used later.
+ * Only the state is kept between these calls. A pointer stored in it is not valid in a later call.
  */
 #ifndef NVME_CSD_BPF_H
 #define NVME_CSD_BPF_H
@@ -43,8 +43,8 @@ const u64 csd_abi = 1;
 	const u64 csd_state_size = sizeof(type)
 
 /*
- * With one of these, csd_chunk() gets only whole records. The file's last record comes as it is, so
- * it may lack its delimiter, or be short.
+ * With one of these, csd_chunk() gets only whole records. The exception is the file's last record,
+ * which may lack its delimiter or be short.
  */
 #define CSD_RECORD_DELIMITER(byte)	const u64 csd_record_delimiter = (u8)(byte)
 #define CSD_RECORD_SIZE(bytes)		const u64 csd_record_size = (bytes)
@@ -52,18 +52,18 @@ const u64 csd_abi = 1;
 #define CSD_HELPER(number, result, name, ...) \
 	static result (*const name)(__VA_ARGS__) __attribute__((unused)) = (void *)number
 
-/* The ranges of the run, from 1. Under `csdctl run` their sizes and contents are unspecified. */
+/* The run's ranges, numbered from 1. Under `csdctl run` their sizes and contents are unspecified. */
 CSD_HELPER(1, void *, csd_range, u64 number);
 CSD_HELPER(2, u64, csd_range_size, u64 number);
 /* The read-only parameters. Under `csdctl run`, see csd_argument(). */
 CSD_HELPER(3, const void *, csd_parameters, void);
 CSD_HELPER(4, u64, csd_parameters_size, void);
 
-/* The base-2 logarithm with 32 fraction bits, less than 2^-31 too small; 0 for 0. */
+/* The base-2 logarithm with 32 fraction bits, rounded down by less than 2^-31; 0 if @x is 0. */
 CSD_HELPER(5, u64, csd_log2, u64 x);
-/* Zeroed memory at a multiple of 8, or null once 4 MiB are given out. */
+/* Allocates zeroed memory, aligned to 8. Returns null if the 4 MiB heap has no room for it. */
 CSD_HELPER(6, void *, csd_alloc, u64 size);
-/* Adds to the job's output, which comes out in the file's order. Gives this run's total. */
+/* Appends to the job's output, which is in file order. Returns the bytes output by this run. */
 CSD_HELPER(7, u64, csd_output, const void *data, u64 size);
 /* Ends the job with a message, of which 256 bytes are shown. It does not return. */
 CSD_HELPER(8, void, csd_fail_with, const void *message, u64 size);
@@ -71,12 +71,12 @@ CSD_HELPER(8, void, csd_fail_with, const void *message, u64 size);
 CSD_HELPER(9, void *, csd_memmove, void *to, const void *from, u64 size);
 CSD_HELPER(10, void *, csd_memset, void *to, u64 byte, u64 size);
 CSD_HELPER(11, s64, csd_memcmp, const void *a, const void *b, u64 size);
-/* These give the offset of a match, or -1. */
+/* These return the offset of a match, or -1. */
 CSD_HELPER(12, s64, csd_find, const void *data, u64 size, const void *needle, u64 needle_size);
 CSD_HELPER(13, s64, csd_find_byte, const void *data, u64 size, u64 byte);
 CSD_HELPER(14, s64, csd_find_last_byte, const void *data, u64 size, u64 byte);
 
-/* @crc is that of the bytes before these, or 0. */
+/* @crc is the CRC of the preceding data, or 0 to start. */
 CSD_HELPER(15, u32, csd_crc32, u32 crc, const void *data, u64 size);
 CSD_HELPER(16, u32, csd_crc32c, u32 crc, const void *data, u64 size);
 
@@ -100,7 +100,7 @@ static inline u64 csd_argument_count(void)
 	return *(const u32 *)csd_parameters();
 }
 
-/* One of them, from 0, or null. @size leaves out the NUL that follows it. */
+/* Returns argument @index, counted from 0, or null. @size excludes its terminating NUL. */
 static inline const u8 *csd_argument(u64 index, u64 *size)
 {
 	const u32 *table = csd_parameters();
@@ -112,7 +112,7 @@ static inline const u8 *csd_argument(u64 index, u64 *size)
 	return (const u8 *)table + table[1 + 2 * index];
 }
 
-/* Reads an optional sign and decimal digits. Gives 0 if there is anything else, or too many. */
+/* Parses an optional sign and decimal digits. Returns 0 on any other character, or on overflow. */
 static inline int csd_parse_s64(const u8 *text, u64 size, s64 *value)
 {
 	const u8 *end = text + size;
@@ -133,7 +133,7 @@ static inline int csd_parse_s64(const u8 *text, u64 size, s64 *value)
 	return magnitude < (1ULL << 63) + negative;
 }
 
-/* In decimal, with zeros in front up to @width digits, which is at most 20. */
+/* Prints in decimal, padded with leading zeros to @width digits. @width is at most 20. */
 static inline void csd_print_padded(u64 value, u64 width)
 {
 	u8 digits[20];
@@ -158,7 +158,7 @@ static inline void csd_print_s64(s64 value)
 	csd_print_u64(value < 0 ? -(u64)value : (u64)value);
 }
 
-/* A number with 32 fraction bits, rounded to 1 to 9 decimals. */
+/* Prints a number that has 32 fraction bits, rounded to @decimals places, from 1 to 9. */
 static inline void csd_print_fixed(u64 value, u64 decimals)
 {
 	u64 scale = 1, fraction;

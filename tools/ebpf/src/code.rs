@@ -11,8 +11,8 @@ use crate::{Helper, Instruction, MAX_INSTRUCTIONS, Refusal};
 #[derive(Debug)]
 pub(crate) struct Code {
     pub(crate) ops: Vec<Op>,
-    /// For the first instruction of a block, the block's length, and for any other 0. The budget
-    /// is charged this much before the instruction runs.
+    /// For the first instruction of a basic block, the block's length; for any other
+    /// instruction, 0. This much is subtracted from the budget before the instruction runs.
     pub(crate) costs: Vec<u32>,
     pub(crate) entry: usize,
 }

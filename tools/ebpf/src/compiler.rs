@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The mode that runs native code, made by Cranelift.
 //!
-//! A whole program becomes one native function that takes a [`Context`]. Its own calls keep their
-//! return points there, so no program can deepen the host's stack, and the code needs no relocation.
-//! It never traps: every access and every divisor is checked first.
+//! A whole program becomes one native function that takes a [`Context`]. Calls within the program
+//! keep their return points in that context, so no program can grow the host's stack, and the code
+//! needs no relocation. The code never traps, because it checks every access and every divisor
+//! first.
 #![allow(unsafe_code)]
 
 mod access;
@@ -25,7 +26,7 @@ use crate::code::Code;
 use crate::machine::Machine;
 use crate::{Fault, Refusal};
 
-/// It gives a [`context::Stop`].
+/// The compiled function. It returns an encoded [`context::Stop`].
 type Entry = unsafe extern "C" fn(*mut Context<'_, '_>) -> u64;
 
 /// # Invariants
@@ -35,7 +36,8 @@ type Entry = unsafe extern "C" fn(*mut Context<'_, '_>) -> u64;
 pub(crate) struct Native(Mmap);
 
 impl Native {
-    /// No program may end the process, even one that trips an assertion in Cranelift.
+    /// Compiles `code`. A program must never crash the process, even if it trips an assertion in
+    /// Cranelift.
     pub(crate) fn compile(code: &Code) -> Result<Self, Refusal> {
         panic::catch_unwind(|| Self::new(code)).unwrap_or_else(|_| Err(refusal("internal error")))
     }
@@ -71,7 +73,7 @@ fn host() -> Result<OwnedTargetIsa, Refusal> {
     let mut flags = settings::builder();
     for (name, value) in [
         ("opt_level", "speed"),
-        // Spills can make the frame larger than a guard page.
+        // Register spills can make the stack frame larger than a guard page.
         ("enable_probestack", "true"),
         ("probestack_strategy", "inline"),
     ] {

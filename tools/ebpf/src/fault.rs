@@ -8,7 +8,7 @@ use crate::MAX_FRAMES;
 /// Why a run gave no result, and where it stopped.
 ///
 /// An NVMe status carries only the [`kind`](Self::kind). A run is deterministic, so a host that
-/// wants the rest repeats it.
+/// wants the other details can repeat the run itself.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Fault {
@@ -16,7 +16,7 @@ pub struct Fault {
     pub kind: FaultKind,
     /// The index of the instruction, in units of 8 bytes.
     pub instruction: usize,
-    /// The address and size of a bad access, or the program's own words. It may be empty.
+    /// The address and size of a bad access, or the program's own message. It may be empty.
     pub detail: String,
 }
 
@@ -24,10 +24,10 @@ pub struct Fault {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
 pub enum FaultKind {
-    /// Too many ranges, or exact lengths that do not suit them. Nothing ran.
+    /// There are too many ranges, or the exact lengths do not match them. Nothing ran.
     #[error("the ranges or their lengths are invalid")]
     InvalidField,
-    /// The output helper found no room.
+    /// The output did not fit in the last range.
     #[error("the program's output does not fit")]
     NoRoom,
     /// A read of memory that is not the program's.
@@ -39,10 +39,10 @@ pub enum FaultKind {
     /// The instruction budget ran out.
     #[error("the program used up its instruction budget")]
     Budget,
-    /// Too many functions were active.
+    /// Calls were nested too deeply.
     #[error("the program nested its calls more than {MAX_FRAMES} deep")]
     Depth,
-    /// A helper was given a value that it does not take.
+    /// A helper was given an invalid argument.
     #[error("the program gave a helper an invalid argument")]
     Argument,
     /// The program called [`Helper::Fail`](crate::Helper::Fail).
@@ -65,7 +65,7 @@ impl FaultKind {
         }
     }
 
-    /// What the machine means by `status`, if anything.
+    /// The kind of fault that `status` stands for, if any.
     pub fn from_status(status: u16) -> Option<Self> {
         [
             Self::InvalidField,

@@ -11,15 +11,15 @@ use crate::machine::Machine;
 use crate::memory::{HEAP, PARAMETERS, address_of};
 use crate::{Fault, FaultKind};
 
-/// What a call costs, apart from the bytes that it works on.
+/// The fixed cost of a helper call, in instructions. The bytes that it processes cost extra.
 const CALL_COST: u64 = 4;
-/// Moving, comparing or searching so many bytes costs as much as an instruction.
+/// Moving, comparing or searching this many bytes costs as much as one instruction.
 const BYTES_PER_COST: u64 = 8;
 const MAX_MESSAGE_BYTES: u64 = 256;
 /// A search's result if there is no match.
 const NOT_FOUND: u64 = u64::MAX;
 
-/// A function of the machine. Its value is its number in a call instruction.
+/// A helper function. The discriminant is the helper's number in a call instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Helper {
@@ -29,13 +29,13 @@ pub enum Helper {
     RangeSize = 2,
     /// `()`: the address of the parameters.
     Parameters = 3,
-    /// `()`: their length.
+    /// `()`: the length of the parameters.
     ParametersSize = 4,
     /// `(x)`: its base-2 logarithm with 32 fraction bits, or 0 for 0.
     Log2 = 5,
-    /// `(size)`: the address of so much of the heap, or 0.
+    /// `(size)`: the address of `size` new bytes of heap, or 0 if they do not fit.
     Alloc = 6,
-    /// `(data, size)`: appends to the last range, and gives the length of all output so far.
+    /// `(data, size)`: appends to the last range, and returns the length of all output so far.
     Output = 7,
     /// `(message, size)`: ends the run with [`FaultKind::Failed`].
     Fail = 8,
@@ -88,7 +88,7 @@ impl Helper {
         .find(|&helper| helper as u32 == number)
     }
 
-    /// How many registers it reads, from r1 on.
+    /// How many argument registers the helper reads, starting at r1.
     #[cfg_attr(not(target_arch = "x86_64"), expect(dead_code))]
     pub(crate) fn arguments(self) -> u8 {
         match self {
@@ -101,8 +101,8 @@ impl Helper {
         }
     }
 
-    /// Calls it with r1 to r4. It is charged afterwards, since a search may end early, so a run can
-    /// overdraw its budget by one pass over its memory.
+    /// Calls the helper with r1 to r4. The cost is subtracted afterwards, because a search may end
+    /// early. A run can therefore exceed its budget by one pass over its memory.
     pub(crate) fn call(self, machine: &mut Machine<'_>, arguments: [u64; 4]) -> Result<u64, Fault> {
         let [a, b, c, d] = arguments;
         let memory = &mut machine.memory;
@@ -175,7 +175,7 @@ fn alloc(machine: &mut Machine<'_>, size: u64) -> u64 {
 
 fn output(machine: &mut Machine<'_>, data: u64, size: u64) -> Result<u64, Fault> {
     let (start, room) = machine.range(machine.ranges as u64);
-    // A wild size is a stray read, which no more room would cure.
+    // Check the source first. An invalid size is a bad read, which a larger output would not fix.
     machine.memory.read(data, size)?;
     if size > room - machine.output_bytes {
         return Err(FaultKind::NoRoom.into());
@@ -186,7 +186,7 @@ fn output(machine: &mut Machine<'_>, data: u64, size: u64) -> Result<u64, Fault>
     Ok(machine.output_bytes)
 }
 
-/// The words may come from the input, and go to a terminal.
+/// Replaces control characters, because the message may come from the input and go to a terminal.
 fn failure(message: &[u8]) -> Fault {
     Fault {
         detail: String::from_utf8_lossy(message).replace(char::is_control, " "),

@@ -8,7 +8,7 @@ const MAGIC: [u8; 8] = *b"\x7fCSDBPF\0";
 const VERSION: u16 = 1;
 const HEADER_BYTES: usize = 32;
 
-/// Instructions and read-only data, which need no relocation. Only a valid one can be made.
+/// Instructions and read-only data, which need no relocation. Every `Image` has been validated.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Image {
     pub(crate) code: Vec<u8>,
@@ -19,14 +19,14 @@ pub struct Image {
 }
 
 impl Image {
-    /// Bare instructions, which start at the first.
+    /// Makes an image from raw instructions. Execution starts at the first.
     pub fn from_code(code: &[u8]) -> Result<Self, Refusal> {
         Self::new(code, &[], 0)
     }
 
-    /// Instructions that start at the index `entry`, and find `data` at
-    /// [`DATA_ADDRESS`](crate::DATA_ADDRESS). They have the largest budget, and may write to every
-    /// range.
+    /// Makes an image that starts at the instruction with the index `entry`, and has `data` at
+    /// [`DATA_ADDRESS`](crate::DATA_ADDRESS). The image has the largest budget, and may write to
+    /// every range.
     pub fn new(code: &[u8], data: &[u8], entry: usize) -> Result<Self, Refusal> {
         if data.len() > MAX_DATA_BYTES {
             return Err(Refusal::TooMuchData(data.len()));
@@ -59,7 +59,7 @@ impl Image {
         Code::new(&self.code, self.entry).is_ok_and(|code| code.reaches(helper))
     }
 
-    /// Reads what [`Self::to_bytes`] wrote, which zeros may follow.
+    /// Parses what [`Self::to_bytes`] wrote. Trailing zeros are allowed.
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
         let cut_off = || Refusal::Malformed("it is cut off");
         let (header, body) = bytes.split_at_checked(HEADER_BYTES).ok_or_else(cut_off)?;
@@ -88,7 +88,7 @@ impl Image {
         image.with_budget(field(24, 8))
     }
 
-    /// What Load Program sends. Its length is a multiple of 8.
+    /// The bytes that Load Program sends. Their length is a multiple of 8.
     pub fn to_bytes(&self) -> Vec<u8> {
         let mut bytes = [
             &MAGIC[..],

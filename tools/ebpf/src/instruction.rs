@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The encoding of one instruction: RFC 9669, section 3, little-endian.
 
-/// The fields of 8 bytes of code, whether or not they mean anything.
+/// The fields of 8 bytes of code, which need not be a valid instruction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Instruction {
     /// The operation, with its class in bits 2:0.
@@ -17,10 +17,10 @@ pub struct Instruction {
 }
 
 impl Instruction {
-    /// The length of its encoding.
+    /// The length of an encoded instruction.
     pub const BYTES: usize = 8;
 
-    /// From its fields, in their order.
+    /// Makes an instruction from its fields, in the order of their declaration.
     pub const fn new(opcode: u8, dst: u8, src: u8, offset: i16, imm: i32) -> Self {
         Self {
             opcode,
@@ -31,7 +31,7 @@ impl Instruction {
         }
     }
 
-    /// Decodes it.
+    /// Decodes an instruction.
     pub const fn from_bytes([opcode, registers, a, b, imm @ ..]: [u8; Self::BYTES]) -> Self {
         Self {
             opcode,
@@ -42,7 +42,7 @@ impl Instruction {
         }
     }
 
-    /// Encodes it.
+    /// Encodes the instruction.
     pub const fn to_bytes(self) -> [u8; Self::BYTES] {
         let ([a, b], [c, d, e, f]) = (self.offset.to_le_bytes(), self.imm.to_le_bytes());
         let registers = self.src << 4 | self.dst & 15;

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The mode that needs no executable memory, and that the compiler is compared with.
+//! The interpreter. It needs no executable memory, and is the reference that the compiler is tested
+//! against.
 
 use crate::code::Code;
 use crate::machine::Machine;
@@ -30,7 +31,7 @@ pub(crate) fn run(code: &Code, machine: &mut Machine<'_>) -> Result<u64, Fault> 
 }
 
 impl Interpreter<'_, '_> {
-    /// Runs one instruction, and gives the index of the next unless that was the last.
+    /// Runs one instruction, and returns the index of the next, unless the program has exited.
     #[inline(always)]
     fn step(&mut self, code: &Code, index: usize) -> Result<Option<usize>, Fault> {
         self.machine.charge(code.costs[index].into())?;
@@ -65,7 +66,7 @@ impl Interpreter<'_, '_> {
                 let value = self.operand(src);
                 store(self.writable(to)?, value);
             }
-            // No other run has this memory, so every instruction is atomic.
+            // No other run shares this memory, so every instruction is already atomic.
             Op::Atomic { op, at, src, fetch } => {
                 let (wide, value, expected) = (at.size == 8, self.get(src), self.get(0));
                 let bytes = self.writable(at)?;
@@ -156,7 +157,7 @@ fn load(bytes: &[u8]) -> u64 {
 #[inline(always)]
 fn store(bytes: &mut [u8], value: u64) {
     let value = value.to_le_bytes();
-    // Constant lengths spare a call to memcpy.
+    // Constant lengths avoid a call to memcpy.
     match bytes.len() {
         1 => bytes.copy_from_slice(&value[..1]),
         2 => bytes.copy_from_slice(&value[..2]),
@@ -171,7 +172,7 @@ fn extend(value: u64, size: u8) -> u64 {
     ((value << unused) as i64 >> unused) as u64
 }
 
-/// A register at the width of an operation, unsigned and signed.
+/// A register's value at the width of an operation, both unsigned and signed.
 fn narrow(wide: bool, value: u64) -> (u64, i64) {
     if wide {
         (value, value as i64)

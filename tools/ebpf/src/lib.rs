@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The eBPF machine, as `Documentation/ebpf-machine.md` defines it.
 //!
-//! The host makes an [`Image`], and sends its bytes to a device with Load Program. The device, or
-//! the host itself, makes a [`Program`] of it, which runs any number of [`Call`]s at once.
+//! The host builds an [`Image`], and sends its bytes to a device with Load Program. The device, or
+//! the host itself, turns the image into a [`Program`], which can run any number of [`Call`]s at
+//! once.
 //!
 //! A run depends on nothing but its image and its call. Every [`Mode`] gives the same result,
 //! leaves the same bytes, and stops at the same [`Fault`].
@@ -36,8 +37,8 @@ pub use refusal::Refusal;
 /// The PTYPE of an [`Image`] in Load Program and in log 83h. It is vendor specific.
 pub const PROGRAM_TYPE: u8 = 0xc0;
 
-/// The most instructions in a program, where a 64-bit immediate load counts as two. It bounds the
-/// compiler's time and memory, which can grow with its square.
+/// The most instructions in a program, where a 64-bit immediate load counts as two. This bounds the
+/// compiler's time and memory, which can grow with the square of the program's length.
 pub const MAX_INSTRUCTIONS: usize = 4096;
 /// The most read-only data in a program.
 pub const MAX_DATA_BYTES: usize = 512 << 10;
@@ -45,14 +46,14 @@ pub const MAX_DATA_BYTES: usize = 512 << 10;
 pub const MAX_IMAGE_BYTES: usize = 1 << 20;
 /// The most ranges in a run.
 pub const MAX_RANGES: usize = 8;
-/// The most instructions in a run. That is a minute or more if each misses every cache, so a
-/// device also needs [`Program::run_within`].
+/// The most instructions that one run may execute. They take a minute or more if each misses every
+/// cache, so a device also needs the time limit of [`Program::run_within`].
 pub const MAX_BUDGET: u64 = 1 << 28;
 /// The most functions that are active at once, the first included.
 pub const MAX_FRAMES: usize = 32;
-/// The stack of one function.
+/// The size of one function's stack frame.
 pub const FRAME_BYTES: usize = 512;
-/// What [`Helper::Alloc`] can give out in one run.
+/// The most that [`Helper::Alloc`] can allocate in one run.
 pub const HEAP_BYTES: usize = 4 << 20;
 /// Where a program finds its read-only data.
 pub const DATA_ADDRESS: u64 = memory::address_of(memory::DATA);

@@ -13,11 +13,12 @@ pub(crate) const STACK_TOP: u64 = address_of(STACK) + STACK_BYTES as u64;
 
 pub(crate) struct Machine<'a> {
     pub(crate) memory: Memory<'a>,
-    /// As they are when the run starts.
+    /// The registers' values at the start of the run.
     pub(crate) registers: [u64; REGISTERS],
     /// What is left of the budget.
     pub(crate) fuel: u64,
-    /// The least fuel with which a run goes on: 0, until another thread ends the run by raising it.
+    /// The run stops when its fuel falls below this. It is 0 until another thread raises it to end
+    /// the run.
     pub(crate) reserve: &'a AtomicU64,
     pub(crate) ranges: usize,
     pub(crate) heap_used: u64,

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! A run's address space. The top four bits of an address pick a region, and the rest are an offset
-//! into it, so a program never learns an address of the host.
+//! A run's address space. The top four bits of an address select a region, and the rest are an
+//! offset into it, so a program never learns a host address.
 #![allow(unsafe_code)]
 
 use std::marker::PhantomData;
@@ -21,7 +21,7 @@ pub(crate) const fn address_of(region: usize) -> u64 {
     (region as u64) << REGION_SHIFT
 }
 
-/// Pointers and not references, because compiled code holds on to them while helpers run.
+/// The regions are pointers, not references, because compiled code keeps them while helpers run.
 ///
 /// # Invariants
 ///
@@ -39,7 +39,7 @@ pub(crate) struct Region {
 }
 
 impl<'a> Memory<'a> {
-    /// With every region empty.
+    /// An address space in which every region is empty.
     pub(crate) fn new() -> Self {
         let empty = Region {
             start: ptr::dangling_mut(),
@@ -87,7 +87,7 @@ impl<'a> Memory<'a> {
         Ok(unsafe { slice::from_raw_parts_mut(start, length as usize) })
     }
 
-    /// The two may overlap.
+    /// The source and the destination may overlap.
     pub(crate) fn copy(&mut self, to: u64, from: u64, length: u64) -> Result<(), Fault> {
         let from = self.locate(FaultKind::Read, from, length)?;
         let to = self.locate(FaultKind::Write, to, length)?;
@@ -97,7 +97,7 @@ impl<'a> Memory<'a> {
         Ok(())
     }
 
-    /// No bytes can be had at any address.
+    /// Checks an access, and returns its host address. An access of 0 bytes is allowed anywhere.
     #[inline]
     fn locate(&self, access: FaultKind, address: u64, length: u64) -> Result<*mut u8, Fault> {
         let index = (address >> REGION_SHIFT) as usize;
@@ -115,7 +115,7 @@ impl<'a> Memory<'a> {
     /// The fault of an access that is not allowed.
     #[cold]
     pub(crate) fn stray(&self, access: FaultKind, address: u64, length: u64) -> Fault {
-        // The nearest region, so that an address just before one is put down to it.
+        // Pick the nearest region, so that an address just below a region is reported against it.
         let index = (address.wrapping_add(address_of(1) / 2) >> REGION_SHIFT) as usize;
         let (region, offset) = (self.regions[index], address.wrapping_sub(address_of(index)));
         let bytes = if length == 1 { "byte" } else { "bytes" };

@@ -7,15 +7,15 @@ use std::ops::Range;
 
 use crate::Refusal;
 
-/// The code and read-only data of one ELF object, relocated. An [`Image`](crate::Image) is made of
-/// them and an entry.
+/// The code and read-only data of one ELF object, after relocation. An [`Image`](crate::Image) is
+/// made from these and an entry point.
 #[derive(Clone, Debug, Default)]
 pub struct Object {
     code: Vec<u8>,
     data: Vec<u8>,
-    /// Each spans instructions of `code`.
+    /// The functions. Each spans a range of instructions in `code`.
     functions: Vec<Symbol>,
-    /// Each spans bytes of `data`.
+    /// The constants. Each spans a range of bytes in `data`.
     constants: Vec<Symbol>,
 }
 

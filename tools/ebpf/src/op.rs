@@ -6,7 +6,7 @@ mod decode;
 use crate::{FRAME_BYTES, Helper, Instruction, Refusal};
 
 pub(crate) const REGISTERS: usize = 11;
-/// Read-only. It points just past the running function's stack.
+/// The frame pointer. It is read-only, and points just past the running function's stack frame.
 pub(crate) const FRAME_POINTER: u8 = 10;
 
 /// A valid instruction. Registers are below [`REGISTERS`], and targets are indexes into the code.
@@ -18,7 +18,7 @@ pub(crate) enum Op {
         dst: u8,
         src: Operand,
     },
-    /// Cuts a register to its low `size` bytes, and reverses them if `swap`.
+    /// Truncates a register to its low `size` bytes, and reverses them if `swap` is set.
     Order {
         dst: u8,
         size: u8,
@@ -29,7 +29,7 @@ pub(crate) enum Op {
         dst: u8,
         value: u64,
     },
-    /// Its second half, which does nothing and is no target.
+    /// The second half of a 64-bit immediate load. It does nothing, and no jump may target it.
     Filler,
     Load {
         dst: u8,
@@ -63,7 +63,7 @@ pub(crate) enum Op {
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Operand {
     Register(u8),
-    /// It is sign-extended.
+    /// An immediate value, sign-extended.
     Immediate(i32),
 }
 
@@ -99,7 +99,7 @@ pub(crate) enum Alu {
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Atomic {
-    /// An exchange is a move.
+    /// An atomic exchange is represented as a move.
     Apply(Alu),
     CompareExchange,
 }

@@ -11,7 +11,7 @@ use crate::compiler::Native;
 use crate::machine::{Machine, STACK_BYTES};
 use crate::{Call, Fault, HEAP_BYTES, Helper, Image, MAX_BUDGET, Refusal, interpreter};
 
-/// How a program is run. No program can tell.
+/// How a program is run. The program behaves the same in every mode.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Mode {
@@ -24,7 +24,7 @@ pub enum Mode {
     Compiled,
 }
 
-/// A loaded program. It keeps nothing from one run to the next, and any number may be under way.
+/// A loaded program. It keeps no state between runs, and any number of runs may be in progress.
 #[derive(Debug)]
 pub struct Program {
     image: Image,
@@ -34,7 +34,7 @@ pub struct Program {
 }
 
 impl Program {
-    /// Prepares `image`. Only [`Mode::Compiled`] can be refused.
+    /// Prepares `image` to run. This can fail only with [`Mode::Compiled`].
     pub fn load(image: &Image, mode: Mode) -> Result<Self, Refusal> {
         let code = Code::new(&image.code, image.entry)?;
         let native = match mode {
@@ -50,8 +50,8 @@ impl Program {
         })
     }
 
-    /// Runs it on this thread and gives r0. No program and no call makes it panic, touch other
-    /// memory, or run for longer than its budget.
+    /// Runs the program on this thread and returns r0. Whatever the program and the call, it does
+    /// not panic, access memory outside the run's own, or outlast its budget.
     ///
     /// It starts with range 1's address in r1 and exact length in r2, and CPARAM1 and CPARAM2 in r3
     /// and r4. The program data, if there is any, holds 4 bytes with each range's exact length, and
@@ -60,13 +60,13 @@ impl Program {
         self.run_above(call, &AtomicU64::new(0))
     }
 
-    /// The same, but what is left of the budget is forfeit after `time`. Only such a fault can
-    /// differ from one run to the next.
+    /// Like [`Self::run`], but the run ends with a budget fault once `time` has passed. That fault
+    /// is the only outcome that can differ from one run to the next.
     pub fn run_within(&self, call: Call<'_, '_>, time: Duration) -> Result<u64, Fault> {
         let reserve = &AtomicU64::new(0);
         thread::scope(|scope| {
             let (_running, ended) = mpsc::channel::<()>();
-            // If no thread can start, the budget still ends the run.
+            // If the timer thread cannot start, the budget still ends the run.
             let _ = thread::Builder::new().spawn_scoped(scope, move || {
                 if ended.recv_timeout(time) == Err(RecvTimeoutError::Timeout) {
                     reserve.store(MAX_BUDGET + 1, Ordering::Relaxed);

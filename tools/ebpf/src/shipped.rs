@@ -5,18 +5,18 @@
 
 /// The name of the header.
 pub const HEADER_NAME: &str = "nvme_csd_bpf.h";
-/// Its text.
+/// The text of the header.
 pub const HEADER: &str = include_str!("../programs/nvme_csd_bpf.h");
 
 /// A program that comes with the header.
 #[derive(Debug)]
 #[non_exhaustive]
 pub struct Shipped {
-    /// Its files' name, without `.c` or `.o`.
+    /// The name of its files, without `.c` or `.o`.
     pub name: &'static str,
-    /// Its C.
+    /// Its C source.
     pub source: &'static str,
-    /// What clang makes of that.
+    /// The object that clang compiles from that source.
     pub object: &'static [u8],
 }
 
@@ -30,10 +30,10 @@ macro_rules! shipped {
     };
 }
 
-/// All of them.
+/// Every shipped program.
 pub const PROGRAMS: &[Shipped] = &[shipped!("entropy"), shipped!("filter"), shipped!("column")];
 
-/// The one with this name.
+/// The shipped program with this name.
 pub fn find(name: &str) -> Option<&'static Shipped> {
     PROGRAMS.iter().find(|program| program.name == name)
 }

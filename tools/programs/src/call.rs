@@ -17,8 +17,8 @@ pub struct Call<'call, 'memory> {
 }
 
 impl<'call> Call<'call, '_> {
-    /// The exact length of the range at `index`, unless there is none or it is too long. It is less
-    /// than 4 GiB, so it fits half a result.
+    /// The exact length of the range at `index`, or `None` if there is no such range or the length
+    /// is too large. The length is less than 4 GiB, so it fits in half of a 64-bit result.
     pub(crate) fn exact_length(&self, index: usize) -> Option<usize> {
         let whole = u32::try_from(self.ranges.get(index)?.len()).ok()?;
         let exact = match self.data {
@@ -28,7 +28,8 @@ impl<'call> Call<'call, '_> {
         (exact <= whole).then_some(exact as usize)
     }
 
-    /// Cuts the ranges to their exact lengths, for a program with no data of its own.
+    /// Truncates the ranges to their exact lengths, for a program whose program data holds only
+    /// those lengths.
     pub(crate) fn into_all_exact(self) -> Result<Vec<&'call mut [u8]>, Failure> {
         if !self.data.is_empty() && self.data.len() != 4 * self.ranges.len() {
             return Err(Failure::InvalidField);
@@ -41,7 +42,7 @@ impl<'call> Call<'call, '_> {
         Ok(ranges.map(|(range, exact)| &mut range[..exact]).collect())
     }
 
-    /// The same, for a program with `N` ranges.
+    /// Truncates the ranges likewise, for a program that takes exactly `N` ranges.
     pub(crate) fn into_exact<const N: usize>(self) -> Result<[&'call mut [u8]; N], Failure> {
         let ranges = self.into_all_exact()?;
         ranges.try_into().or(Err(Failure::InvalidField))

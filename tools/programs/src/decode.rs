@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Decoding anyone's gzip members, zstd frames and lz4 frames piece by piece, in bounded memory.
+//! Incremental decoding of gzip members, zstd frames and lz4 frames from any compressor, in bounded
+//! memory.
 
 mod lz4;
 
@@ -8,7 +9,7 @@ use zstd_safe::{DCtx, InBuffer, OutBuffer};
 
 use crate::Format;
 
-/// zlib's way to ask for gzip framing and a 32 KiB window.
+/// The `windowBits` value that selects gzip framing and a 32 KiB window in zlib.
 const GZIP_WINDOW_BITS: u8 = 16 + 15;
 const INVALID: Refusal = Refusal::Damaged("the compressed data is invalid");
 const BAD_HEADER: Refusal = Refusal::Damaged("the header is invalid");
@@ -16,7 +17,7 @@ const BAD_CHECKSUM: Refusal = Refusal::Damaged("the checksum does not match");
 const BAD_LENGTH: Refusal = Refusal::Damaged("the length does not match");
 const DICTIONARY: Refusal = Refusal::Unsupported("it needs a dictionary");
 
-/// Decodes members or frames of one format, one after another. It is of no use after a refusal.
+/// Decodes consecutive members or frames of one format. Do not use it again after an error.
 pub struct Decoder(Inner);
 
 enum Inner {
@@ -26,10 +27,10 @@ enum Inner {
     Lz4(Box<lz4::Frames>),
 }
 
-/// What one step did. If that is nothing, it needs more input or more room.
+/// The progress that one step made. No progress means that it needs more input or output space.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Advance {
-    /// Bytes of input that it used.
+    /// Bytes of input that the step consumed.
     pub read: usize,
     /// Bytes of output.
     pub written: usize,
@@ -37,12 +38,12 @@ pub struct Advance {
     pub ended: bool,
 }
 
-/// Why a member or frame does not decode, in words.
+/// Why a member or frame cannot be decoded, with a message.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Refusal {
     /// It is not valid.
     Damaged(&'static str),
-    /// It may be valid, but needs what this decoder does not give it.
+    /// It may be valid, but needs something that this decoder does not support.
     Unsupported(&'static str),
 }
 
@@ -56,7 +57,7 @@ impl Decoder {
         })
     }
 
-    /// What it decodes.
+    /// The format that this decoder reads.
     pub fn format(&self) -> Format {
         match self.0 {
             Inner::Gzip(_) => Format::Gzip,
@@ -65,7 +66,7 @@ impl Decoder {
         }
     }
 
-    /// Decodes some of `input`, which has at least 4 bytes unless nothing follows it.
+    /// Decodes some of `input`, which must have at least 4 bytes unless it is the end of the data.
     pub fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Advance, Refusal> {
         match &mut self.0 {
             Inner::Gzip(member) => gzip(member, input, output),
@@ -82,7 +83,7 @@ impl Advance {
     }
 }
 
-/// Whether `bytes` start a frame of lz4's legacy format, which has no mark at its end.
+/// Whether `bytes` start a frame of lz4's legacy format, which has no end marker.
 pub(crate) fn is_open_ended(bytes: &[u8]) -> bool {
     bytes.starts_with(&lz4::LEGACY_MAGIC.to_le_bytes())
 }

@@ -28,7 +28,7 @@ impl Failure {
         }
     }
 
-    /// The failure that a program means by `status`, if any.
+    /// The failure that `status` stands for, if any.
     pub fn from_status(status: u16) -> Option<Self> {
         [
             Self::InvalidField,

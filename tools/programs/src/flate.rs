@@ -1,8 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Deflate, inflate and deflate-check, and the parameters that they share.
 //!
-//! libdeflate compresses and zlib-rs decodes. So the check shares no code with what it checks, and
-//! it refuses the reserved symbols that stock gzip refuses but libdeflate's decoder lets through.
+//! libdeflate compresses and zlib-rs decodes, so the check shares no code with the compressor that
+//! it checks. Like stock gzip, zlib-rs also rejects the reserved symbols that libdeflate's decoder
+//! accepts.
 
 pub(crate) mod check;
 pub(crate) mod deflate;
@@ -10,7 +11,7 @@ pub(crate) mod inflate;
 
 use crate::{Failure, Members};
 
-/// Deflate with a 32 KiB window, no dictionary, and the same level hint whatever the level.
+/// The zlib header: deflate with a 32 KiB window, no dictionary, and a fixed level hint.
 const ZLIB_HEADER: [u8; 2] = [0x78, 0x9c];
 const WINDOW_BITS: u8 = 15;
 
@@ -45,7 +46,7 @@ impl Framing {
         }
     }
 
-    /// Only gzip has members.
+    /// Only gzip framing can be divided into members.
     fn members(self, cparam2: u64) -> Result<Members, Failure> {
         match (self, cparam2) {
             (Self::Gzip, _) | (_, 0) => Members::parse(cparam2),

@@ -18,14 +18,14 @@ pub enum Format {
     Lz4,
 }
 
-/// What a member of this project's claims about itself.
+/// The sizes that a member written by this project records. They are not yet verified.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Sizes {
     /// The length of the whole member.
     pub member_bytes: u32,
     /// The length of what it decodes to.
     pub input_bytes: u32,
-    /// Whether it is padded, which in a whole file means that another member follows.
+    /// Whether the member is padded. In a complete file, that means that another member follows.
     pub padded: bool,
 }
 
@@ -43,7 +43,7 @@ impl Format {
         }
     }
 
-    /// The customary end of a file's name, without the dot.
+    /// The customary file name suffix, without the dot.
     pub const fn extension(self) -> &'static str {
         match self {
             Self::Gzip => "gz",
@@ -60,7 +60,7 @@ impl Format {
         }
     }
 
-    /// The level that its stock tool uses unless told otherwise.
+    /// The default level of the format's standard tool.
     pub const fn default_level(self) -> u8 {
         match self {
             Self::Gzip => 6,
@@ -69,7 +69,7 @@ impl Format {
         }
     }
 
-    /// Room that always holds the member for `input_bytes`, padded to a multiple of `unit`.
+    /// An upper bound on the size of the member for `input_bytes`, padded to a multiple of `unit`.
     pub const fn bound(self, input_bytes: usize, unit: usize) -> usize {
         match self {
             Self::Gzip => member::bound(input_bytes, unit),
@@ -77,7 +77,7 @@ impl Format {
         }
     }
 
-    /// What the first [`member::HEADER_BYTES`] of a member claim, if it is one that records sizes.
+    /// The sizes in the first [`member::HEADER_BYTES`] of a member, if that member records them.
     pub fn sizes(self, bytes: &[u8]) -> Option<Sizes> {
         match self {
             Self::Gzip => member::Header::parse(bytes).map(|header| Sizes {

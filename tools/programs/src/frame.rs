@@ -13,12 +13,12 @@ use crate::entropy::{SKIP_INCOMPRESSIBLE, looks_random};
 use crate::member::HEADER_BYTES;
 use crate::{Call, Failure, Format, Members, unpack};
 
-/// One of the sixteen that zstd and lz4 both skip.
+/// One of the sixteen magic numbers of a skippable frame, which zstd and lz4 share.
 const MAGIC: u32 = 0x184d_2a5c;
-/// The magic and the length of a skippable frame.
+/// The size of a skippable frame's header, which holds its magic number and its length.
 const SKIPPABLE_HEADER_BYTES: usize = 8;
 
-/// The length of the skippable frame that `bytes` start with, if they do.
+/// The length of the skippable frame at the start of `bytes`, if there is one.
 pub fn skippable_bytes(bytes: &[u8]) -> Option<u64> {
     let [0x50..=0x5f, 0x2a, 0x4d, 0x18, length @ ..] = *bytes.first_chunk::<8>()? else {
         return None;
@@ -113,7 +113,7 @@ pub(crate) fn check(format: Format, call: Call<'_, '_>) -> Result<u64, Failure> 
     length.map(|bytes| bytes as u64).ok_or(Failure::Difference)
 }
 
-/// With no level, the input is stored.
+/// If there is no level, the input is stored uncompressed.
 fn member(
     format: Format,
     level: Option<u8>,

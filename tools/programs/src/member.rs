@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The gzip member of `Documentation/format.md`.
 
-/// Bytes from a member's start to its padding: all that a reader needs to find the next member.
+/// The bytes from a member's start to its padding. A reader needs only these to find the next
+/// member.
 pub const HEADER_BYTES: usize = 24;
 
 /// Bytes of CRC-32 and input size that end a member.
 pub const TRAILER_BYTES: usize = 8;
 
-/// The largest unit that a member can be padded to, and the largest block of a Linux filesystem.
+/// The largest padding unit. It is also the largest block size of a Linux filesystem.
 pub const MAX_PAD_UNIT: usize = 64 << 10;
 
 /// Magic, deflate, FEXTRA alone, no time, no level hint, unknown system.
@@ -15,13 +16,14 @@ const FIXED: [u8; 10] = [0x1f, 0x8b, 8, 4, 0, 0, 0, 0, 0, 255];
 const SUBFIELD_ID: [u8; 2] = *b"CS";
 const SUBFIELD_HEADER_BYTES: u16 = 4;
 const SIZES_BYTES: u16 = 8;
-/// The extra field has a 16-bit length, so it holds 13 bytes less padding than the largest unit.
+/// The extra field has a 16-bit length, so it holds at most 13 bytes less than [`MAX_PAD_UNIT`].
 const MAX_PADDING: usize = (u16::MAX - SUBFIELD_HEADER_BYTES - SIZES_BYTES) as usize;
 /// Three stored deflate blocks that hold nothing and are not final.
 const EMPTY_BLOCKS: &[u8] = [[0, 0, 0, 0xff, 0xff]; 3].as_flattened();
 const _: () = assert!(MAX_PADDING + EMPTY_BLOCKS.len() >= MAX_PAD_UNIT);
 
-/// What a member's header says. From a file, these are claims until the member has been decoded.
+/// The sizes in a member's header. If read from a file, they are unverified until the member has
+/// been decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Header {
     /// The length of the whole member.
@@ -32,7 +34,8 @@ pub struct Header {
 }
 
 impl Header {
-    /// Reads the header at the start of `bytes`, unless it is cut off or of another kind.
+    /// Parses the header at the start of `bytes`. Returns `None` if it is truncated or not in this
+    /// format.
     pub fn parse(bytes: &[u8]) -> Option<Self> {
         let bytes: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
         let [.., x0, x1, _, _, _, _, m0, m1, m2, m3, i0, i1, i2, i3] = *bytes;
@@ -58,7 +61,7 @@ impl Header {
         })
     }
 
-    /// Whether the member is padded, which in a whole file means that another follows.
+    /// Whether the member is padded. In a complete file, that means that another member follows.
     pub fn is_padded(self) -> bool {
         self.padding > 0
     }
@@ -88,7 +91,8 @@ fn padding(stream_bytes: usize, unit: usize) -> usize {
     }
 }
 
-/// What to put before a deflate stream, so that the rest of its padding fits the extra field.
+/// The empty blocks, if any, to put before a deflate stream so that the remaining padding fits in
+/// the extra field.
 pub(crate) fn stream_prefix(stream_bytes: usize, unit: usize) -> &'static [u8] {
     if padding(stream_bytes, unit) > MAX_PADDING {
         EMPTY_BLOCKS
@@ -97,14 +101,14 @@ pub(crate) fn stream_prefix(stream_bytes: usize, unit: usize) -> &'static [u8] {
     }
 }
 
-/// Room that always holds the member for `input_bytes` of input, padded to a multiple of `unit`.
+/// An upper bound on the size of the member for `input_bytes`, padded to a multiple of `unit`.
 pub const fn bound(input_bytes: usize, unit: usize) -> usize {
     // Input that does not compress goes in stored blocks: 5 bytes more for each 5,000 or more.
     let stream_bytes = input_bytes + input_bytes / 512 + 32;
     HEADER_BYTES + unit + stream_bytes + TRAILER_BYTES
 }
 
-/// The CRC-32 of what some members decode to, from their trailers.
+/// The CRC-32 of the decoded content of consecutive members, computed from their trailers.
 pub fn joint_crc(trailers: &[[u8; TRAILER_BYTES]]) -> u32 {
     trailers.iter().fold(0, |before, &trailer| {
         let fields = u64::from_le_bytes(trailer);

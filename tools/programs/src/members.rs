@@ -4,20 +4,20 @@
 use crate::Failure;
 use crate::member::MAX_PAD_UNIT;
 
-/// Each member costs a compressor a fresh start, so this bounds the time of a run.
+/// The compressor restarts for each member, so this minimum bounds the time that a run takes.
 const MIN_INPUT_BYTES: u32 = 64 << 10;
 
 /// CPARAM2 of a compressing program or its check.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Members {
-    /// Each is padded to a multiple of this power of two; 0 for no padding.
+    /// Each member is padded to a multiple of this power of two; 0 for no padding.
     pub pad_unit: u32,
-    /// Each but the last holds this much input; 0 for a single member.
+    /// Each member but the last holds this much input; 0 for a single member.
     pub input_bytes: u32,
 }
 
 impl Members {
-    /// As a command carries it.
+    /// Encodes these settings as CPARAM2.
     pub const fn cparam2(self) -> u64 {
         self.pad_unit as u64 | (self.input_bytes as u64) << 32
     }
@@ -34,7 +34,7 @@ impl Members {
         })
     }
 
-    /// Calls `member` with each one's input and offset, and adds up the lengths that it gives.
+    /// Calls `member` with each member's input and offset, and adds up the lengths that it returns.
     pub(crate) fn each(
         self,
         input: &[u8],

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The parity-generate, parity-check and parity-rebuild programs.
 //!
-//! Each multiplies a small matrix by some columns. `matrix` says which matrix, and `kernel` does
-//! the multiplication.
+//! Each program multiplies a small matrix by some columns. `matrix` builds the matrix, and `kernel`
+//! does the multiplication.
 
 mod field;
 mod kernel;
@@ -16,10 +16,11 @@ use crate::{Call, Failure, Output};
 /// The most columns, data and parity together.
 pub const MAX_COLUMNS: usize = 64;
 
-/// The check computes this much of each parity column at a time, and compares it in the cache.
+/// The check computes this much of each parity column at a time, and compares it while it is still
+/// in the CPU cache.
 const PIECE_BYTES: usize = 16 << 10;
 
-/// How parity follows from data: bits 7:0 of CPARAM1.
+/// How parity is computed from data: bits 7:0 of CPARAM1.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
     /// Reed-Solomon with ISA-L's Cauchy matrix.
@@ -36,7 +37,7 @@ impl Scheme {
         self as u64 | (k as u64) << 8
     }
 
-    /// The most parity columns that it defines.
+    /// The most parity columns that the scheme supports.
     pub const fn max_parity(self) -> usize {
         match self {
             Self::Cauchy => MAX_COLUMNS - 1,
@@ -103,7 +104,7 @@ pub(crate) fn rebuilt(call: &Call<'_, '_>) -> Option<Output> {
     lost.find_map(|n| Output::new(n, call.exact_length(n)?))
 }
 
-/// The code and the columns of a call whose CPARAM2 must be `lost`.
+/// Parses a call into its erasure code and its columns. CPARAM2 must equal `lost`.
 fn parse<'a>(call: Call<'a, '_>, lost: u64) -> Result<(Code, Vec<&'a mut [u8]>), Failure> {
     let scheme = match call.cparam1 & 0xff {
         0 => Scheme::Cauchy,

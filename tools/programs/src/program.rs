@@ -14,7 +14,7 @@ pub struct Program {
     output: fn(&Call<'_, '_>, u64) -> Option<Output>,
 }
 
-/// The bytes that a successful run wrote; if it wrote to several ranges, those in the first.
+/// The bytes that a successful run wrote. If it wrote to several ranges, only those in the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Output {
     /// An index into [`Call::ranges`], so 0 is range 1.
@@ -30,12 +30,12 @@ impl Output {
 }
 
 impl Program {
-    /// Runs the program on this thread and gives its 64-bit result. No input makes it panic.
+    /// Runs the program on this thread and returns its 64-bit result. No input makes it panic.
     pub fn run(&self, call: Call<'_, '_>) -> Result<u64, Failure> {
         (self.run)(call)
     }
 
-    /// What was written by a run of `call` that gave `result`, if anything.
+    /// The bytes that a run of `call` wrote, if any, given that it returned `result`.
     pub fn output(&self, call: &Call<'_, '_>, result: u64) -> Option<Output> {
         (self.output)(call, result)
     }
@@ -128,7 +128,7 @@ pub const PARITY_GENERATE: Program = Program {
     output: |call, _| parity::generated(call),
 };
 
-/// Says which parity columns are not those of the data columns.
+/// Reports which parity columns do not match the data columns.
 pub const PARITY_CHECK: Program = Program {
     id: 0x0243_5344_0000_0008,
     name: "parity-check",

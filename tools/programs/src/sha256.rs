@@ -9,7 +9,7 @@ use crate::{Call, Failure, Output};
 
 /// In CPARAM1: this chunk starts the message, so the state is ignored.
 pub const FIRST: u64 = 1 << 0;
-/// In CPARAM1: this chunk ends the message, so the digest takes the state's place.
+/// In CPARAM1: this chunk ends the message, so the digest is written instead of the state.
 pub const LAST: u64 = 1 << 1;
 /// The length of a digest.
 pub const DIGEST_BYTES: usize = 32;
@@ -21,7 +21,7 @@ const BLOCK_BYTES: usize = 64;
 
 struct State {
     words: [u32; 8],
-    /// Bytes so far, of which those after the last whole block wait in `pending`.
+    /// The number of bytes hashed so far. Those after the last whole block are in `pending`.
     count: u64,
     pending: [u8; BLOCK_BYTES],
 }

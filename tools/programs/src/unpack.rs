@@ -7,19 +7,19 @@ use crate::decode::{Decoder, is_open_ended};
 use crate::frame::skippable_bytes;
 use crate::{Call, Failure, Format, Output};
 
-/// Decoded data is compared piece by piece, while it is still in the cache.
+/// The check compares this much decoded data at a time, while it is still in the CPU cache.
 const PIECE_BYTES: usize = 256 << 10;
 
 thread_local! {
     pub(crate) static PIECE: RefCell<Vec<u8>> = RefCell::new(vec![0; PIECE_BYTES]);
 }
 
-/// The bytes to pass over at the start of each range, which let a host keep its transfers aligned.
+/// The bytes to skip at the start of each range. They let a host keep its transfers aligned.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Skips {
     /// In the range that holds compressed data.
     pub packed: u8,
-    /// In the other.
+    /// In the range that holds uncompressed data.
     pub plain: u8,
 }
 
@@ -85,7 +85,7 @@ fn find_frame(format: Format, packed: &[u8]) -> Option<usize> {
     (Format::of(rest) == Some(format) && !is_open_ended(rest)).then(|| packed.len() - rest.len())
 }
 
-/// Decodes one frame, and gives the bytes read and written.
+/// Decodes one frame, and returns the numbers of bytes read and written.
 fn decode(
     decoder: &mut Decoder,
     packed: &[u8],
@@ -94,7 +94,7 @@ fn decode(
     let mut read = find_frame(decoder.format(), packed).ok_or(Failure::InvalidInput)?;
     let mut written = 0;
     loop {
-        // Whether one more byte of room is used tells a full output from a cut-off input.
+        // A full output differs from truncated input in that the decoder would write one more byte.
         let full = written == plain.len();
         let room = if full {
             &mut [0]

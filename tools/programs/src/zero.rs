@@ -3,7 +3,8 @@
 
 use crate::{Call, Failure};
 
-/// The compiler vectorises a loop only if it has no early exit, so there is one for each piece.
+/// The compiler vectorises only a loop with no early exit, so each block of this size is scanned
+/// whole.
 const PIECE_BYTES: usize = 4096;
 
 pub(crate) fn run(call: Call<'_, '_>) -> Result<u64, Failure> {

@@ -13,7 +13,7 @@ use super::translator::{Translator, integer};
 use crate::memory::REGIONS;
 use crate::op::{Atomic, FRAME_POINTER, Op, Operand, Place, Test};
 
-/// For an access that has been checked. It need not be aligned.
+/// The flags for an access that has already been checked. It need not be aligned.
 const CHECKED: MemFlags = MemFlags::new().with_notrap();
 
 impl Translator<'_> {
@@ -32,7 +32,7 @@ impl Translator<'_> {
         self.write(address, to.size, value);
     }
 
-    /// No other run has this memory, so plain accesses are atomic.
+    /// No other run shares this memory, so plain accesses are enough for an atomic instruction.
     pub(super) fn atomic(&mut self, op: Atomic, at: Place, src: u8, fetch: Option<u8>) {
         let address = self.locate(at, false, Some(self.index));
         let (value, wide) = (self.get(src), at.size == 8);
@@ -51,8 +51,9 @@ impl Translator<'_> {
         }
     }
 
-    /// The store that, with this load, makes a `*p += x`. One check then serves both, since nothing
-    /// between them can fail, be seen, be jumped to, or move `p`.
+    /// Finds the store that completes a `*p += x` which starts with this load. One bounds check
+    /// then covers both, because no instruction between them can fault, have a visible effect, be a
+    /// jump target, or change `p`.
     fn store_that_follows(&self, loaded: u8, place: Place) -> Option<usize> {
         for index in (self.index + 1..).take_while(|&index| self.code.costs[index] == 0) {
             match self.code.ops[index] {
@@ -64,8 +65,9 @@ impl Translator<'_> {
         None
     }
 
-    /// Gives the host's address for a place that this instruction `reads`, or that the one at the
-    /// index `writer` writes, or both. The run ends here unless that is allowed.
+    /// Emits the bounds check for `place`, and returns its host address. The check covers a read by
+    /// this instruction if `reads` is set, and a write by the instruction at the index `writer`, if
+    /// any. The run ends here if the access is not allowed.
     fn locate(&mut self, place: Place, reads: bool, writer: Option<usize>) -> Value {
         let offset = i64::from(place.offset);
         if place.base == FRAME_POINTER {

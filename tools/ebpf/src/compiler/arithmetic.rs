@@ -20,7 +20,7 @@ pub(super) fn alu(builder: &mut Builder<'_>, op: Alu, wide: bool, operands: [Val
         Alu::Or => builder.ins().bor(a, b),
         Alu::And => builder.ins().band(a, b),
         Alu::Xor => builder.ins().bxor(a, b),
-        // Cranelift masks the count as RFC 9669 does.
+        // Cranelift masks the shift count as RFC 9669 requires.
         Alu::Left => builder.ins().ishl(a, b),
         Alu::Right => builder.ins().ushr(a, b),
         Alu::SignedRight => builder.ins().sshr(a, b),
@@ -33,8 +33,8 @@ pub(super) fn alu(builder: &mut Builder<'_>, op: Alu, wide: bool, operands: [Val
     widen(builder, result)
 }
 
-/// The processor traps on a divisor of 0, and can on -1. It divides by 1 instead, and the result is
-/// put right afterwards.
+/// The processor traps on a divisor of 0, and can trap on -1. For those divisors the code divides
+/// by 1 instead, and corrects the result afterwards.
 fn divide(builder: &mut Builder<'_>, op: Alu, a: Value, b: Value) -> Value {
     let ty = builder.func.dfg.value_type(a);
     let [zero, one] = [0, 1].map(|value| builder.ins().iconst(ty, value));
@@ -53,7 +53,7 @@ fn divide(builder: &mut Builder<'_>, op: Alu, a: Value, b: Value) -> Value {
         _ => builder.ins().srem(a, divisor),
     };
     let special = match op {
-        // Dividing by 0 gives 0 and by -1 negates, as multiplying does.
+        // In eBPF, dividing by 0 gives 0 and dividing by -1 negates. Multiplying does the same.
         Alu::Div | Alu::SignedDiv => builder.ins().imul(a, b),
         _ => builder.ins().select(b, zero, a),
     };
@@ -68,7 +68,7 @@ pub(super) fn order(builder: &mut Builder<'_>, value: Value, ty: Type, swap: boo
     widen(builder, value)
 }
 
-/// Gives a value that is not zero if the test holds.
+/// Returns a value that is nonzero if the test holds.
 pub(super) fn test(builder: &mut Builder<'_>, test: Test, wide: bool, of: [Value; 2]) -> Value {
     let [a, b] = at_width(builder, wide, of);
     let condition = match test {

@@ -8,31 +8,31 @@ use crate::machine::Machine;
 use crate::memory::{REGION_SHIFT, REGIONS, address_of};
 use crate::{Fault, FaultKind, Helper, MAX_FRAMES};
 
-/// Reads and writes, of 1, 2, 4 and 8 bytes.
+/// The number of kinds of access: reads and writes, each of 1, 2, 4 or 8 bytes.
 const ACCESSES: usize = 8;
 
-/// Native code finds the fields by their offsets.
+/// The state that native code and the host share. Native code finds the fields by their offsets.
 #[repr(C)]
 pub(super) struct Context<'run, 'memory> {
-    /// What to add to an address in each region to get the host's.
+    /// For each region, the value to add to a program's address to get the host's address.
     pub(super) displacements: [u64; REGIONS],
-    /// For each [`access`] and region, the lowest address at which it is not allowed. One comparison
-    /// is then a whole check, since the address itself picked the region.
+    /// For each [`access`] and region, the lowest address at which that access is not allowed. The
+    /// address's top bits select the region, so the bounds check needs only this one comparison.
     pub(super) limits: [[u64; REGIONS]; ACCESSES],
-    /// A constant that the compiler does not see. On x86-64 a shift by a register leaves its operand
-    /// alone, which saves a move in each check.
+    /// A constant, kept here so that Cranelift shifts by a register and not by an immediate. On
+    /// x86-64 such a shift preserves its operand, which saves a move in each bounds check.
     pub(super) region_shift: u64,
-    /// r1 to r4, at the start and for a helper.
+    /// r1 to r4, at the start of the run and when calling a helper.
     pub(super) arguments: [u64; 4],
-    /// r0, after a helper and at the end; or the address of a bad access.
+    /// r0, after a helper call and at the end of the run. After a bad access, its address.
     pub(super) result: u64,
-    /// What is left of the budget, at the start and around a helper.
+    /// The remaining budget. It is current at the start, and before and after a helper call.
     pub(super) fuel: u64,
-    /// As in [`Machine`].
+    /// The same as the field of this name in [`Machine`].
     pub(super) reserve: &'memory AtomicU64,
-    /// Calls a helper, and says whether the run may go on.
+    /// Calls a helper, and returns whether the run may continue.
     pub(super) call_helper: extern "C" fn(&mut Self, u32) -> bool,
-    /// For each active call, by its depth.
+    /// The saved state of each active call, indexed by call depth.
     pub(super) callers: [Caller; MAX_FRAMES],
     machine: &'run mut Machine<'memory>,
     helper_fault: Option<Fault>,
@@ -43,7 +43,7 @@ pub(super) struct Context<'run, 'memory> {
 pub(super) struct Caller {
     /// r6 to r9.
     pub(super) kept: [u64; 4],
-    /// Which of the program's calls it made.
+    /// The number of the call site to return to.
     pub(super) site: u64,
 }
 
@@ -59,7 +59,8 @@ pub(super) enum Stop {
 }
 
 impl Stop {
-    /// What the code returns, if it stops at this instruction, which accesses `size` bytes.
+    /// The value that native code returns if it stops at this instruction. `size` is the number of
+    /// bytes that the instruction accesses.
     pub(super) fn encode(self, instruction: usize, size: u8) -> u64 {
         (instruction as u64) << 16 | u64::from(size) << 8 | self as u64
     }

@@ -19,11 +19,11 @@ use crate::{FRAME_BYTES, Helper, MAX_FRAMES};
 const KEPT_REGISTERS: [u8; 4] = [6, 7, 8, 9];
 const SITE: i32 = (offset_of!(Context, callers) + offset_of!(Caller, site)) as i32;
 
-/// Where calls come back to.
+/// The blocks that calls return to.
 pub(super) struct Returns {
     /// Every exit goes here.
     exit: Block,
-    /// What follows each of the program's own calls.
+    /// The block that follows each call within the program.
     sites: Vec<Block>,
     helper_signature: SigRef,
 }
@@ -43,7 +43,7 @@ impl Returns {
 
 impl Translator<'_> {
     pub(super) fn call_helper(&mut self, helper: Helper) {
-        // A register that is only handed over would be kept alive for nothing.
+        // Pass only the registers that the helper reads. Any other would be kept live needlessly.
         for register in 1..=helper.arguments() {
             let value = self.get(register);
             self.store_field(argument(register), value);
@@ -85,7 +85,7 @@ impl Translator<'_> {
         self.builder.ins().jump(self.returns.exit, &[]);
     }
 
-    /// Makes the block that every exit goes to, once all calls are known.
+    /// Builds the block that every exit jumps to. All calls must be known by then.
     pub(super) fn finish_returns(&mut self) {
         self.builder.switch_to_block(self.returns.exit);
         if let Some(last_site) = self.returns.sites.pop() {
@@ -118,14 +118,14 @@ impl Translator<'_> {
         self.builder.ins().br_table(site, table);
     }
 
-    /// How many calls are active. Only calls and exits move r10, so it tells.
+    /// The number of active calls. It is computed from r10, which only calls and exits change.
     fn depth(&mut self) -> Value {
         let pointer = self.get(FRAME_POINTER);
         let used = self.builder.ins().irsub_imm(pointer, STACK_TOP as i64);
         (self.builder.ins()).ushr_imm(used, i64::from(FRAME_BYTES.ilog2()))
     }
 
-    /// The context's address, moved on by `depth` callers.
+    /// The context's address, plus the size of `depth` entries of its `callers`.
     fn caller(&mut self, depth: Value) -> Value {
         let offset = (self.builder.ins()).imul_imm(depth, size_of::<Caller>() as i64);
         self.builder.ins().iadd(self.context, offset)

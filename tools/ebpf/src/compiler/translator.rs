@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! From instructions to Cranelift's: registers, memory and the budget.
+//! Translates eBPF instructions to Cranelift's IR, including registers, memory and the budget.
 
 use std::mem::offset_of;
 
@@ -24,17 +24,17 @@ pub(super) struct Translator<'a> {
     pub(super) code: &'a Code,
     pub(super) context: Value,
     pub(super) region_shift: Value,
-    /// The address of the least fuel with which the run goes on.
+    /// The address of the fuel threshold. The run stops when its fuel falls below that value.
     reserve: Value,
     /// r0 to r9.
     registers: [Variable; FRAME_POINTER as usize],
-    /// r10 as an address of the host, so that an access to the frame costs nothing extra.
+    /// r10 as a host address, so that an access to the stack frame needs no translation.
     pub(super) frame: Variable,
     pub(super) fuel: Variable,
-    /// For each instruction that starts a block.
+    /// The Cranelift block for each instruction that starts a basic block.
     blocks: Vec<Option<Block>>,
     pub(super) returns: Returns,
-    /// The host's address for the next store, if the load before it has checked it.
+    /// The host address for the next store, if the preceding load has already checked it.
     pub(super) checked: Option<Value>,
     /// The instruction that is being translated.
     pub(super) index: usize,
@@ -118,7 +118,7 @@ impl<'a> Translator<'a> {
         self.require(affordable, Stop::Budget);
     }
 
-    /// Says whether control goes on to the next instruction with no jump.
+    /// Translates one instruction, and returns whether control falls through to the next.
     fn instruction(&mut self, op: Op) -> bool {
         match op {
             Op::Alu { op, wide, dst, src } => {
@@ -164,7 +164,7 @@ impl<'a> Translator<'a> {
         self.unless(condition, |this| this.constant(stop.encode(this.index, 0)));
     }
 
-    /// The same, with the encoded [`Stop`] that `otherwise` computes.
+    /// Ends the run unless the condition holds, with the encoded [`Stop`] from `otherwise`.
     pub(super) fn unless(&mut self, condition: Value, otherwise: impl FnOnce(&mut Self) -> Value) {
         let (onward, out) = (self.builder.create_block(), self.builder.create_block());
         self.builder.ins().brif(condition, onward, &[], out, &[]);
@@ -225,7 +225,7 @@ impl<'a> Translator<'a> {
     }
 }
 
-/// Where the context holds one of r1 to r4.
+/// The offset in the context of one of r1 to r4.
 pub(super) fn argument(register: u8) -> usize {
     offset_of!(Context, arguments) + 8 * usize::from(register - 1)
 }

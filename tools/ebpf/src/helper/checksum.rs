@@ -7,7 +7,7 @@ use nvme_csd_programs::{Call, FLETCHER4, Program, SHA256};
 use crate::memory::Memory;
 use crate::{Fault, FaultKind};
 
-/// The most that SHA-256 works on beyond its input.
+/// The most bytes that SHA-256 processes in addition to its input.
 pub(super) const SHA256_PADDING: u64 = 128;
 const FLETCHER4_BYTES: u64 = 32;
 
@@ -27,7 +27,7 @@ pub(super) fn fletcher4(memory: &mut Memory<'_>, arguments: [u64; 4]) -> Result<
     run(&FLETCHER4, FLETCHER4_BYTES, memory, arguments)
 }
 
-/// A built-in program wants ranges that it may write and that do not overlap, so it gets copies.
+/// Runs a built-in program on copies, because it needs writable ranges that do not overlap.
 fn run(
     program: &Program,
     state_bytes: u64,

@@ -10,7 +10,7 @@ use object::{
 use super::{Object, Symbol};
 use crate::{DATA_ADDRESS, Helper, Instruction, MAX_DATA_BYTES, MAX_INSTRUCTIONS, Refusal};
 
-// With these, no file takes long, however its tables overlap.
+// These limits bound the time that linking takes, even if a file's tables overlap.
 const MAX_SECTIONS: usize = 1024;
 const MAX_RELOCATIONS: usize = MAX_INSTRUCTIONS + MAX_DATA_BYTES / 8;
 const MAX_NAME_BYTES: usize = 1 << 20;
@@ -27,7 +27,7 @@ type File<'a> = ElfFile64<'a, LittleEndian>;
 type Section<'a, 'file> = ElfSection64<'a, 'file, LittleEndian>;
 type ElfSymbol<'a, 'file> = ElfSymbol64<'a, 'file, LittleEndian>;
 
-/// Words that follow the file's name.
+/// An error message, worded to follow the file's name.
 pub(super) struct Problem(pub(super) String);
 
 /// An offset into the linked code or data.
@@ -39,7 +39,7 @@ enum Place {
 
 struct Linker<'a> {
     file: &'a File<'a>,
-    /// Where each section went, by its index, if a program can use it.
+    /// Where each section was placed, by section index; `None` if a program cannot use it.
     places: Vec<Option<Place>>,
     linked: Object,
 }
@@ -60,7 +60,7 @@ pub(super) fn link(bytes: &[u8]) -> Result<Object, Problem> {
         let Some(start) = linker.places[section.index().0] else {
             continue;
         };
-        // The iterator below would pass over a table that is cut off.
+        // Fail on a truncated relocation table, which the iterator below would silently skip.
         section.elf_linked_rel()?;
         for (offset, relocation) in section.relocations() {
             allowance.next().ok_or(damaged("too many relocations"))?;
@@ -167,14 +167,14 @@ impl Linker<'_> {
     fn relocate(&mut self, at: Place, kind: u32, to: &ElfSymbol<'_, '_>) -> Result<(), Problem> {
         match (kind, at, self.place_of(to)) {
             (R_BPF_64_32, Place::Code(at), Some(Place::Code(target))) => {
-                // The instruction counts from the symbol, and has to count from itself.
+                // The call's offset is relative to the symbol. Make it relative to the call.
                 let distance = (target / 8) as i64 - (at / 8) as i64;
                 self.patch(at, CALL, |call| {
                     call.imm = call.imm.wrapping_add(distance as i32);
                 })
             }
             (R_BPF_64_32, Place::Code(at), None) => {
-                // The compiler makes these calls on its own.
+                // clang emits these calls even if the source has none.
                 let helper = match to.name_bytes()? {
                     b"memcpy" | b"memmove" => Helper::Move,
                     b"memset" => Helper::Set,
@@ -229,7 +229,7 @@ impl Linker<'_> {
         Ok(())
     }
 
-    /// Why a program cannot refer to a symbol that has no place.
+    /// Explains why a program cannot refer to a symbol that is in none of the linked sections.
     fn unusable(&self, symbol: &ElfSymbol<'_, '_>) -> Result<Problem, Problem> {
         let name = match name_of(symbol)?.as_str() {
             "" => String::new(),
@@ -247,7 +247,8 @@ impl Linker<'_> {
 }
 
 impl Place {
-    /// What is too far stays too far, and leaves room to add to it.
+    /// Adds `offset`, capped so that an out-of-range result stays out of range and later additions
+    /// cannot overflow.
     fn plus(self, offset: u64) -> Self {
         let offset = offset.min(Object::MAX_BYTES as u64) as usize;
         match self {
@@ -257,7 +258,7 @@ impl Place {
     }
 }
 
-/// It is fit for a terminal.
+/// The symbol's name, escaped so that it is safe to print on a terminal.
 fn name_of(symbol: &ElfSymbol<'_, '_>) -> Result<String, Problem> {
     Ok(symbol.name_bytes()?.escape_ascii().to_string())
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! From an instruction's fields to its meaning. A field that it does not use must be zero.
+//! Decodes an instruction's fields into an operation. Unused fields must be zero.
 
 use super::{Alu, Atomic, FRAME_POINTER, Op, Operand, Place, Test};
 use crate::{Helper, Instruction, Refusal};

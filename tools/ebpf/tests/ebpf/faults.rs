@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Runs that must be stopped, and their neighbours that must not.
+//! Runs that must fault, and runs just inside each limit that must not.
 
 use std::time::Duration;
 

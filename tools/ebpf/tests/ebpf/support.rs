@@ -50,7 +50,7 @@ pub fn run(image: &Image, memory: &[u8]) -> Result<u64, Fault> {
     run_with(image, &mut [memory.to_vec()], &[])
 }
 
-/// What the rig's clang makes of some C. Later options override the usual ones.
+/// Compiles C with the rig's clang. Later options override the default ones.
 pub fn clang(source: &str, options: &[&str]) -> Vec<u8> {
     let mut clang = Command::new(format!("{TOP}/qemu/enter"))
         .args([
@@ -68,7 +68,7 @@ pub fn clang(source: &str, options: &[&str]) -> Vec<u8> {
     output.stdout
 }
 
-/// The object of some C that follows the shipped header.
+/// Compiles and links C source, with the shipped header included in front of it.
 pub fn object(source: &str, options: &[&str]) -> Object {
     let source = format!("#include <nvme_csd_bpf.h>\n{source}");
     Object::parse(&clang(&source, options)).unwrap()

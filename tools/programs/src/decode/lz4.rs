@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The LZ4 frame format and its legacy form, around lz4_flex's decoder of blocks.
 //!
-//! That crate's own reader of frames takes a file that is cut off between blocks for a whole one.
+//! That crate's own frame reader is not used, because it accepts a file that is truncated between
+//! two blocks as complete.
 
 use std::hash::Hasher;
 use std::mem;
@@ -26,7 +27,7 @@ const BLOCK_CHECKSUMS: u8 = 0x10;
 const CONTENT_SIZE: u8 = 0x08;
 const CONTENT_CHECKSUM: u8 = 0x04;
 const DICTIONARY_ID: u8 = 0x01;
-/// In a block's length: it is not compressed.
+/// The bit in a block's length that marks the block as uncompressed.
 const STORED: u32 = 1 << 31;
 
 /// The part of a frame that comes next.
@@ -47,10 +48,10 @@ enum Part {
 #[derive(Default)]
 pub(super) struct Frames {
     frame: Frame,
-    /// What has arrived of a part that came in pieces.
+    /// The bytes received so far, if the next part is split across several inputs.
     gathered: Vec<u8>,
     block: Vec<u8>,
-    /// The part of `block` that is decoded and not yet handed out.
+    /// The range of `block` that has been decoded but not yet returned.
     pending: Range<usize>,
 }
 
@@ -77,7 +78,8 @@ impl Frames {
             return Ok(advance);
         }
         if self.frame.legacy && self.frame.next == Part::BlockLength && self.gathered.is_empty() {
-            // A legacy frame ends with the input, or with what cannot be a block's length.
+            // A legacy frame ends at the end of the input, or at a value that is no valid block
+            // length.
             let length = input
                 .first_chunk()
                 .map(|&bytes| u32::from_le_bytes(bytes) as usize);
@@ -112,7 +114,7 @@ impl Frames {
         Ok(advance)
     }
 
-    /// Takes in the whole next part, and says whether it was the last.
+    /// Consumes the whole next part, and returns whether it was the frame's last.
     fn take(&mut self, part: &[u8]) -> Result<bool, Refusal> {
         let frame = &mut self.frame;
         frame.next = match frame.next {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The deflate-check program. Each helper gives a length, or `None` for any difference.
+//! The deflate-check program. Each helper returns a length, or `None` if it finds a difference.
 
 use zlib_rs::{Inflate, InflateFlush, Status};
 
@@ -52,7 +52,7 @@ fn zlib(original: &[u8], packed: &[u8]) -> Option<usize> {
     Some(packed.len() - after.len())
 }
 
-/// Any header that inflate takes, so that its output can be checked as well as deflate's.
+/// Accepts any header that inflate accepts, so that the check works on inflate's output too.
 fn is_zlib_header(header: [u8; 2]) -> bool {
     let [method, flags] = header;
     let (is_deflate, has_dictionary) = (method & 0x8f == 8, flags & 0x20 != 0);

@@ -15,7 +15,7 @@ const MAX_LEVEL: usize = 9;
 const STORE: usize = 0;
 
 thread_local! {
-    /// One for each level, made on first use: a compressor is several hundred KiB of tables.
+    /// One compressor for each level, created on first use: each has several hundred KiB of tables.
     static COMPRESSORS: RefCell<[Option<Compressor>; MAX_LEVEL + 1]> = RefCell::default();
 }
 

@@ -24,7 +24,8 @@ pub(crate) fn run(call: Call<'_, '_>) -> Result<u64, Failure> {
     }
 }
 
-/// Tells a full output from a cut-off input, by whether one more byte of room would be used.
+/// Distinguishes a full output from truncated input, by testing whether the decoder would write one
+/// more byte.
 fn why_stopped(mut decoder: Inflate, input: &[u8]) -> Failure {
     let written = decoder.total_out();
     let rest = &input[decoder.total_in() as usize..];

@@ -1,7 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Zstd and lz4 frames that hold their content as it is. Neither library offers to write one.
+//! Writes zstd and lz4 frames that hold their content uncompressed. Neither library can write one
+//! on request.
 //!
-//! Like the compressed ones, they record the content's size and checksum. The input is not empty.
+//! Like compressed frames, they record the content's size and checksum. The input must not be
+//! empty.
 
 use std::io::Write;
 

@@ -36,7 +36,7 @@ pub(super) fn inverse(a: u8) -> u8 {
     power(a, 254)
 }
 
-/// Adds `factor` × `from` to `to`, as far as both reach.
+/// Adds `factor` × `from` to `to`, up to the length of the shorter.
 pub(super) fn add_multiple(to: &mut [u8], factor: u8, from: &[u8]) {
     let products = &PRODUCTS[usize::from(factor)];
     for (to, &from) in to.iter_mut().zip(from) {

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! A matrix times columns of bytes, with the best instructions that this processor has.
+//! Multiplies a matrix by columns of bytes, with the fastest instructions that this processor has.
 
 #[cfg(target_arch = "aarch64")]
 #[allow(unsafe_code)]
@@ -21,11 +21,11 @@ struct Term<'a> {
     weights: Vec<u8>,
 }
 
-/// Sets the start of each output to the weighted sum of the terms, and says how many bytes that
-/// was. Terms and outputs all have the same length.
+/// Sets the start of each output to the weighted sum of the terms, and returns how many bytes of
+/// each it computed. Terms and outputs all have the same length.
 type Bulk = fn(&[Term<'_>], &mut [&mut [u8]]) -> usize;
 
-/// One way to multiply, which this processor can run. All give the same bytes.
+/// An implementation of the multiplication that this processor can run. All give the same bytes.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
     /// The instructions that it uses.
@@ -34,13 +34,13 @@ pub struct Kernel {
 }
 
 impl Kernel {
-    /// The one that needs no vector instructions.
+    /// The kernel that needs no vector instructions.
     pub const PORTABLE: Self = Self {
         name: "portable",
         bulk: |_, _| 0,
     };
 
-    /// All that this processor can run, the fastest first.
+    /// Every kernel that this processor can run, the fastest first.
     pub fn available() -> Vec<Self> {
         let kernels = std::iter::empty();
         #[cfg(target_arch = "x86_64")]
@@ -50,7 +50,7 @@ impl Kernel {
         kernels.chain([Self::PORTABLE]).collect()
     }
 
-    /// The one that the programs use.
+    /// The kernel that the programs use.
     pub fn best() -> Self {
         static BEST: LazyLock<Kernel> = LazyLock::new(|| Kernel::available()[0]);
         *BEST
@@ -63,7 +63,7 @@ impl Kernel {
     ///
     /// If `rows` lacks one of those weights.
     pub fn multiply(self, rows: &[Vec<u8>], inputs: &[&[u8]], outputs: &mut [&mut [u8]]) {
-        // From one column's end to the next, the same columns take part throughout.
+        // Work from one column's end to the next, so that the set of columns is fixed in each step.
         let mut start = 0;
         while outputs.iter().any(|output| output.len() > start) {
             let ends = inputs.iter().map(|input| input.len());

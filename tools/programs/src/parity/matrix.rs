@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The matrices that make parity, and those that undo a loss.
+//! The matrices that generate parity, and those that rebuild lost columns.
 
 use super::Scheme;
 use super::field::{add_multiple, inverse, power, product};
@@ -25,14 +25,16 @@ impl Code {
     }
 
     /// A row for each column in `lost`, with the weight of each of the first `k` other columns.
-    /// `None` if they do not determine it, which no loss of at most `m` columns brings about.
+    /// `None` if those do not determine the lost columns, which cannot happen if at most `m` are
+    /// lost.
     pub(super) fn recovery_rows(self, lost: u64) -> Option<Vec<Vec<u8>>> {
         let n = self.k + self.m;
         let (lost, kept): (Vec<_>, Vec<_>) = (0..n).partition(|column| lost >> column & 1 == 1);
         let (used, spare) = kept.split_at_checked(self.k)?;
 
-        // Each parity column gives an equation over all columns: it and its weighted data add up
-        // to zero. Leaving out those of spare columns leaves one equation for each lost column.
+        // Each parity column gives an equation over all columns: the parity and its weighted data
+        // add up to zero. Dropping the equations of the parity columns that are not needed leaves
+        // one equation for each lost column.
         let mut equations = Vec::new();
         for (column, mut row) in (self.k..n).zip(self.parity_rows()) {
             if !spare.contains(&column) {

@@ -6,8 +6,9 @@ use nvme_csd_programs::{Failure, Framing};
 
 use crate::support::{check, deflate, noise, python, text, wbits};
 
-/// A flip can be harmless: in the unused bits of a last byte, or in a distance into a run. Python's
-/// zlib is the judge of each one that passes.
+/// A flipped bit can be harmless, for example in the unused bits of the last byte, or in a distance
+/// that points into a run of equal bytes. Python's zlib must agree with each flip that the check
+/// accepts.
 #[test]
 fn every_flipped_bit_is_caught_unless_zlib_still_reads_the_same_data() {
     // Between them: dynamic, stored and static blocks, and the longest match in a static block.
@@ -23,7 +24,7 @@ fn every_flipped_bit_is_caught_unless_zlib_still_reads_the_same_data() {
         for input in &inputs {
             let packed = deflate(framing, 6, unit, input);
             for bit in 0..8 * packed.len() {
-                // As in a chain, where the check is given all of deflate's room.
+                // As in a chain, where the check is given deflate's whole output range.
                 let mut flipped = [&packed[..], &[0; 64]].concat();
                 flipped[bit / 8] ^= 1 << (bit % 8);
                 match check(framing, unit, input, &flipped) {

@@ -11,7 +11,7 @@ use proptest::test_runner::RngSeed;
 
 use crate::support::{lengths, noise, output, python, run};
 
-/// What follows each column's exact length, and must stay.
+/// The bytes after each column's exact length, which a program must not change.
 const GUARD: [u8; 5] = [0xa5; 5];
 
 #[derive(Clone)]
@@ -172,7 +172,7 @@ fn every_kernel_that_this_host_can_run_agrees_with_the_portable_one() {
         "kernels that this host can run, and so the only ones tested: {:?}",
         kernels.iter().map(|k| k.name).collect::<Vec<_>>()
     );
-    // 256 inputs meet every weight. The odd start and lengths meet every kind of edge.
+    // With 256 inputs every weight occurs. The odd start and lengths cover every kind of edge.
     let sizes: Vec<_> = (0..256)
         .map(|j| if j % 16 == 15 { 3 * j } else { 1100 })
         .collect();

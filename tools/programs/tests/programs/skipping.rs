@@ -19,7 +19,7 @@ const KINDS: [(Format, &Program, &Program, u64); 5] = [
     (Format::Lz4, &LZ4, &LZ4_CHECK, 0),
 ];
 
-/// Looks random but compresses well, so the size of the output tells whether anything was tried.
+/// Looks random but compresses well, so the output's size shows whether compression was attempted.
 fn repeated_noise(length: usize) -> Vec<u8> {
     // Each 256 bytes have each value once.
     let mut values: Vec<_> = noise(256).into_iter().zip(0..=u8::MAX).collect();

@@ -47,7 +47,7 @@ pub fn write(
     Ok((output, (result >> 32) as usize))
 }
 
-/// What a compressor writes into that much room. Its result is that length and nothing else.
+/// What a compressor writes into an output of that size. Its result must be exactly that length.
 pub fn pack(
     program: &Program,
     cparams: [u64; 2],
@@ -80,7 +80,7 @@ pub fn output(
 }
 
 pub fn deflate(framing: Framing, level: u8, unit: u64, input: &[u8]) -> Vec<u8> {
-    // Not zeros, so that padding which is merely skipped shows.
+    // Not zeros, so that the test notices padding that was skipped instead of written.
     let mut output = vec![0xa5; member::bound(input.len(), unit as usize)];
     let cparams = [framing.cparam1_with_level(level), unit];
     let written = run(

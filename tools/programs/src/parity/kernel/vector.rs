@@ -58,9 +58,10 @@ pub(super) fn bulk<const BYTES: usize>(
     steps * UNROLL * BYTES
 }
 
-/// Computes `steps` steps of the `N` outputs from number `first` on.
+/// Computes `steps` steps of `N` consecutive outputs, starting at output number `first`.
 ///
-/// The inner loops hold no closure, since one would not inherit the caller's instructions.
+/// The inner loops use no closures, because a closure would not inherit the caller's target
+/// features.
 #[inline(always)]
 fn pass<const BYTES: usize, const N: usize, I: Instructions<BYTES>>(
     cpu: I,

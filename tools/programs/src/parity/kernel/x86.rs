@@ -16,8 +16,8 @@ use super::vector::{Instructions, bulk, nibble_tables};
 use super::{Kernel, Term};
 use crate::parity::field::product;
 
-/// Gives the kernel for some instructions if the processor has their features. Nothing else makes
-/// a value of their type, so each `unsafe` block below can rely on those features.
+/// Returns the kernel for an instruction set if the processor has its features. Nothing else
+/// creates a value of the set's type, so each `unsafe` block below can rely on those features.
 macro_rules! detect {
     ($name:literal, $instructions:ident, $($feature:tt),+) => {{
         $(#[target_feature(enable = $feature)])+
@@ -42,8 +42,8 @@ pub(super) fn kernels() -> impl Iterator<Item = Kernel> {
     kernels.into_iter().flatten()
 }
 
-/// Multiplying by a weight as an 8 × 8 matrix of bits, since GFNI's own multiplication has another
-/// polynomial. Byte 7 - i selects the input bits that add up to output bit i.
+/// Expresses multiplication by a weight as an 8 × 8 bit matrix, because GFNI's own multiplication
+/// uses a different polynomial. Byte 7 - i selects the input bits that add up to output bit i.
 fn bit_matrix(weight: u8) -> i64 {
     static MATRICES: LazyLock<[i64; 256]> = LazyLock::new(|| {
         let row = |weight, i| {
