@@ -31,7 +31,7 @@ impl Align {
         value & !u64::from(self.mask)
     }
 
-    /// Gives the largest multiple if there is none above `value`.
+    /// Rounds up. Where that would overflow, it returns the largest multiple.
     pub(crate) fn up(self, value: u64) -> u64 {
         self.down(value.saturating_add(self.mask.into()))
     }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Runs linked operations. Every front end comes through here.
+//! The core: runs chains of operations on a device. Both fronts come through here.
 
 pub(crate) mod buffer;
 pub(crate) mod builtin;
@@ -104,7 +104,7 @@ fn record(controller: &Controller, op: &Op, outcome: Outcome<u64>) {
 
 /// Runs `steps` in order, until one fails or `abandoned` says that no one wants the rest.
 ///
-/// It waits for the device without limit, so it is for workers.
+/// It waits for the device without limit, so only a worker may call it.
 pub(crate) fn run<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: impl Fn() -> bool) {
     if !abandoned() {
         run_guarded(controller, steps, abandoned);
@@ -115,11 +115,11 @@ pub(crate) fn run<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: 
 }
 
 fn run_guarded<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: impl Fn() -> bool) {
-    // The verdict is on the chain as a whole: a step's own failure stays with the step.
+    // The verdict fails the whole chain. A step's own failure is recorded only in that step.
     let work = |epoch: &Epoch| {
         let mut operands = steps.iter().flat_map(|step| step.op.operands());
         if operands.any(|operand| operand.epoch() != epoch.number) {
-            // That reset is old news, so it must not end this epoch too.
+            // The buffer died in an earlier reset, which must not end the current epoch too.
             return Ok(Err(Failure::Reset));
         }
         let mut previous = 0;
@@ -135,7 +135,7 @@ fn run_guarded<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: imp
                 Err(_) => break,
             }
         }
-        // A drive reads a store's data from the CMB after the device's last word on it.
+        // A store to a file needs the canary, as it ends with the drive's I/O and not a command.
         let is_vouched_for =
             |step: &Step<T>| step.outcome.is_ok() && !matches!(step.op, Op::StoreFile(..));
         Ok(Ok(steps.iter().all(is_vouched_for)))

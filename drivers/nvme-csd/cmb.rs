@@ -31,7 +31,7 @@ use kernel::{
     time::{msecs_to_jiffies, Instant, Monotonic},
 };
 
-/// A window holds a whole block wherever in a block a load starts.
+/// Two blocks, so that a load that starts anywhere in a block still moves a whole one.
 const MIN_WINDOW_BYTES: usize = 2 * MAX_BLOCK_BYTES as usize;
 const MAX_WINDOW_BYTES: usize = 4 << 20;
 const MAX_WINDOWS: usize = 16;
@@ -71,7 +71,7 @@ pub(crate) struct Window<'a> {
     pool: &'a CmbPool,
     arena: Arc<Arena>,
     index: usize,
-    /// It reaches up to this window, since a large part may get several.
+    /// One past the index of its last window, since a large part may get several adjacent ones.
     end: usize,
     seal: Seal,
 }
@@ -84,14 +84,14 @@ struct Seal {
 }
 
 impl CmbPool {
-    /// In the controller's own CMB. Gives `None` if it has none to offer.
+    /// Makes a pool in the controller's own CMB. Returns `None` if there is no usable one.
     pub(crate) fn new(owner: &Arc<Namespace>) -> Result<Option<Arc<Self>>> {
         Self::take(Some(owner.clone()), |bytes| {
             Arena::allocate(owner.function()?, bytes)
         })
     }
 
-    /// In the CMB of another function.
+    /// Makes a pool in the CMB of another function.
     pub(crate) fn borrowed(provider: &LockedProvider<'_>) -> Result<Option<Arc<Self>>> {
         Self::take(None, |bytes| provider.allocate(bytes))
     }
@@ -137,7 +137,7 @@ impl CmbPool {
         self.state.lock().arena.clone().ok_or(Failure::Gone)
     }
 
-    /// Changes at each reset of the CMB's controller. `None` unless that is live. It never waits.
+    /// The reset count of the CMB's controller, or `None` unless that is live. It never waits.
     pub(crate) fn live_resets(&self) -> Option<u64> {
         match &self.owner {
             Some(owner) => owner.live_reset_count().ok(),
@@ -145,7 +145,7 @@ impl CmbPool {
         }
     }
 
-    /// The same, but it waits for the end of a reset of the device itself.
+    /// Like [`Self::live_resets`], but waits for a reset of the device itself to end.
     fn resets(&self, arena: &Arena) -> Outcome<u64> {
         match self.owner.as_deref().map(Namespace::reset_count) {
             Some(Err(error)) if error == ENODEV => Err(Failure::Gone),
@@ -154,7 +154,7 @@ impl CmbPool {
         }
     }
 
-    /// A failure of another provider is not one of the device, whose buffers are intact.
+    /// Turns a provider's failure into a loss of the route, since the device's buffers are intact.
     fn blame(&self, failure: Failure) -> Failure {
         match self.owner {
             Some(_) => failure,
@@ -162,10 +162,10 @@ impl CmbPool {
         }
     }
 
-    /// Has `work` use a window for at most `bytes`. If the CMB is reset meanwhile, that is the
-    /// outcome, whatever `work` made of it.
+    /// Calls `work` with a window for at most `bytes`. If the CMB is reset meanwhile, this fails,
+    /// whatever `work` returned.
     ///
-    /// It is for workers, which get no signals. The caller must not have a window.
+    /// Only a worker may call it, as it does not expect signals. It must not hold a window already.
     pub(crate) fn with_window<T>(
         &self,
         bytes: u64,
@@ -178,7 +178,7 @@ impl CmbPool {
         }
     }
 
-    /// In order of arrival. It fails if all are stuck, or the CMB is no use.
+    /// Takes a window, in order of arrival. Fails if all windows are stuck, or the CMB is unusable.
     fn wait_for_window(&self, bytes: u64) -> Outcome<Window<'_>> {
         let mut state = self.state.lock();
         let ticket = state.next_ticket;
@@ -260,7 +260,7 @@ impl Window<'_> {
     }
 
     fn seal(&mut self, ticket: u64) -> Outcome {
-        // Neither cleared memory nor the all-ones of a lost function.
+        // The first byte tells the canary from cleared memory, and from a lost function's all-ones.
         let [low, middle, high, ..] = ticket.to_le_bytes();
         let canary = [0xb0, low, middle, high];
         // A reset is counted before it begins, so the first try may be too early.

@@ -34,7 +34,7 @@ use kernel::{
 use namespaces::Namespaces;
 use users::Users;
 
-/// Where local memory has 8 bytes for the test data of a proof.
+/// The address in local memory of the 8 bytes that a route proof uses for test data.
 pub(crate) const TEST_ADDRESS: u64 = 8;
 
 /// Lock order: `renewal`, `activation` or `proving`, then any of the others, which nest with nothing.
@@ -42,14 +42,14 @@ pub(crate) const TEST_ADDRESS: u64 = 8;
 pub(crate) struct Controller {
     pub(crate) namespaces: Namespaces,
     pub(crate) identity: Identity,
-    /// The local memory that buffers come from.
+    /// The size of the local memory that is available for buffers.
     pub(crate) memory_bytes: u64,
     pub(crate) counters: Counters,
     pool: Option<Arc<CmbPool>>,
     /// Wakes pollers when the controller is disconnected.
     #[pin]
     pub(crate) hangup: PollCondVar,
-    /// Shared by all epochs: a command of a dead one may still be on its way to its own extent.
+    /// Shared by all epochs, since a command from before a reset may still write to its extent.
     #[pin]
     pub(crate) extents: Mutex<Extents>,
     #[pin]
@@ -67,7 +67,7 @@ pub(crate) struct Controller {
     /// Held while local memory holds test data.
     #[pin]
     pub(crate) proving: Mutex<()>,
-    /// Held while the device is asked about another.
+    /// The block namespaces that local memory reaches. Held while the device is asked about one.
     #[pin]
     neighbours: Mutex<KVec<Neighbour>>,
     #[pin]
@@ -78,7 +78,7 @@ pub(crate) struct Controller {
 }
 
 impl Controller {
-    /// Writes to the local memory, so no other controller may be using it.
+    /// Sets up a controller. This writes to the local memory, so no other may be using that.
     pub(crate) fn attach(namespaces: Namespaces, identity: Identity) -> Outcome<Arc<Self>> {
         // Buffers come after the canary and the test data.
         let unit = namespaces.compute_limits.range_unit;
@@ -147,7 +147,7 @@ impl Controller {
         Ok(())
     }
 
-    /// Starts nothing more, and lets go of the CMB. It waits for nothing.
+    /// Refuses further commands, and releases the CMB. It does not wait for commands in flight.
     pub(crate) fn disconnect(&self) {
         self.namespaces.close();
         if let Some(pool) = &self.pool {

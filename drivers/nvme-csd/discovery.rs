@@ -58,7 +58,7 @@ pub(crate) struct Registry {
 #[derive(Default)]
 struct Progress {
     nodes: KVec<Node<Session>>,
-    /// The time of the attempts to bind that have failed in a way that may pass.
+    /// The time spent so far on attempts to bind that failed with a transient error.
     wasted_ms: i64,
 }
 
@@ -189,7 +189,7 @@ impl Registry {
         drop(present);
 
         for namespaces in all.chunk_by(|a, b| a.shares_controller(b)) {
-            // One alone cannot be both kinds; the other may still be on its way.
+            // A device needs two namespaces. If there is only one, the other may be added later.
             let [first, _, ..] = namespaces else { continue };
             if nodes
                 .iter()
@@ -268,7 +268,7 @@ impl Registry {
         Ok(())
     }
 
-    /// Has removals disconnect `controller`, unless one has already been missed.
+    /// Lists `controller`, so that a removal disconnects it. Fails if a namespace has gone already.
     fn list(&self, controller: &Arc<Controller>) -> Outcome {
         let mut present = self.present.lock();
         if !present.has(controller.namespaces.compute.disk())

@@ -17,16 +17,16 @@ pub(crate) enum Failure {
     /// The file ended after this many bytes of a load.
     EndOfFile(u64),
     Device(Status),
-    /// The device sent something that cannot be true.
+    /// The device's answer violates the standard.
     Protocol(&'static str),
     Reset,
     Gone,
-    /// It has to go through host memory.
+    /// The data cannot go peer-to-peer, for this reason.
     NotP2p(Reason),
     /// The length taken from a result exceeds the operand.
     TooLong,
     NoProgram,
-    /// A result was not the one that its front end expected.
+    /// A result failed its check, such as a second run that disagrees with the first.
     Unconfirmed,
     Host(Error),
 }
@@ -35,7 +35,7 @@ pub(crate) enum Failure {
 pub(crate) type Outcome<T = ()> = core::result::Result<T, Failure>;
 
 impl Failure {
-    /// For a failure of peer-to-peer I/O: the file is blamed only for what a route cannot cause.
+    /// Treats an error of peer-to-peer file I/O as the route's, unless no route could cause it.
     pub(crate) fn suspect_route(self) -> Self {
         let refusals = [
             ENOSPC, EDQUOT, EFBIG, ENOMEM, EPERM, EACCES, EROFS, ETXTBSY, EBADF, EINTR,

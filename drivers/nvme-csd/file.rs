@@ -33,22 +33,22 @@ use transfer::offload::Offload;
 pub(crate) struct Target {
     pub(crate) file: DataFile,
     route: Route,
-    /// If what is staged in host memory can bypass the page cache.
+    /// The alignment for direct I/O, if data staged in host memory may bypass the page cache.
     pub(crate) direct_unit: Option<Align>,
-    /// If the route never leaves the device.
+    /// Set if the file is one of the device's own namespaces, so that its data stays in the device.
     pub(crate) offload: Option<Offload>,
-    /// If the route goes through the CMB of another function.
+    /// Set if the route goes through the CMB of another function.
     provider_ref: Option<ProviderRef>,
-    /// Only on the peer-to-peer route, where a filesystem would zero a hole with the CPU.
+    /// Finds holes on the peer-to-peer route, where a filesystem would zero them with the CPU.
     seeker: Option<Seeker>,
-    /// Had no hole when it was last looked at. Looking takes time in proportion to the file, and a
-    /// hole that is missed is still read correctly.
+    /// A range that had no hole at the last look. Looking takes time in proportion to the file's
+    /// size, and a hole that is missed is still read correctly.
     #[pin]
     known_data: SpinLock<Range<u64>>,
     /// See [`Drives::settled`].
     is_overdue: AtomicFlag,
-    /// What its last test block proved. That counts for no other file, since the file's owner can
-    /// have a write go through the page cache, and so make it pass.
+    /// What its last test block proved. That counts for no other file, since a file's owner can
+    /// force the write through the page cache, and so make the test pass.
     #[pin]
     pub(crate) tested: SpinLock<Option<Tested>>,
 }
@@ -68,8 +68,8 @@ pub(crate) enum Run {
 }
 
 impl Target {
-    /// A worker may have to prove the route, or ask the device about a namespace of its own. It does
-    /// so during `wait`, and keeps what `permit` gives until it has the answer.
+    /// Finds the file's route. A worker may have to prove it, or query the device. Then `wait`
+    /// waits for that worker, which holds the result of `permit` until it is done.
     pub(crate) fn new<P: Send + 'static>(
         controller: &Arc<Controller>,
         file: DataFile,
@@ -183,7 +183,7 @@ fn choose_provider(
             Route::Host(why) => reason = why,
         }
     }
-    // If no provider is live, one that is being reset will be. Until then its windows are refused.
+    // If no provider is live, use one that is being reset. It gives no windows until it is back.
     let mut resting = None;
     while let Some((provider, peer)) = take_nearest(&mut offers) {
         match without_io(|| ProviderRef::new(provider))? {

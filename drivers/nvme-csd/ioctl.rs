@@ -46,7 +46,7 @@ const MAX_STAGED_BYTES: u64 = 64 << 20;
 #[pin_data]
 pub(crate) struct Session {
     controller: Arc<Controller>,
-    /// Otherwise it can only describe the device.
+    /// An open file that is not writable can only query the device.
     writable: bool,
     memory: Arc<Quota>,
     staged: Arc<Quota>,

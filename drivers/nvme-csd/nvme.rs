@@ -9,7 +9,7 @@ pub(crate) mod program_types;
 pub(crate) mod reachability;
 pub(crate) mod status;
 
-/// Why a structure that the device sent cannot be true.
+/// What is invalid in a structure that the device sent.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Invalid(pub(crate) &'static str);
 

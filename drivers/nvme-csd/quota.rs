@@ -11,11 +11,11 @@ use kernel::{
     },
 };
 
-/// An amount that can be borrowed in parts.
+/// A limit, and how much of it is in use.
 pub(crate) struct Quota {
     limit: u64,
     used: Atomic<u64>,
-    /// Pays for every charge as well.
+    /// A wider quota, which every charge counts against as well.
     outer: Option<Arc<Quota>>,
 }
 

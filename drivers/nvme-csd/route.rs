@@ -81,13 +81,14 @@ pub(crate) enum Route {
     Host(Reason),
 }
 
-/// The terms of peer-to-peer I/O on one file.
+/// The alignment and PCIe distance of peer-to-peer I/O on one file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Peer {
     /// Whole pages, so that no command starts between two markers.
     pub(crate) read_unit: Align,
     /// Whole filesystem blocks, or the filesystem zeroes the rest from host memory in a request
-    /// that may merge with ours. Whole pages, so that a buffered tail shares none with them.
+    /// that may merge with ours. Also whole pages, so that a buffered tail shares no page with
+    /// direct I/O.
     pub(crate) write_unit: Align,
     pub(crate) distance: u32,
 }
@@ -107,7 +108,7 @@ pub(crate) struct Facts {
 }
 
 impl Route {
-    /// For a device with a CMB. `facts` is `None` on any other filesystem.
+    /// Chooses for a device with a CMB. `facts` is `None` on an unsupported filesystem.
     pub(crate) fn choose(facts: Option<Facts>) -> Self {
         Peer::check(facts).map_or_else(Self::Host, Self::Peer)
     }
@@ -133,7 +134,7 @@ fn block(bytes: u32) -> Option<Align> {
     Align::new(bytes).filter(|_| bytes <= MAX_BLOCK_BYTES)
 }
 
-/// What direct writes are in multiples of, as [`Peer::write_unit`] explains. `None` if there are none.
+/// The alignment of direct writes, as [`Peer::write_unit`] explains. `None` without direct I/O.
 pub(crate) fn direct_unit(direct_alignment: u32, block_size: u32) -> Option<Align> {
     Some(
         block(direct_alignment)?

@@ -22,7 +22,7 @@ pub(crate) struct Buffer {
     controller: Arc<Controller>,
     extent: Range<u64>,
     size: u64,
-    /// It died if this is not the controller's epoch any more.
+    /// The epoch of its contents. They are lost once the controller has a later one.
     epoch: u64,
     _charge: Charge,
 }
@@ -51,7 +51,7 @@ impl Buffer {
         })
     }
 
-    /// Sends commands, so it is for workers.
+    /// Allocates a buffer and zeroes it. That waits for the device, so only a worker may call it.
     pub(crate) fn zeroed(
         controller: &Arc<Controller>,
         size: u64,
@@ -126,7 +126,7 @@ impl Operand {
         self.buffer.epoch
     }
 
-    /// Two operands that start on range units overlap just when they do after rounding up.
+    /// For operands that start on range units, rounding their lengths up cannot change the answer.
     pub(crate) fn overlaps(&self, other: &Self) -> bool {
         self.address().max(other.address())
             < (self.address() + self.length).min(other.address() + other.length)

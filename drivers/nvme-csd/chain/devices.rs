@@ -66,7 +66,7 @@ pub(crate) fn prune() {
     }
 }
 
-/// The least busy device. One that is overdue is left alone, so that only one call waits for it.
+/// The least busy device. One with an overdue job is skipped, so a stall delays only one call.
 pub(crate) fn pick() -> Result<Arc<Device>> {
     let devices = DEVICES.lock();
     let present = devices.iter().filter(|device| !device.controller.is_gone());

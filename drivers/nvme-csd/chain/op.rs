@@ -44,7 +44,7 @@ pub(crate) struct Execute {
     pub(super) first_param_from_result: bool,
 }
 
-/// The memory that an operation moves is its own, and reaches to the dword after the operand.
+/// An operation. A load or store of memory owns a copy of the data, padded to a dword.
 pub(crate) enum Op {
     LoadFile(Operand, FileRange),
     LoadMemory(Operand, KVVec<u8>),
@@ -238,7 +238,7 @@ impl Op {
         }
     }
 
-    /// The way that its file's data took, or would have had to.
+    /// The route that a file's data took, or would have taken had the operation allowed it.
     pub(crate) fn route(&self) -> Option<Route> {
         match self {
             Self::LoadFile(_, range) | Self::StoreFile(_, range, _) => range.route,
@@ -261,7 +261,7 @@ impl Op {
                 Ok(to.length())
             }
             Self::StoreFile(from, range, length) => {
-                // What a reset has left in the buffer need not reach the file.
+                // Check first, so that the garbage a reset leaves does not reach the file.
                 controller.check_reset_count(epoch)?;
                 range.transfer(controller, Access::Write, from, length.of(from, previous)?)
             }

@@ -22,7 +22,7 @@ pub(crate) enum Code {
     Loaded(Arc<Program>, u32),
 }
 
-/// A program that the device is given whenever it has to run it and does not hold it.
+/// A client's program. The module keeps its image, and loads it whenever the device lacks it.
 pub(crate) struct Program {
     controller: Arc<Controller>,
     pub(crate) image: Image,
@@ -36,14 +36,14 @@ impl Drop for Program {
 }
 
 impl Program {
-    /// The largest that `controller` can be given.
+    /// The size of the largest program that `controller` accepts.
     pub(crate) fn max_bytes(controller: &Controller) -> u32 {
         let limits = controller.namespaces.compute_limits;
         let most = |unit: Align| unit.down(limits.program_bytes.min(MAX_BYTES));
         limits.load_unit.map_or(0, most) as u32
     }
 
-    /// Has `fill` write its `size` bytes. It sends no command.
+    /// Makes a program of `size` bytes, which `fill` writes. It sends no command.
     pub(crate) fn new(
         controller: &Arc<Controller>,
         type_code: u32,
@@ -71,7 +71,7 @@ impl Program {
         Ok(Arc::new(program, GFP_KERNEL_ACCOUNT)?)
     }
 
-    /// Gives it to the device, to hear whether that takes it. It is for workers.
+    /// Loads the program now, to learn whether the device accepts it. Only a worker may call it.
     pub(crate) fn offer(&self) -> Result {
         let controller = &self.controller;
         let load = || controller.guarded(|epoch| controller.resident(epoch, &self.image).map(drop));

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What proofs have found, and what that allows.
+//! The recorded results of route proofs, and the transfers that they allow.
 
 use crate::route::{Layout, Mapping, Reason};
 use kernel::{
@@ -8,10 +8,10 @@ use kernel::{
     time::{Instant, Monotonic},
 };
 
-/// Past this, the oldest finding makes room.
+/// At this limit, a new finding replaces the oldest.
 const MAX_FINDINGS: usize = 256;
 
-/// Whether data has made it in one direction.
+/// Whether test data arrived, in one direction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Verdict {
     Passed,
@@ -20,7 +20,7 @@ pub(crate) enum Verdict {
     Failed(Reason),
 }
 
-/// Of the route between a CMB and one drive or device, or several.
+/// The result of proving the route between a CMB and one or more drives or devices.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Finding {
     pub(crate) loads: Verdict,
@@ -28,7 +28,7 @@ pub(crate) struct Finding {
     pub(crate) mapping: Mapping,
 }
 
-/// A drive or device, between two resets of it and of the CMB's controller.
+/// What a finding applies to: one drive or device, until it or the CMB's controller is reset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Key {
     pub(crate) diskseq: u64,
@@ -41,7 +41,7 @@ pub(crate) struct Key {
 pub(crate) struct Findings {
     /// Oldest first.
     list: KVec<(Key, Finding, Instant<Monotonic>)>,
-    /// How often a route has come into doubt.
+    /// How often findings were discarded, so that their routes are proven again.
     pub(crate) doubts: u64,
 }
 
@@ -69,7 +69,7 @@ impl Finding {
         }
     }
 
-    /// The worse of each.
+    /// Combines two findings, keeping the worse value of each field.
     pub(crate) fn and(self, other: Self) -> Self {
         Self {
             loads: self.loads.and(other.loads),

@@ -16,8 +16,8 @@ impl FreeWindows {
         self.0 == 0
     }
 
-    /// Takes up to `wanted` neighbours, so that one command can move them all. It is no more than a
-    /// quarter of what is free, and it is one at least, unless none is.
+    /// Takes up to `wanted` adjacent windows, so that one command can move them all. It takes at
+    /// most a quarter of the free ones, but at least one if any is free.
     pub(crate) fn take(&mut self, wanted: usize) -> Range<usize> {
         let most = wanted.min(self.0.count_ones() as usize / 4).max(1);
         let starts = |count| (0..32 - count).map(move |start| start..start + count);

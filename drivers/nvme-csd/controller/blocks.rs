@@ -38,9 +38,9 @@ pub(crate) struct Neighbour {
 }
 
 impl Controller {
-    /// Gives `None` if blocks of that size cannot be copied both ways. It is for workers.
+    /// `None` unless blocks of that size can be copied both ways. Only a worker may call it.
     ///
-    /// A yes holds until a reset or a refusal, because asking moves more data than many a job does.
+    /// Success is cached until a reset or a refused copy: asking moves more data than many jobs.
     pub(crate) fn neighbour(
         &self,
         epoch: &Epoch,
@@ -59,7 +59,7 @@ impl Controller {
         })
     }
 
-    /// After the device has refused a copy.
+    /// Forgets the cached answer, after the device has refused a copy.
     pub(crate) fn doubt(&self, neighbour: &Neighbour) {
         self.neighbours
             .lock()
@@ -129,7 +129,7 @@ impl Namespaces {
         })
     }
 
-    /// The same the other way.
+    /// Like [`Self::copy_from_blocks`], from local memory to the blocks.
     pub(crate) fn copy_to_blocks(
         &self,
         to: &Neighbour,

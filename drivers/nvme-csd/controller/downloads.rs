@@ -34,7 +34,7 @@ use kernel::{
 
 /// The bytes of a program, in whole load units.
 pub(crate) struct Image {
-    /// No other image has had it.
+    /// Identifies the image. It is never reused.
     serial: u64,
     type_code: u8,
     bytes: KVVec<u8>,
@@ -98,8 +98,8 @@ impl Downloads {
         })
     }
 
-    /// Waits for as long as a command can last before it resets the controller. It is for workers,
-    /// which get no signals.
+    /// Waits until `holds` is true, for at most the time in which a stalled command causes a reset.
+    /// Only a worker may call it, as it does not expect signals.
     fn wait_until(&self, holds: impl Fn(&State) -> bool) -> Outcome<MutexGuard<'_, State>> {
         let mut left = msecs_to_jiffies(module_parameters::timeout_ms.value().saturating_mul(2));
         let mut state = self.state.lock();
@@ -163,7 +163,7 @@ impl Loader<'_> {
         }
     }
 
-    /// Fails with `otherwise` if the device holds nothing of the driver's.
+    /// Evicts one of the driver's programs. Fails with `otherwise` if the device holds none.
     fn make_room(&self, otherwise: Failure) -> Outcome {
         if !self.0.state.lock().slots.evict() {
             return Err(otherwise);
@@ -174,7 +174,7 @@ impl Loader<'_> {
 }
 
 impl Controller {
-    /// Loads `image` unless the device holds it already. It is for workers.
+    /// Loads `image` unless the device holds it already. Only a worker may call it.
     pub(crate) fn resident(&self, epoch: &Epoch, image: &Image) -> Outcome<Resident<'_>> {
         let tenant = Tenant {
             program: image.serial,
@@ -184,7 +184,7 @@ impl Controller {
             return Ok(resident);
         }
         let loader = self.downloads.loader()?;
-        // It ends, because each round loads the program or leaves one other fewer.
+        // The loop ends, because each round either loads the program or evicts another.
         loop {
             if let Some(resident) = self.downloads.find(tenant) {
                 return Ok(resident);
@@ -236,7 +236,7 @@ impl Namespaces {
         Ok(types)
     }
 
-    /// Whole pages and whole load units. It is 0 if one command cannot carry a unit.
+    /// The most that one Load Program carries, in whole pages and load units. 0 if no unit fits.
     fn piece_bytes(&self) -> usize {
         let whole = |unit: Align| unit.down(self.max_host_transfer.into()) as usize;
         self.compute_limits.load_unit.map_or(0, whole)
@@ -257,7 +257,7 @@ impl Namespaces {
             offset += piece.bytes;
         }
         match self.set_active(index, true) {
-            // Its first run will make room.
+            // The program's first run will deactivate another to make room.
             Err(Failure::Device(Status::MAXIMUM_PROGRAMS_ACTIVATED)) => Ok(()),
             outcome => outcome,
         }

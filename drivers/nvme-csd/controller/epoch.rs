@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Notices resets, of which the inbox driver tells no one.
+//! Detects controller resets, which the inbox driver does not announce.
 //!
 //! A command that is sent during a reset waits, and then succeeds on whatever the memory holds now.
 //! So local memory gets a canary. A result counts only if that still holds the value of the epoch
@@ -8,8 +8,8 @@
 //! a device that fails before the host knows. The count catches a reset that spares the memory but
 //! drops what a drive was writing to the CMB.
 //!
-//! Reading the canary costs a command, which some work can do without: a device that has been reset
-//! completes nothing until the host has set it up again, and that is counted.
+//! Reading the canary costs a command. Work that ends with a completed command can skip it: after a
+//! reset a device completes nothing until the host has set it up again, which raises the count.
 
 use super::{namespaces::Namespaces, Controller};
 use crate::{
@@ -34,8 +34,8 @@ use kernel::{
 /// Where local memory holds its canary. Buffers come after it.
 const CANARY_ADDRESS: u64 = 0;
 
-/// All work reads the canary if none has for this long. It is shorter than any system sleep, in
-/// which a device might lose its memory and keep its queues.
+/// The canary is read at least this often while there is work. The interval is shorter than any
+/// system sleep, in which a device might lose its memory and keep its queues.
 const CANARY_INTERVAL_MS: i64 = 100;
 
 /// The time between two resets, and what is true of the device during it.
@@ -54,7 +54,7 @@ pub(crate) struct Epoch {
 }
 
 impl Epoch {
-    /// The canary goes first, so that it vouches for everything that follows.
+    /// Writes the canary first, so that a reset during the rest of the set-up is detected.
     pub(super) fn begin(
         number: u64,
         namespaces: &Namespaces,
@@ -132,8 +132,9 @@ impl Controller {
         self.guarded_cheaply_if(work, |_| false)
     }
 
-    /// The same, where `is_vouched_for` says whether the device completed a command after all else
-    /// that the result rests on.
+    /// Like [`Self::guarded`], but may skip the canary if `is_vouched_for` is true of the result.
+    /// That must mean that the last thing the result depends on was a command that the device
+    /// completed.
     pub(crate) fn guarded_cheaply_if<T>(
         &self,
         work: impl FnOnce(&Epoch) -> Outcome<T>,

@@ -23,7 +23,7 @@ impl Extents {
         }
     }
 
-    /// The result is a multiple of whatever divides the start of the space and every length.
+    /// The extent is aligned to any unit that divides the start of the space and every length.
     pub(crate) fn allocate(&mut self, length: u64) -> Result<Range<u64>> {
         if length == 0 {
             return Err(EINVAL);

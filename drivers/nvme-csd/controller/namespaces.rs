@@ -39,7 +39,7 @@ pub(crate) struct Namespaces {
     gate: Atomic<u64>,
 }
 
-/// Sends Identify with the default time-out, since the controller may be no concern of ours.
+/// Sends Identify with the default time-out, since the controller may not be computational.
 pub(crate) fn identify(through: &Namespace, cns: Cns, nsid: u32, csi: Csi) -> Outcome<KVec<u8>> {
     let mut data = KVec::zeroed(IDENTIFY_BYTES, GFP_KERNEL)?;
     let command = Command::identify(cns, nsid, csi);
@@ -94,7 +94,7 @@ impl Namespaces {
         }
     }
 
-    /// Admin commands go this way too.
+    /// Sends an admin command, or an I/O command to the compute namespace.
     pub(super) fn send(&self, command: &Command, data: Data<'_>) -> Outcome<u64> {
         self.send_through(&self.compute, command, data)
     }
@@ -119,7 +119,7 @@ impl Namespaces {
         outcome
     }
 
-    /// Refuses further commands. The memory namespace may well still be there, for a successor.
+    /// Refuses further commands. The memory namespace may still exist, and be bound again.
     pub(super) fn close(&self) {
         let mut gate = self.gate.load(Relaxed);
         while let Err(now) = self.gate.cmpxchg(gate, gate | CLOSED, Full) {

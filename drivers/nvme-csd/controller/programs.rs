@@ -58,7 +58,7 @@ impl Namespaces {
             .filter(|program| !program.active && program.id.is_some());
         for program in idle.take(self.compute_limits.max_active.saturating_sub(active)) {
             match self.set_active(program.index, true) {
-                // Whoever runs it will hear why.
+                // A run of the program will report the error.
                 Err(Failure::Device(_)) => {}
                 outcome => outcome?,
             }
@@ -145,7 +145,7 @@ impl Controller {
         };
         let command = Command::execute(self.namespaces.compute.nsid(), &execute);
         let run = || self.namespaces.send(&command, Data::Out(data));
-        // Runs that always overlap would keep their program from ever making way.
+        // Wait while a worker needs room, or overlapping runs could keep a program active for ever.
         if self.crowded.load(Relaxed) {
             drop(self.activation.lock());
         }

@@ -21,7 +21,7 @@ struct Slot {
     last_use: u64,
 }
 
-/// Shared by all epochs: a run of a dead one must not find another client's program at its index.
+/// Shared by all epochs, so that a run from before a reset cannot reach another client's program.
 #[derive(Default)]
 pub(crate) struct Slots {
     taken: KVec<Slot>,
@@ -45,7 +45,7 @@ impl Slots {
         }
     }
 
-    /// Takes the first of `indexes` that is free. It is abandoned until [`Self::settle`].
+    /// Reserves the first free one of `indexes`. It counts as abandoned until [`Self::settle`].
     pub(crate) fn take(&mut self, indexes: &[u16]) -> Result<Option<u16>> {
         let Some(&index) = indexes.iter().find(|&&index| self.get(index).is_none()) else {
             return Ok(None);

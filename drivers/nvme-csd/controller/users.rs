@@ -8,7 +8,7 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc, task::Kuid};
 
-/// With their running chains and calls, these take three quarters of a host's workers at most.
+/// With this limit, one user's chains and calls occupy at most three quarters of the workers.
 const MAX_OPEN_FILES: u64 = 128;
 
 /// The users who hold anything of one controller.

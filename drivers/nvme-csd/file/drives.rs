@@ -52,7 +52,7 @@ pub(crate) fn add(drive: Namespace) -> Result {
     Ok(without_io(|| known.drives.push(drive, GFP_KERNEL))?)
 }
 
-/// Takes any disk.
+/// Forgets `disk`, if it is a known drive.
 pub(crate) fn remove(disk: DiskId) {
     let mut known = KNOWN.lock();
     let index = known.drives.iter().position(|drive| drive.disk() == disk);
@@ -80,7 +80,7 @@ pub(crate) struct Drives {
     pub(crate) layout: Layout,
     /// False while a drive is being reset, added or removed.
     pub(crate) is_settled: bool,
-    /// Shows a path that came and went between two looks.
+    /// How many drives were ever added. It reveals a path that came and went between two looks.
     additions: u64,
 }
 
@@ -129,8 +129,8 @@ impl Drives {
         })
     }
 
-    /// Waits until the drives have settled, and fails unless there are some. `is_overdue` is the
-    /// file's own, and keeps each of its loads and stores from waiting in vain again.
+    /// Waits until the drives have settled, and fails if there are none. The file's `is_overdue`
+    /// flag records a time-out, so that its later loads and stores do not wait again.
     pub(crate) fn settled(file: &DataFile, is_overdue: &AtomicFlag) -> Outcome<Self> {
         let start = Instant::<Monotonic>::now();
         loop {

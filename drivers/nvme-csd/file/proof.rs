@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Trusts no route that has not carried data.
+//! Tests a peer-to-peer route with data before it is used.
 //!
 //! Linux knows a route only from the PCIe topology. An IOMMU, a switch or a hypervisor may drop the
 //! traffic all the same, and no command fails when it does. So test data goes each way between the
@@ -27,7 +27,7 @@ use crate::{
 };
 use kernel::{prelude::*, sync::Arc};
 
-/// How long loads and stores go by a proof that did not pass, before they try it again.
+/// How long a proof that did not pass is remembered, before a load or store repeats it.
 const RETRY_MS: i64 = 1000;
 
 /// Makes proofs in a window, whose contents it overwrites.
@@ -36,14 +36,14 @@ pub(crate) struct Prover<'a> {
     pub(crate) window: &'a Window<'a>,
 }
 
-/// What a test block vouches for: one drive, until a reset or a doubt.
+/// What a test block has proven: one drive, until a reset or a call of [`doubt`].
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Tested {
     key: Key,
     doubts: u64,
 }
 
-/// Whether adding a file may go by earlier proofs that passed.
+/// Whether adding a file may rely on recorded proofs that passed, or has to make new ones.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Evidence {
     Recorded,
@@ -82,10 +82,10 @@ pub(crate) fn doubt(controller: &Controller, pool: &CmbPool, drives: &Drives) {
     }
 }
 
-/// For a file that is being added: why its data cannot go through this CMB, if that is certain.
-/// Whatever cannot be told now is left to its loads and stores.
+/// For a file that is being added, returns why its data cannot use this CMB, if that is certain.
+/// Anything that cannot be decided now is decided by its loads and stores.
 ///
-/// Unless all is on record, a worker makes the proof during `wait`, and keeps what `permit` gives.
+/// If a proof is needed, `wait` waits for a worker, which holds the result of `permit` meanwhile.
 pub(crate) fn obstacle<P: Send + 'static>(
     controller: &Arc<Controller>,
     pool: &Arc<CmbPool>,
@@ -187,7 +187,7 @@ impl Prover<'_> {
         Ok(finding)
     }
 
-    /// Tells a dead CMB from other causes of the device's failing a command that used the window.
+    /// After the device has failed a command on the window, tests whether a dead CMB is the cause.
     pub(crate) fn diagnose(&self, failure: Failure) -> Failure {
         if !matches!(failure, Failure::Device(_)) {
             return failure;

@@ -31,7 +31,7 @@ pub(crate) struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
-    /// Loads or stores. `route` becomes a lesser one if it has to.
+    /// Loads or stores. If it falls back to host memory, it updates `route` with the reason.
     pub(crate) fn run(
         self,
         controller: &Controller,

@@ -2,7 +2,7 @@
 
 //! The calls of one open file that wait for a worker.
 //!
-//! A worker outlives a caller that is killed, so the number of callers is no limit on them.
+//! They need a limit of their own, because a worker outlives a caller that is killed.
 
 use super::queue::Queue;
 use crate::sys::{event::Event, semaphore::Semaphore, workers::USER};
@@ -19,7 +19,7 @@ pub(super) struct Calls {
     permits: Semaphore,
 }
 
-/// The right to one worker, which keeps it until it is done.
+/// The right to occupy one worker. The worker holds it until its work is done.
 pub(super) struct Permit(Arc<Calls>);
 
 impl Drop for Permit {

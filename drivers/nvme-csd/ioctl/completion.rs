@@ -22,7 +22,7 @@ pub(super) struct Ticket {
 
 /// Where a store to memory goes.
 pub(super) struct Destination {
-    /// An open file can be passed on, and must not then write to a process that never asked.
+    /// The submitter's address space, since the open file can be passed to another process.
     space: ARef<Mm>,
     address: u64,
 }
@@ -44,12 +44,12 @@ impl Destination {
     }
 }
 
-/// It holds no buffer and no file.
+/// A finished operation. It holds no buffer and no file, so those can be freed before it is reaped.
 pub(super) struct Completion {
     ticket: Ticket,
     outcome: Outcome<u64>,
     route: Option<Route>,
-    /// Of a store to memory.
+    /// The data of a store to memory.
     data: KVVec<u8>,
 }
 

@@ -16,7 +16,7 @@ static JOBS: Tally<4> = Tally::new();
 static JOB_BYTES: Tally<4> = Tally::new();
 static JOB_REASONS: Tally<32> = Tally::new();
 
-/// Takes user space's word for a job.
+/// Counts a job as user space reports it. The module cannot verify the report.
 pub(super) fn count_job(job: &uapi::nvme_csd_job) -> Result {
     if job.path > uapi::NVME_CSD_PATH_CPU || job.reason > uapi::NVME_CSD_REASON_MERGING {
         return Err(EINVAL);

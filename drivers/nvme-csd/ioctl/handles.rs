@@ -19,7 +19,7 @@ pub(super) struct Handles<T> {
 struct Table<T> {
     objects: RBTree<u32, Arc<T>>,
     count: u32,
-    /// Handles count up, so that a stale one names nothing instead of something else.
+    /// The latest handle. They count up, so that a stale one does not name a new object.
     last: u32,
 }
 

@@ -35,7 +35,7 @@ pub(super) type Chain = KVVec<Step<Ticket>>;
 #[pin_data]
 pub(super) struct Queue {
     controller: Arc<Controller>,
-    /// It is kept here, so that a closed file counts for as long as it holds workers.
+    /// The charge to the file's user. It is here so that a closed file counts until its chains end.
     _open_file: Option<Charge>,
     closed: AtomicFlag,
     /// Notified when a chain ends.

@@ -53,7 +53,7 @@ impl Status {
         ) || Self::INACCESSIBLE.contains(&self.0)
     }
 
-    /// Or whether they are likely to fail as well: write protection, a bad range, or a media error.
+    /// For such a copy: whether Read and Write would fail too (write protection, range, or media).
     pub(crate) fn blames_medium(self) -> bool {
         matches!(self.0, 0x020 | 0x080 | 0x081 | 0x182) || self.0 >> 8 == Self::TYPE_MEDIA
     }

@@ -71,8 +71,8 @@ impl DataFile {
         Ok(file)
     }
 
-    /// Such a file has no drives if it is on an md array. Finding the members takes the lock of
-    /// sysfs, whose other holders may be waiting for the caller's writeback.
+    /// Takes a file from another module. One on an md array counts as having no drives: finding its
+    /// members takes the sysfs lock, whose other holders may be waiting for the caller's writeback.
     ///
     /// Its I/O has the default priority, since writeback may wait for it whoever opened the file.
     pub(crate) fn new(file: ARef<File>) -> Result<Self> {

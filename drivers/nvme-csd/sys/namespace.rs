@@ -27,7 +27,7 @@ unsafe impl Send for Namespace {}
 // SAFETY: `raw` never changes, and the block layer does its own locking.
 unsafe impl Sync for Namespace {}
 
-/// Tells disks apart, for as long as they are allocated.
+/// Identifies a disk by its address, so it is unique only while the disk is allocated.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct DiskId(usize);
 
@@ -64,7 +64,7 @@ impl Namespace {
         DiskId::of(self.raw.device)
     }
 
-    /// Tells disks apart for ever.
+    /// The disk's sequence number, which is never reused.
     pub(crate) fn diskseq(&self) -> u64 {
         self.raw.diskseq
     }

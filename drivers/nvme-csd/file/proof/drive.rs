@@ -50,7 +50,7 @@ pub(super) fn prove(drive: &Namespace, span: Span<'_>) -> Result<Finding> {
         mapping: Mapping::Different,
     };
     let mut finding = untried;
-    // The drive's own troubles say nothing of the route, or of the device.
+    // Ignore the drive's own errors, which say nothing about the route or the device.
     if matches!(test(drive, span, &mut finding), Err(Failure::Host(error)) if error == ENOMEM) {
         return Err(ENOMEM);
     }
@@ -71,7 +71,7 @@ fn test(drive: &Namespace, span: Span<'_>, finding: &mut Finding) -> Outcome {
         span: span.get(0..bytes as usize)?,
         block,
     };
-    // One lost transfer does not condemn a route.
+    // Try twice, since one lost transfer does not show that the route is broken.
     if !test.read()? && !test.read()? {
         *finding = Finding::failed(Reason::Unproven);
         return Ok(());
@@ -112,7 +112,7 @@ impl Test<'_> {
         }
     }
 
-    /// The span holds the blocks.
+    /// Tests stores with Compare. The span must already hold the drive's first blocks.
     fn stores(&self) -> Outcome<Verdict> {
         for attempt in 0..COMPARE_TRIES {
             if (attempt == 0 || self.read()?)

@@ -153,8 +153,8 @@ impl Transfer<'_> {
         Ok(bytes as u64)
     }
 
-    /// Nothing shows that a drive fetched the right bytes. So a store counts only if no drive can
-    /// have taken part that was not proven.
+    /// The module cannot see whether a drive fetched the right bytes. So a store succeeds only if
+    /// the file's drives afterwards are still the ones that were proven.
     pub(super) fn store_through_cmb(self, cmb: Cmb<'_>) -> Outcome<u64> {
         let file = &self.target.file;
         for _ in 0..STORE_TRIES {

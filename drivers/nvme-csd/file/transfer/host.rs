@@ -13,7 +13,7 @@ use kernel::prelude::*;
 
 /// The most host memory that one load or store stages in.
 const PART_BYTES: u64 = 1 << 20;
-/// From this size on, the page cache costs more in copying than it saves in waiting. It holds a unit.
+/// From this size on, direct I/O is faster than the page cache. No direct I/O unit is larger.
 const MIN_DIRECT_BYTES: u64 = MAX_BLOCK_BYTES as u64;
 
 /// The memory of one load or store, which all of its parts use in turn.

@@ -18,10 +18,10 @@ use crate::{
 use core::ops::Range;
 use kernel::{prelude::*, sync::Arc};
 
-/// The most that is moved on one look at the device's size and flags.
+/// The most that is moved before the block device's size and flags are checked again.
 const PART_BYTES: u64 = 64 << 20;
 
-/// The terms on which a controller moves one file's data by itself.
+/// What a controller needs to copy one file's data by itself.
 #[derive(Clone, Copy)]
 pub(crate) struct Offload {
     blocks: Blocks,
