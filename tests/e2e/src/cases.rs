@@ -31,6 +31,9 @@ mod isolation_files;
 mod isolation_limits;
 mod isolation_node;
 mod large_blocks;
+mod large_chunks;
+mod layers;
+mod library;
 mod lies;
 mod lifecycle;
 mod merging;
@@ -58,7 +61,6 @@ mod stale_data;
 mod teardown;
 mod verification;
 mod waiting;
-mod wide_turns;
 
 use crate::registry::Test;
 
@@ -75,7 +77,9 @@ pub const MODULES: &[&[Test]] = &[
     servers::TESTS,
     verification::TESTS,
     read_back::TESTS,
-    wide_turns::TESTS,
+    large_chunks::TESTS,
+    layers::TESTS,
+    library::TESTS,
     bad_input::TESTS,
     fallback::TESTS,
     spreading::TESTS,

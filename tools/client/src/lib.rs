@@ -3,7 +3,8 @@
 //!
 //! - [`job`] does whole tasks on files, on a device if there is one and on the CPU if not.
 //! - [`device`] is the driver's own model, made safe: buffers, and load, execute and store.
-//! - [`ebpf`] is the machine that runs a user's own programs, and their images.
+//! - `ebpf` is the machine that runs a user's own programs. It and `job::run` need the cargo
+//!   feature `ebpf`, which is on by default.
 //!
 //! ```no_run
 //! use nvme_csd::job::{self, Compression, Options};
@@ -15,12 +16,31 @@
 //!
 //! A job needs no device, so a program that uses one runs anywhere. [`job::Report`] says which path
 //! it took, [`job::Options::require`] rules the lesser ones out, and [`job::forecast`] asks
-//! beforehand. `examples/` has a whole program, and one in C that uses the ioctls directly.
+//! beforehand. `examples/` has a whole program, a new job, and a C program that uses the ioctls.
+#![deny(unsafe_code)]
+#![cfg_attr(not(feature = "ebpf"), allow(dead_code))]
 
-pub mod device;
-#[forbid(unsafe_code)]
+// Four layers. Each imports only from those after it here, and from the modules further down.
 pub mod job;
+
+mod pipeline;
+
+mod backend;
+
+mod io;
+
+// What every layer takes from the caller and gives back.
+mod error;
+mod options;
+mod report;
+
+// Safe wrappers for the kernel's interfaces.
+#[allow(unsafe_code)]
+pub mod device;
+#[allow(unsafe_code)]
 mod peer;
+#[allow(unsafe_code)]
 mod reflink;
 
+#[cfg(feature = "ebpf")]
 pub use nvme_csd_ebpf as ebpf;

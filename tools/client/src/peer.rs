@@ -8,14 +8,14 @@ mod controller;
 mod disk;
 mod drive;
 mod extents;
-mod lender;
+mod provider;
 mod window;
 
 use std::fs;
 use std::path::Path;
 
 pub(crate) use drive::{Drive, MAX_UNIT};
-pub(crate) use lender::Lender;
+pub(crate) use provider::Provider;
 pub(crate) use window::{TransferError, Window};
 
 /// The value of a sysfs attribute; empty if it cannot be read.

@@ -11,8 +11,8 @@ use serde_json::Value;
 use crate::registry::tests;
 use crate::support::csdctl::{PACKED, PLAIN, best_path, expect_gunzip, require_best, run_on};
 use crate::support::data::{MIB, text};
-use crate::support::faults::{Slot, arm, clear};
-use crate::support::machine::{Controller, csd_nodes, wait_until};
+use crate::support::faults::{arm, clear};
+use crate::support::machine::{Controller, wait_until};
 use crate::support::raw::Node;
 
 tests! {
@@ -24,7 +24,7 @@ tests! {
     a_small_job_goes_to_the_nearer_of_two_idle_devices: [CASCADE],
 }
 
-/// More units than the first device starts with.
+/// More chunks than the first device starts with.
 const LONG: usize = 21 * MIB;
 /// Enough to make a device worth having that does not go peer-to-peer.
 const LONGER: usize = 41 * MIB;
@@ -110,33 +110,11 @@ fn a_small_job_goes_to_the_device_with_less_load() -> Result<()> {
     Ok(())
 }
 
-/// Has Linux meet the devices anew, one after the other. At boot it numbers them in any order.
-fn replug_in_order(devices: [Controller; 2]) -> Result<()> {
-    let mut removed = Vec::new();
-    for device in devices {
-        let address = fs::read_to_string(device.sysfs().join("address"))?;
-        let (bus, _) = address.rsplit_once(':').context("no PCI address")?;
-        let slot = Slot::of(&device)?;
-        slot.remove()?;
-        removed.push((slot, format!("/sys/class/pci_bus/{bus}/rescan")));
-    }
-    wait_until("the nodes are gone", || Ok(csd_nodes()?.is_empty()))?;
-    for (slot, rescan) in removed {
-        fs::write(rescan, "1")?;
-        slot.wait_for_node(true)?;
-    }
-    Ok(())
-}
-
 fn a_small_job_goes_to_the_nearer_of_two_idle_devices() -> Result<()> {
     fs::write(PLAIN, text(MIB)?)?;
-    // A tie would go to the first node. An old number can be freed late, so this may take two tries.
-    wait_until("the far device has the first node", || {
-        replug_in_order(devices()?)?;
-        Ok(csd_nodes()?.first() == Some(&Controller::csd()?.csd_node()))
-    })?;
-    let [far, _] = devices()?;
-    assert_eq!(used_by(&[])?, [false, true]);
-    assert_eq!(used_by(&["--device", &far.csd_node()])?, [true, false]);
+    let [far, near] = devices()?.map(|device| format!("--device={}", device.csd_node()));
+    // A tie would go to the one that is named first.
+    assert_eq!(used_by(&[&far, &near])?, [false, true]);
+    assert_eq!(used_by(&[&near, &far])?, [false, true]);
     Ok(())
 }

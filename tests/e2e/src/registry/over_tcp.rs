@@ -33,6 +33,8 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
             "isolation_files::file_io_has_the_callers_priority",
             "large_blocks::",
             "proofs::",
+            "library::descriptors_go_peer_to_peer",
+            "library::a_range_is_read_and_written",
             "resets::",
             "run::only_the_entropy_of_a_large_file_reaches_the_host",
             "run::matching_lines_are_stored_peer_to_peer",

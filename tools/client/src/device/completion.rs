@@ -37,7 +37,7 @@ pub enum Failure {
     /// The device or its program said no: the status code type in bits 10:8, the code in 7:0.
     #[error("NVMe status {0:#05x}")]
     Device(u16),
-    /// A controller reset killed the buffers. Allocate new ones and redo the work.
+    /// A controller reset killed the buffers. Allocate new ones and retry the work.
     #[error("the controller was reset")]
     Reset,
     /// The device was removed, or could not be reset.

@@ -76,7 +76,7 @@ impl File {
         self.raw.load_alignment
     }
 
-    /// The same for a store, whose last partial unit goes through host memory.
+    /// The same for a store, whose last partial block goes through host memory.
     pub fn store_alignment(&self) -> u32 {
         self.raw.store_alignment
     }

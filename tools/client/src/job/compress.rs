@@ -1,28 +1,20 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Compressing a file: one unit of work and one member for each chunk.
-
-mod rehearsal;
-
-use std::ops::ControlFlow;
+//! Compressing a file: one member for each 4 MiB.
 
 use nvme_csd_programs::member::MAX_PAD_UNIT;
 use nvme_csd_programs::{
     DEFLATE, DEFLATE_CHECK, Failure, Format, Framing, LZ4, LZ4_CHECK, Members, Program,
     SKIP_INCOMPRESSIBLE, ZSTD, ZSTD_CHECK,
 };
-pub(super) use rehearsal::rehearse;
 
-use super::destination::Content;
-use super::engine::{Engine, Fault, Region, Step};
-use super::lanes::{Flow, Turns};
 use super::pair::{Pair, Written};
-use super::relay::Turn;
-use super::sink::Sink;
-use super::source::{CHUNK_BYTES, Chunk, Round, Source};
 use super::{Endpoint, Error, ErrorKind, Options, Report};
+use crate::backend::{Backend, Fault, Region, Step};
+use crate::io::{CHUNK_BYTES, Content};
+use crate::pipeline::{Chunk, Cut, Job, LARGE, Ticket};
 
-/// Above it, a chunk can take seconds after one that took none, and a queue of wide turns would time out.
-const MAX_WIDE_LEVEL: u8 = 9;
+/// Above it, commands are a small part of a job's cost, and a queue of large chunks could time out.
+const MAX_LARGE_CHUNK_LEVEL: u8 = 6;
 
 /// Members are padded at least to this on every path, so that a file can later be read
 /// peer-to-peer from any common drive.
@@ -59,7 +51,7 @@ impl Compression {
     }
 
     /// The program that compresses, the one that checks it if any, and their CPARAM1 but the level.
-    fn programs(&self) -> (&'static [&'static Program], u64) {
+    pub(super) fn programs(&self) -> (&'static [&'static Program], u64) {
         let (both, cparam1): (&'static [_; 2], _) = match self.format {
             Format::Gzip => (&[&DEFLATE, &DEFLATE_CHECK], Framing::Gzip.cparam1()),
             Format::Zstd => (&[&ZSTD, &ZSTD_CHECK], 0),
@@ -82,91 +74,76 @@ pub fn compress(
     how: &Compression,
     options: &Options,
 ) -> Result<Report, Error> {
-    write(&src.into(), &dst.into(), how, options)?.publish()
+    let pair = Pair::open(&src.into(), Some(&dst.into()), Content::Compressed, options)?;
+    write(pair, how)?.publish()
 }
 
-pub(super) fn write<'a>(
-    src: &Endpoint,
-    dst: &Endpoint,
-    how: &Compression,
-    options: &'a Options,
-) -> Result<Written<'a>, Error> {
-    let pair = Pair::open(src, Some(dst), Content::Compressed, options)?;
+pub(super) fn write<'a>(pair: Pair<'a>, how: &Compression) -> Result<Written<'a>, Error> {
     if !how.format.levels().contains(&how.level) {
-        return Err(pair
-            .source
-            .file
-            .error(ErrorKind::Level(how.format, how.level)));
+        let problem = ErrorKind::Level(how.format, how.level);
+        return Err(pair.source.file.error(problem));
     }
-    pair.run(how.programs().0, |lanes, source, sink| {
-        let alignment = sink.file().map_or(1, |to| lanes.store_alignment(to));
-        let pad_unit = pad_unit(alignment);
-        let turns = match how.level {
-            ..=MAX_WIDE_LEVEL => Turns::MayWiden,
-            _ => Turns::Narrow,
-        };
-        let mut end = 0;
-        source.in_rounds(sink.is_pipe(), |round| {
-            let job = Job {
-                source,
-                round,
-                sink,
-                pad_unit,
-                how,
-            };
-            let (buffers, units) = (job.buffers(), round.units());
-            end = lanes.run_in(turns, &buffers, units, end, |engine, turn| {
-                job.unit(engine, turn)
-            })?;
-            sink.commit(end)
-        })?;
-        Ok(end)
+    pair.run(how.programs().0, |pipeline, source, sink| {
+        let job = Compress::new(how, pipeline.store_alignment(sink.file()));
+        let (mut cut, buffers) = (Cut::default(), job.buffers(LARGE as usize * CHUNK_BYTES));
+        if how.level <= MAX_LARGE_CHUNK_LEVEL
+            && !(source.is_pipe() || sink.is_pipe())
+            && pipeline.suits_large_chunks(cut.count(source.size()), &buffers)
+        {
+            cut = Cut::large(source.size());
+        }
+        pipeline.stream(&job, (source, sink), cut, 0, |_| Ok(()))
     })
 }
 
-fn pad_unit(store_alignment: usize) -> usize {
-    store_alignment.clamp(MIN_PAD_UNIT, MAX_PAD_UNIT)
-}
-
-struct Job<'a> {
-    source: &'a Source,
-    round: &'a Round,
-    sink: &'a Sink<'a>,
-    pad_unit: usize,
+pub(super) struct Compress<'a> {
     how: &'a Compression,
+    pad_unit: usize,
 }
 
-impl Job<'_> {
-    fn buffers(&self) -> [usize; 2] {
-        let chunk = self.round.chunk_bytes();
-        [chunk, self.how.format.bound(chunk, self.pad_unit)]
+impl Job for Compress<'_> {
+    /// The position in the destination at which a chunk's members go.
+    type Cursor = u64;
+
+    fn buffers(&self, chunk_bytes: usize) -> Vec<usize> {
+        vec![chunk_bytes, self.bound(chunk_bytes, self.pad_unit)]
     }
 
-    /// The baton is the offset in the destination at which the turn's members go.
-    fn unit(&self, engine: &mut dyn Engine, turn: &mut Turn<'_, u64>) -> Flow<u64> {
-        let Some(chunk) = self.round.joined(turn.unit(), turn.width()) else {
-            return Ok(ControlFlow::Break(turn.receive()?));
-        };
-        if chunk.last && turn.width() > 1 {
-            // The last member alone has no padding.
-            return Err(Fault::TooWide);
-        }
-        let member = self.pack(engine, chunk)?;
-        let position = turn.receive()?;
-        self.sink.store(engine, member, position)?;
-        // Not sooner: were the store to fail, another engine might make a longer member.
-        turn.pass(position + member.length as u64);
-        self.source.meter.reach(chunk.end());
-        Ok(ControlFlow::Continue(()))
+    fn process(
+        &self,
+        backend: &mut dyn Backend,
+        chunk: Chunk<'_>,
+        ticket: &mut Ticket<'_, u64>,
+    ) -> Result<(), Fault> {
+        let members = self.pack(backend, chunk)?;
+        let position = ticket.receive()?;
+        chunk.store(backend, members, position)?;
+        // Not sooner: if the store fails, another backend may make a longer member.
+        ticket.pass(position + members.length as u64).map(drop)
     }
 
-    /// Makes a member of each chunk in `chunk`, and checks them if asked to.
-    fn pack(&self, engine: &mut dyn Engine, chunk: Chunk) -> Result<Region, Fault> {
-        let pad_unit = if chunk.last { 0 } else { self.pad_unit };
-        match self.pack_padded(engine, chunk, pad_unit) {
+    fn output_bytes(&self, position: u64) -> u64 {
+        position
+    }
+}
+
+impl<'a> Compress<'a> {
+    pub(super) fn new(how: &'a Compression, store_alignment: usize) -> Self {
+        let pad_unit = store_alignment.clamp(MIN_PAD_UNIT, MAX_PAD_UNIT);
+        Self { how, pad_unit }
+    }
+
+    /// Makes the chunk's members, and checks them if asked to.
+    pub(super) fn pack(
+        &self,
+        backend: &mut dyn Backend,
+        chunk: Chunk<'_>,
+    ) -> Result<Region, Fault> {
+        let pad_unit = if chunk.is_last { 0 } else { self.pad_unit };
+        match self.pack_padded(backend, chunk, pad_unit) {
             // Later members then start off a block and go through host memory, which beats the CPU.
             Err(Fault::Program(_, Failure::InvalidField)) if pad_unit > PORTABLE_PAD_UNIT => {
-                self.pack_padded(engine, chunk, PORTABLE_PAD_UNIT)
+                self.pack_padded(backend, chunk, PORTABLE_PAD_UNIT)
             }
             packed => packed,
         }
@@ -174,53 +151,39 @@ impl Job<'_> {
 
     fn pack_padded(
         &self,
-        engine: &mut dyn Engine,
-        chunk: Chunk,
+        backend: &mut dyn Backend,
+        chunk: Chunk<'_>,
         pad_unit: usize,
     ) -> Result<Region, Fault> {
-        let plain = Region::start_of(PLAIN, chunk.length);
-        let count = chunk.length.div_ceil(CHUNK_BYTES).max(1);
-        let each = self
-            .how
-            .format
-            .bound(chunk.length.min(CHUNK_BYTES), pad_unit);
-        let room = Region::start_of(PACKED, count * each);
+        let room = Region::start_of(PACKED, self.bound(chunk.length, pad_unit));
+        let operands = [Region::start_of(PLAIN, chunk.length), room];
         let members = Members {
             pad_unit: pad_unit as u32,
-            input_bytes: if count > 1 { CHUNK_BYTES as u32 } else { 0 },
+            input_bytes: u32::from(chunk.length > CHUNK_BYTES) * CHUNK_BYTES as u32,
         };
-        let operands = [plain, room];
-
-        let mut chain = Vec::new();
-        if chunk.length > 0 {
-            chain.push(Step::Load {
-                file: &self.source.file,
-                position: chunk.position,
-                to: plain,
-            });
-        }
-        let first_run = chain.len();
         let (programs, cparam1) = self.how.programs();
         let skip = u64::from(self.how.skip_incompressible) * SKIP_INCOMPRESSIBLE;
         let with_level = cparam1 | u64::from(self.how.level) << 8 | skip;
+        let mut chain = vec![chunk.load(PLAIN)];
         for (program, cparam1) in programs.iter().zip([with_level, cparam1]) {
-            chain.push(Step::Execute {
-                program,
-                operands: &operands,
-                cparams: [cparam1, members.cparam2()],
-            });
+            let cparams = [cparam1, members.cparam2()];
+            chain.push(Step::Execute(program, &operands, cparams));
         }
-        let runs = engine.run(&chain)?.split_off(first_run);
+        let runs = backend.run(&chain)?.split_off(1);
 
-        let written = runs[0].result;
+        let (name, written) = (programs[0].name, runs[0].result);
         let agreed = runs.iter().all(|run| run.result == written);
         if !agreed || !(1..=room.length as u64).contains(&written) {
-            let name = programs[0].name;
-            return Err(Fault::Engine(format!(
-                "{name} gave a wrong length, {written}"
-            )));
+            let why = format!("{name} gave a wrong length, {written}");
+            return Err(Fault::Backend(why));
         }
-        Ok(Region::start_of(PACKED, written as usize))
+        Ok(room.part(0..written as usize))
+    }
+
+    /// The most that the members of this much input can take.
+    fn bound(&self, bytes: usize, pad_unit: usize) -> usize {
+        let each = self.how.format.bound(bytes.min(CHUNK_BYTES), pad_unit);
+        each * bytes.div_ceil(CHUNK_BYTES).max(1)
     }
 }
 

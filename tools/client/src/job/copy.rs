@@ -1,22 +1,19 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Copying a file: one load and one store for each chunk.
 
-mod pieces;
+mod extents;
 mod through_cmb;
 
-use std::ops::Range;
+use through_cmb::CopyError;
 
-use through_cmb::Setback;
-
-use super::destination::Content;
-use super::engine::{Region, Step};
 use super::pair::{Pair, Written};
-use super::report::Course;
-use super::sink::Sink;
-use super::source::Source;
-use super::{Endpoint, Error, ErrorKind, Options, Reason, Report, read_back};
+use super::{Endpoint, Error, ErrorKind, Options, Reason, Report};
+use crate::backend::{Backend, Fault, Region, Step};
 use crate::device;
-use crate::peer::Lender;
+use crate::io::{Content, JobFile};
+use crate::peer::Provider;
+use crate::pipeline::{Chunk, Cut, Job, Ticket};
+use crate::report::Summary;
 
 /// Copies `src` to `dst`.
 ///
@@ -27,73 +24,73 @@ pub fn copy(
     dst: impl Into<Endpoint>,
     options: &Options,
 ) -> Result<Report, Error> {
-    write(&src.into(), &dst.into(), options)?.publish()
+    let pair = Pair::open(&src.into(), Some(&dst.into()), Content::Any, options)?;
+    write(pair)?.publish()
 }
 
-pub(super) fn write<'a>(
-    src: &Endpoint,
-    dst: &Endpoint,
-    options: &'a Options,
-) -> Result<Written<'a>, Error> {
-    let pair = Pair::open(src, Some(dst), Content::Any, options)?;
+pub(super) fn write(pair: Pair<'_>) -> Result<Written<'_>, Error> {
     let has_no_device =
-        options.devices.is_empty() && device::nodes().is_ok_and(|nodes| nodes.is_empty());
-    let mut lenders = if has_no_device {
-        Lender::all()
-    } else {
-        Vec::new()
+        pair.options.devices.is_empty() && device::nodes().is_ok_and(|nodes| nodes.is_empty());
+    let Some(mut providers) = has_no_device
+        .then(Provider::all)
+        .filter(|all| !all.is_empty())
+    else {
+        return in_a_pipeline(pair);
     };
-    if lenders.is_empty() {
-        return in_lanes(pair);
-    }
     let size = pair.source.size();
-    let reason = match through_cmb::copy(&pair.source, &pair.sink, &mut lenders) {
+    let reason = match through_cmb::copy(&pair.source, &pair.sink, &mut providers) {
         Ok(()) => {
-            let outcome = copied(&pair.source, &pair.sink, 0..size);
-            return pair.finish(outcome.map(|()| size), Course::default());
+            let outcome = pair.sink.expect_copy(&pair.source, 0..size);
+            return pair.finish(outcome.map(|()| size), Summary::default());
         }
-        Err(Setback::Failed(error)) => return pair.finish(Err(error), Course::default()),
-        Err(Setback::NotPeerToPeer(why)) => Reason::NoPeerMemory { why },
+        Err(CopyError::Failed(error)) => return pair.finish(Err(error), Summary::default()),
+        Err(CopyError::NotPeerToPeer(why)) => Reason::NoPeerMemory { why },
     };
-    if options.require > Some(reason.path()) {
+    if pair.options.rules_out(&reason) {
         return Err(pair.source.file.error(ErrorKind::Required(reason)));
     }
-    let mut written = in_lanes(pair)?;
+    let mut written = in_a_pipeline(pair)?;
     if written.report.reason == Some(Reason::NoDevice) {
         written.report.reason = Some(reason);
     }
     Ok(written)
 }
 
-fn in_lanes(pair: Pair<'_>) -> Result<Written<'_>, Error> {
-    pair.run(&[], |lanes, source, sink| {
+fn in_a_pipeline(pair: Pair<'_>) -> Result<Written<'_>, Error> {
+    pair.run(&[], |pipeline, source, sink| {
         if !source.is_pipe() {
             sink.reserve(source.size())?;
         }
-        source.in_rounds(sink.is_pipe(), |round| {
-            lanes.for_each(&[round.chunk_bytes()], round.units(), |engine, unit| {
-                let Some(chunk) = round.chunk(unit) else {
-                    return Ok(());
-                };
-                let (file, position) = (&source.file, chunk.position);
-                let to = Region::start_of(0, chunk.length);
-                if let Some(store) = sink.step(to, position) {
-                    engine.run(&[Step::Load { file, position, to }, store])?;
-                }
-                source.meter.reach(chunk.end());
-                Ok(())
-            })?;
-            let all = round.joined(0, round.units());
-            all.map_or(Ok(()), |all| copied(source, sink, all.position..all.end()))
-        })?;
-        Ok(source.size())
+        let (job, copied) = (CopyTo(sink.file()), |range| sink.expect_copy(source, range));
+        pipeline.stream(&job, (source, sink), Cut::default(), 0, copied)
     })
 }
 
-/// Says that `range` is copied, while the source still has it.
-fn copied(source: &Source, sink: &Sink<'_>, range: Range<u64>) -> Result<(), Error> {
-    if let Some(to) = sink.file() {
-        read_back::expect_copy(&source.file, to, range.clone())?;
+struct CopyTo<'a>(Option<&'a JobFile>);
+
+impl Job for CopyTo<'_> {
+    /// How far the chunks reach.
+    type Cursor = u64;
+
+    fn buffers(&self, chunk_bytes: usize) -> Vec<usize> {
+        vec![chunk_bytes]
     }
-    sink.commit(range.end)
+
+    fn process(
+        &self,
+        backend: &mut dyn Backend,
+        chunk: Chunk<'_>,
+        ticket: &mut Ticket<'_, u64>,
+    ) -> Result<(), Fault> {
+        ticket.pass(chunk.position + chunk.length as u64)?;
+        if let Some(to) = self.0 {
+            let store = Step::Store(Region::start_of(0, chunk.length), to, chunk.position);
+            backend.run(&[chunk.load(0), store])?;
+        }
+        Ok(())
+    }
+
+    fn output_bytes(&self, end: u64) -> u64 {
+        end
+    }
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Decompressing a file. Each stretch of it is decoded in the first of three ways that suits it:
+//! Decompressing a file. Each part of it is decoded in the first of three ways that suits it:
 //!
 //! - `members` that record their sizes, in parallel;
 //! - `batches` of anyone's members that fit a buffer, on the device;
@@ -14,15 +14,13 @@ use nvme_csd_programs::member::MAX_PAD_UNIT;
 use nvme_csd_programs::{CRC32, Format, INFLATE};
 use stream::{Start, Stream};
 
-use super::destination::Content;
-use super::lanes::Lanes;
 use super::pair::{Pair, Written};
-use super::sink::Sink;
-use super::source::{CHUNK_BYTES, ROUND_BYTES, ROUND_UNITS, Source};
 use super::{Endpoint, Error, Options, Reason, Report};
+use crate::io::{CHUNK_BYTES, Content, ROUND_BYTES, ROUND_CHUNKS, Sink, Source};
+use crate::pipeline::Pipeline;
 
-/// The largest member that an engine gets. Whatever a header claims, no buffer is much larger.
-pub(super) const MAX_PLAIN_BYTES: usize = CHUNK_BYTES;
+/// The largest member that a backend gets. Whatever a header claims, no buffer is much larger.
+const MAX_PLAIN_BYTES: usize = CHUNK_BYTES;
 const MAX_PACKED_BYTES: usize = Format::Zstd.bound(MAX_PLAIN_BYTES, MAX_PAD_UNIT);
 const _: () = assert!(Format::Gzip.bound(MAX_PLAIN_BYTES, MAX_PAD_UNIT) <= MAX_PACKED_BYTES);
 /// After a batch has come to nothing, the next is tried only this much further on.
@@ -42,14 +40,49 @@ struct Boundary {
     member_due: bool,
 }
 
-/// What one run of the lanes may work on.
-struct Stretch<'a> {
+impl Boundary {
+    const START: Self = Self {
+        packed: 0,
+        plain: 0,
+        member_due: true,
+    };
+
+    fn after(self, packed: u32, plain: u32, member_due: bool) -> Self {
+        Self {
+            packed: self.packed + u64::from(packed),
+            plain: self.plain + u64::from(plain),
+            member_due,
+        }
+    }
+}
+
+/// What one run of the pipeline may work on.
+struct Round<'a> {
     source: &'a Source,
     /// The end of what can be loaded.
     end: u64,
     sink: &'a Sink<'a>,
     format: Format,
-    max_units: u64,
+}
+
+impl<'a> Round<'a> {
+    fn at(at: Boundary, source: &'a Source, sink: &'a Sink, format: Format) -> Result<Self, Error> {
+        let end = source.fill(at.packed, ROUND_BYTES)?;
+        Ok(Self {
+            source,
+            end,
+            sink,
+            format,
+        })
+    }
+
+    fn max_chunks(&self) -> u64 {
+        if self.sink.is_pipe() {
+            ROUND_CHUNKS
+        } else {
+            u64::MAX
+        }
+    }
 }
 
 /// Decompresses `src` to `dst`. It is gzip, zstd or lz4 by its content, whoever made it.
@@ -60,63 +93,42 @@ pub fn decompress(
     dst: impl Into<Endpoint>,
     options: &Options,
 ) -> Result<Report, Error> {
-    write(&src.into(), Some(&dst.into()), options)?.publish()
+    let pair = Pair::open(&src.into(), Some(&dst.into()), Content::Plain, options)?;
+    write(pair)?.publish()
 }
 
 /// Does all that [`decompress`] does, and stores nothing.
 pub fn test(src: impl Into<Endpoint>, options: &Options) -> Result<Report, Error> {
-    write(&src.into(), None, options)?.publish()
+    write(Pair::open(&src.into(), None, Content::Plain, options)?)?.publish()
 }
 
-pub(super) fn write<'a>(
-    src: &Endpoint,
-    dst: Option<&Endpoint>,
-    options: &'a Options,
-) -> Result<Written<'a>, Error> {
-    let pair = Pair::open(src, dst, Content::Plain, options)?;
+pub(super) fn write(pair: Pair<'_>) -> Result<Written<'_>, Error> {
     let format = stream::first_format(&pair.source)?;
     let mut programs = unpack::programs(format).to_vec();
     if format == Format::Gzip {
         programs.splice(..0, [&INFLATE, &CRC32]);
     }
-    pair.run(&programs, |lanes, source, sink| {
-        decode(lanes, source, sink, format)
+    pair.run(&programs, |pipeline, source, sink| {
+        decode(pipeline, source, sink, format)
     })
 }
 
 fn decode(
-    lanes: &mut Lanes<'_>,
+    pipeline: &mut Pipeline<'_>,
     source: &Source,
     sink: &Sink<'_>,
     format: Format,
 ) -> Result<u64, Error> {
     let mut stream = Stream::new(source, format);
-    let mut next_batch = 0;
-    let mut at = Boundary {
-        packed: 0,
-        plain: 0,
-        member_due: true,
-    };
+    let (mut at, mut next_batch) = (Boundary::START, 0);
     while let Some((start, sizes)) = stream.look(at)? {
-        let stretch = || {
-            Ok::<_, Error>(Stretch {
-                source,
-                end: source.fill(at.packed, ROUND_BYTES)?,
-                sink,
-                format,
-                max_units: if sink.is_pipe() {
-                    ROUND_UNITS
-                } else {
-                    u64::MAX
-                },
-            })
-        };
-        let is_alien = matches!(start, Start::Member(other) if other != format);
+        let round = || Round::at(at, source, sink, format);
+        let is_other_format = matches!(start, Start::Member(other) if other != format);
         let mut reached = at;
         if let Some(sizes) = sizes {
-            reached = members::decode(lanes, &stretch()?, at, sizes)?;
-        } else if lanes.has_device() && !is_alien && at.packed >= next_batch {
-            reached = batches::decode(lanes, &stretch()?, at)?;
+            reached = members::decode(pipeline, &round()?, at, sizes)?;
+        } else if pipeline.has_device() && !is_other_format && at.packed >= next_batch {
+            reached = round()?.batches(pipeline, at)?;
             if reached.packed == at.packed {
                 next_batch = at.packed + BACK_OFF_BYTES;
             }
@@ -128,7 +140,7 @@ fn decode(
                 plain: at.plain,
                 member_due: sizes.is_some(),
             },
-            Start::Member(format) => on_the_cpu(lanes, &mut stream, format, sink, at)?,
+            Start::Member(format) => on_the_cpu(pipeline, &mut stream, format, sink, at)?,
         };
         sink.commit(at.plain)?;
     }
@@ -137,7 +149,7 @@ fn decode(
 
 /// Decodes the one member that `stream` is looking at.
 fn on_the_cpu(
-    lanes: &mut Lanes<'_>,
+    pipeline: &mut Pipeline<'_>,
     stream: &mut Stream<'_>,
     format: Format,
     sink: &Sink<'_>,
@@ -145,20 +157,20 @@ fn on_the_cpu(
 ) -> Result<Boundary, Error> {
     let mut member = stream.member(format);
     let mut plain = at.plain;
-    if let Err(ruled_out) = lanes.settle_for(Reason::Foreign { offset: at.packed }) {
+    if let Err(ruled_out) = pipeline.settle_for(Reason::Foreign { offset: at.packed }) {
         // Damage is the truer cause, where there is any.
         while plain - at.plain <= MAX_PLAIN_BYTES as u64
-            && let Some(piece) = member.next_piece()?
+            && let Some(bytes) = member.next_bytes()?
         {
-            plain += piece.len() as u64;
+            plain += bytes.len() as u64;
         }
         return Err(ruled_out);
     }
-    while let Some(piece) = member.next_piece()? {
-        sink.write(plain, piece)?;
-        // The last piece has to wait for the member's checksum.
+    while let Some(bytes) = member.next_bytes()? {
+        sink.write(plain, bytes)?;
+        // The last bytes have to wait for the member's checksum.
         sink.commit(plain)?;
-        plain += piece.len() as u64;
+        plain += bytes.len() as u64;
     }
     Ok(Boundary {
         packed: stream.position(),

@@ -12,7 +12,7 @@
 //! # Ok::<(), nvme_csd::job::Error>(())
 //! ```
 
-// A unit of work is a `span`: the same run of stripes in every shard, with a buffer for each
+// A chunk of these jobs is a `span`: the same run of stripes in every shard, with a buffer for each
 // shard. `reader` fills those buffers from the shards that are left, and `writer` stores them.
 
 mod decode;
@@ -21,13 +21,11 @@ mod drives;
 mod encode;
 mod finding;
 mod layout;
-mod problem;
 mod reader;
 mod repair;
 mod set;
 mod shard;
 mod span;
-mod store;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -39,10 +37,10 @@ pub use drives::Crowding;
 pub use encode::encode;
 pub use finding::{Condition, Finding};
 pub use nvme_csd_programs::parity::MAX_COLUMNS as MAX_SHARDS;
-pub use problem::{Problem, Shortage};
 pub use set::Set;
 
 use super::Report;
+pub use crate::error::shards::{Problem, Shortage};
 
 /// A finished job on shards.
 #[derive(Clone, Debug)]

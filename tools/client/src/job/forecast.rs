@@ -5,12 +5,14 @@ use std::os::fd::BorrowedFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nvme_csd_programs::{DEFLATE, DEFLATE_CHECK};
+use super::compress::{Compress, Compression};
+use super::{Error, Options, Reason};
+use crate::backend::{Needs, Step};
+use crate::io::{CHUNK_BYTES, JobFile, Sink, Source};
+use crate::pipeline::{Chunk, Job, Pipeline};
 
-use super::file::JobFile;
-use super::lanes::Lanes;
-use super::source::Source;
-use super::{Error, ErrorKind, Options, Reason, compress};
+/// A whole block of any filesystem.
+const SAMPLE_BYTES: u64 = 64 << 10;
 
 /// Why compressing to gzip between these open files would take a lesser path than peer-to-peer;
 /// `None` if it would not. Each file comes with the name to use for it, and none is read or written.
@@ -21,13 +23,11 @@ pub fn forecast<'a>(
     files: impl IntoIterator<Item = (&'a Path, BorrowedFd<'a>)>,
 ) -> Result<Option<Reason>, Error> {
     let files: Vec<_> = files.into_iter().map(hold).collect::<Result<_, _>>()?;
-    let files: Vec<_> = files.iter().collect();
     let subject = files.first().map_or(Path::new(""), |file| file.name());
-    let programs = [&DEFLATE, &DEFLATE_CHECK];
+    let needs = Needs::new(&files, Compression::default().programs().0);
     let options = Options::default();
-    Ok(Lanes::open(subject, &files, &programs, &options)?
-        .close()
-        .reason)
+    let pipeline = Pipeline::open(subject, needs, &options, None)?;
+    Ok(pipeline.close().reason)
 }
 
 /// The same as [`forecast`], found by doing the start of the job: it takes the local memory that the
@@ -39,20 +39,31 @@ pub fn rehearse(
     src: (&Path, BorrowedFd<'_>),
     dst: (&Path, BorrowedFd<'_>),
 ) -> Result<Option<Reason>, Error> {
-    let (source, to) = (Source::held(hold(src)?)?, hold(dst)?);
-    let size = if is_scratch(&source.file)? {
-        u32::MAX.into()
-    } else {
-        source.size()
+    let (source, to) = (Source::of(hold(src)?)?, hold(dst)?);
+    let size = match is_scratch(&source.file)? {
+        true => usize::MAX,
+        false => source.size() as usize,
     };
-    compress::rehearse(&source, size, &to, is_scratch(&to)?)
+    // Only a second member shows whether the first was padded to a block.
+    let stores = u64::from(is_scratch(&to)?) * if size > CHUNK_BYTES { 2 } else { 1 };
+
+    let (how, options) = (Compression::default(), Options::default());
+    let needs = Needs::new([&source.file, &to], how.programs().0);
+    let mut pipeline = Pipeline::open(src.0, needs, &options, None)?;
+    let job = Compress::new(&how, pipeline.store_alignment(Some(&to)));
+    let sample = 0..source.size().min(SAMPLE_BYTES);
+    let sink = Sink::Nowhere;
+    let sample = Chunk::new(&source, &sink, sample, u64::MAX);
+    pipeline.for_each(&job.buffers(size.min(CHUNK_BYTES)), 1, |backend, _| {
+        let member = job.pack(backend, sample)?;
+        let store = |index| Step::Store(member, &to, index * member.length as u64);
+        (0..stores).try_for_each(|index| backend.run(&[store(index)]).map(drop))
+    })?;
+    Ok(pipeline.close().reason)
 }
 
 fn hold((name, file): (&Path, BorrowedFd<'_>)) -> Result<JobFile, Error> {
-    match file.try_clone_to_owned() {
-        Ok(file) => Ok(JobFile::new(file.into(), name)),
-        Err(cause) => Err(ErrorKind::io("open", cause).at(name)),
-    }
+    JobFile::duplicate(file, Some(name))
 }
 
 fn is_scratch(file: &JobFile) -> Result<bool, Error> {

@@ -1,16 +1,10 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Hashing a file. Chunks are loaded side by side, and the state is the baton.
-
-use std::ops::ControlFlow;
-use std::time::Instant;
+//! Hashing a file. Chunks are loaded in parallel, and the hash function's state is the cursor.
 
 use nvme_csd_programs::sha256::{DIGEST_BYTES, FIRST, LAST, STATE_BYTES};
 use nvme_csd_programs::{CRC32C, Failure, Program, SHA256};
 
-use super::engine::{Engine, Fault, Region, Step};
-use super::lanes::{Flow, Lanes};
-use super::relay::Turn;
-use super::source::{Chunk, Round, Source};
+use super::custom::{self, Backend, Chunk, Fault, Job, Region, Step, Ticket};
 use super::{Endpoint, Error, Options, Report};
 
 const CRC_BYTES: usize = 4;
@@ -37,107 +31,80 @@ pub fn hash(
     algorithm: Algorithm,
     options: &Options,
 ) -> Result<(Vec<u8>, Report), Error> {
-    let start = Instant::now();
-    let source = Source::open_any(&src.into(), options)?;
     let (program, digest_bytes) = match algorithm {
         Algorithm::Sha256 => (&SHA256, DIGEST_BYTES),
         Algorithm::Crc32c => (&CRC32C, CRC_BYTES),
     };
-    let (files, programs) = ([&source.file], [program]);
-    let mut lanes = Lanes::open(source.file.name(), &files, &programs, options)?;
-    let mut state = [0; STATE_BYTES];
-    let hashed = source.in_rounds(false, |round| {
-        let job = Job {
-            source: &source,
-            round,
-            algorithm,
-            program,
-        };
-        let buffers = [round.chunk_bytes(), STATE_BYTES];
-        state = lanes.run(&buffers, round.units(), state, |engine, turn| {
-            job.unit(engine, turn)
-        })?;
-        Ok(())
-    });
-    let course = lanes.close();
-    source.expect_unchanged()?;
-    hashed?;
-    let report = Report::new(start, source.size(), 0, course);
+    let job = Hash { algorithm, program };
+    let (state, report) = custom::run(&job, &[program], [0; STATE_BYTES], src, None, options)?;
     Ok((state[..digest_bytes].to_vec(), report))
 }
 
-struct Job<'a> {
-    source: &'a Source,
-    round: &'a Round,
+struct Hash {
     algorithm: Algorithm,
     program: &'static Program,
 }
 
-impl Job<'_> {
-    fn unit(&self, engine: &mut dyn Engine, turn: &mut Turn<'_, State>) -> Flow<State> {
-        let Some(chunk) = self.round.chunk(turn.unit()) else {
-            return Ok(ControlFlow::Break(turn.receive()?));
-        };
-        let Chunk {
-            position, length, ..
-        } = chunk;
-        let to = Region::start_of(INPUT, length);
-        if length > 0 {
-            let file = &self.source.file;
-            engine.run(&[Step::Load { file, position, to }])?;
-        }
-        // Nothing later would show that a digest is wrong, so a state is passed on only once two
-        // runs agree on it.
-        let before = turn.receive()?;
-        let after = self.advance(engine, chunk, to, &before)?;
-        if after != self.advance(engine, chunk, to, &before)? {
-            return Err(self.difference());
-        }
-        turn.pass(after);
-        self.source.meter.reach(chunk.end());
-        Ok(ControlFlow::Continue(()))
+impl Job for Hash {
+    type Cursor = State;
+
+    fn buffers(&self, chunk_bytes: usize) -> Vec<usize> {
+        vec![chunk_bytes, STATE_BYTES]
     }
 
+    fn process(
+        &self,
+        backend: &mut dyn Backend,
+        chunk: Chunk<'_>,
+        ticket: &mut Ticket<'_, State>,
+    ) -> Result<(), Fault> {
+        backend.run(&[chunk.load(INPUT)])?;
+        // Nothing later would show that a digest is wrong, so two runs must agree on each state.
+        let before = ticket.receive()?;
+        let after = self.advance(backend, chunk, before)?;
+        if after != self.advance(backend, chunk, before)? {
+            return Err(self.difference());
+        }
+        ticket.pass(after).map(drop)
+    }
+
+    fn output_bytes(&self, _: State) -> u64 {
+        0
+    }
+}
+
+impl Hash {
     fn advance(
         &self,
-        engine: &mut dyn Engine,
-        chunk: Chunk,
-        input: Region,
-        before: &State,
+        backend: &mut dyn Backend,
+        chunk: Chunk<'_>,
+        mut state: State,
     ) -> Result<State, Fault> {
-        let execute = |operands, cparam1| Step::Execute {
-            program: self.program,
-            operands,
-            cparams: [cparam1, 0],
-        };
-        let state = Region::start_of(STATE, STATE_BYTES);
-        let operands = [input, state];
-        let mut after = *before;
+        let input = Region::start_of(INPUT, chunk.length);
         match self.algorithm {
             Algorithm::Sha256 => {
                 let first = if chunk.position == 0 { FIRST } else { 0 };
-                let last = if chunk.last { LAST } else { 0 };
-                let from = match last {
-                    0 => state,
-                    _ => Region::start_of(STATE, DIGEST_BYTES),
+                let (last, length) = match chunk.is_last {
+                    true => (LAST, DIGEST_BYTES),
+                    false => (0, STATE_BYTES),
                 };
-                let put = Step::Put {
-                    bytes: before,
-                    to: state,
-                };
-                let done =
-                    engine.run(&[put, execute(&operands, first | last), Step::Fetch { from }])?;
-                after[..from.length].copy_from_slice(&done[2].data);
+                let region = Region::start_of(STATE, STATE_BYTES);
+                let done = backend.run(&[
+                    Step::Put(&state, region),
+                    Step::Execute(&SHA256, &[input, region], [first | last, 0]),
+                    Step::Fetch(region.part(0..length)),
+                ])?;
+                state[..length].copy_from_slice(&done[2].data);
             }
             Algorithm::Crc32c => {
-                let crc = &mut after.as_chunks_mut::<CRC_BYTES>().0[0];
-                let done =
-                    engine.run(&[execute(&operands[..1], u32::from_be_bytes(*crc).into())])?;
+                let crc = &mut state.as_chunks_mut::<CRC_BYTES>().0[0];
+                let cparams = [u32::from_be_bytes(*crc).into(), 0];
+                let done = backend.run(&[Step::Execute(&CRC32C, &[input], cparams)])?;
                 let result = u32::try_from(done[0].result);
                 *crc = result.map_err(|_| self.difference())?.to_be_bytes();
             }
         }
-        Ok(after)
+        Ok(state)
     }
 
     fn difference(&self) -> Fault {

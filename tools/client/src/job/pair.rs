@@ -1,23 +1,24 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! What every job from one file to another does before and after its own work.
+//! What every job from one source to one destination does before and after its own work.
 
 use std::time::Instant;
 
 use nvme_csd_programs::Program;
 
-use super::destination::{Content, Destination};
-use super::lanes::Lanes;
-use super::report::Course;
-use super::sink::Sink;
-use super::source::Source;
-use super::{Endpoint, Error, Options, Report, read_back};
+use super::{Endpoint, Error, Options, Report};
+use crate::backend::Needs;
+use crate::io::{Content, Destination, Guard, Sink, Source};
+use crate::pipeline::{Pipeline, Pool};
+use crate::report::Summary;
 
 /// A job's open source and destination.
 pub(super) struct Pair<'a> {
-    start: Instant,
+    pub(super) start: Instant,
     pub(super) source: Source,
     pub(super) sink: Sink<'a>,
-    options: &'a Options,
+    pub(super) options: &'a Options,
+    /// For a job that is one of a batch.
+    pub(super) pool: Option<&'a Pool>,
 }
 
 /// A job that is done, except that its destination may still have no name.
@@ -35,58 +36,59 @@ impl<'a> Pair<'a> {
         writes: Content,
         options: &'a Options,
     ) -> Result<Self, Error> {
-        let start = Instant::now();
-        let source = Source::open_any(src, options)?;
-        let sink = dst.map_or(Ok(Sink::Nowhere), |dst| {
-            Sink::open(dst, &source, writes, options)
-        })?;
+        let (start, source) = (Instant::now(), Source::open(src, options)?);
+        let guard = Guard::new(&source.metadata, writes, options);
         Ok(Self {
             start,
+            sink: dst.map_or(Ok(Sink::Nowhere), |dst| Sink::open(dst, guard))?,
             source,
-            sink,
             options,
+            pool: None,
         })
     }
 
-    /// Opens the lanes for `programs`, and calls `work`, which gives the size of its output.
+    /// Opens a pipeline for `programs`, and calls `work`, which gives the size of its output.
     pub(super) fn run(
         self,
         programs: &[&Program],
-        work: impl FnOnce(&mut Lanes<'_>, &Source, &Sink<'_>) -> Result<u64, Error>,
+        work: impl FnOnce(&mut Pipeline<'_>, &Source, &Sink<'_>) -> Result<u64, Error>,
     ) -> Result<Written<'a>, Error> {
-        let (source, sink, options) = (&self.source, &self.sink, self.options);
-        let files: Vec<_> = [&source.file].into_iter().chain(sink.file()).collect();
-        let programs = read_back::programs(programs, &files);
-        let mut lanes = Lanes::open(source.file.name(), &files, &programs, options)?;
-        let outcome = work(&mut lanes, source, sink);
-        let course = lanes.close();
-        self.finish(outcome, course)
+        let (source, sink) = (&self.source, &self.sink);
+        let needs = Needs::new([&source.file].into_iter().chain(sink.file()), programs);
+        let mut pipeline = Pipeline::open(source.file.name(), needs, self.options, self.pool)?;
+        let outcome = work(&mut pipeline, source, sink);
+        let summary = pipeline.close();
+        self.finish(outcome, summary)
     }
 
     /// Ends a job whose work gave `outcome`, the size of its output.
     pub(super) fn finish(
         self,
         outcome: Result<u64, Error>,
-        course: Course,
+        summary: Summary,
     ) -> Result<Written<'a>, Error> {
-        let (start, source, sink) = (self.start, self.source, self.sink);
+        let (start, source) = (self.start, self.source);
         // A changing source also explains whatever else went wrong, such as a bad checksum.
         source.expect_unchanged()?;
         let bytes_out = outcome?;
         source.meter.reach(source.size());
+        let destination = self.sink.finish(bytes_out)?;
+        // Not sooner, since reading it back sets its time of access.
+        if let Some(destination) = destination.as_ref().filter(|_| source.is_regular()) {
+            destination.inherit();
+        }
         Ok(Written {
-            destination: sink.finish(bytes_out, &source)?,
+            destination,
             start,
-            report: Report::new(start, source.size(), bytes_out, course),
+            report: Report::new(start, source.size(), bytes_out, summary),
         })
     }
 }
 
 impl Written<'_> {
     pub(super) fn publish(mut self) -> Result<Report, Error> {
-        self.destination
-            .take()
-            .map_or(Ok(()), Destination::publish)?;
+        let destination = self.destination.take();
+        destination.map_or(Ok(()), Destination::publish)?;
         Ok(self.into_report())
     }
 

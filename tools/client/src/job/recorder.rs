@@ -51,7 +51,7 @@ impl Recorder {
 fn code(reason: &Reason) -> u32 {
     match reason {
         Reason::Staged { why, .. } => why.to_raw(),
-        Reason::Stream { .. } => sys::NVME_CSD_REASON_FILESYSTEM,
+        Reason::Stream { .. } | Reason::InMemory => sys::NVME_CSD_REASON_FILESYSTEM,
         Reason::Foreign { .. } => sys::NVME_CSD_REASON_INPUT,
         _ => sys::NVME_CSD_REASON_DEVICE,
     }

@@ -2,51 +2,44 @@
 //! Streaming a file through a user's eBPF program, as `Documentation/ebpf.md` describes.
 //!
 //! A device runs only `csd_chunk`, inside a `stub` that finds the whole records of a `window`. The
-//! other functions see nothing but the state, so the `ledger` runs them on the host.
+//! other functions see nothing but the state, so the `merger` runs them on the host.
 
-mod ledger;
+mod chunk;
+mod merger;
 mod output;
-mod problem;
 mod program;
 mod raw;
 mod stub;
 #[cfg(test)]
 mod tests;
-mod unit;
 mod view;
 mod window;
 
 use std::ffi::OsString;
 use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
-use std::sync::{Mutex, PoisonError};
-use std::time::Instant;
 
-use ledger::Ledger;
+use chunk::Job;
+use merger::Merger;
 use nvme_csd_ebpf::Mode;
 use nvme_csd_programs::CRC32C;
 use output::Output;
-pub use problem::ProgramProblem;
 pub use program::UserProgram;
 pub use raw::run_raw;
-use unit::{Job, Pass};
 use view::View;
-use window::Room;
 
-use super::destination::Content;
-use super::engine::{Loadable, Operands};
-use super::lanes::Lanes;
-use super::sink::Sink;
-use super::source::{CHUNK_BYTES, ROUND_UNITS, Source};
-use super::{Endpoint, Error, Options, Report, read_back};
+use super::pair::Pair;
+use super::{Endpoint, Error, Options, Report};
+use crate::backend::Needs;
+pub use crate::error::program::ProgramProblem;
+use crate::error::program::{CHUNK_SIZES, MAX_PARAMETER_BYTES};
+use crate::io::{CHUNK_BYTES, Content, Destination, Sink};
+use crate::pipeline::Pipeline;
 
-/// With the exact lengths, they fit the least parameter block that the driver takes.
-const MAX_PARAMETER_BYTES: usize = 4080;
-/// A unit is long enough that its state is about this share of it, if it can be.
-const INPUT_PER_STATE_BYTE: u64 = 8192;
-const MAX_CHUNKS_IN_UNIT: u64 = 16;
-/// Units are not made longer unless that leaves so many.
-const ENOUGH_UNITS: u64 = 8;
+/// The buffers, in the order of the program's ranges.
+const INPUT: usize = 0;
+const STATE: usize = 1;
+const OUTPUT: usize = 2;
 
 /// How to run a program.
 #[derive(Clone, Debug)]
@@ -77,7 +70,7 @@ pub struct Outcome {
 
 impl Invocation {
     /// The least and the most of [`Self::chunk_bytes`].
-    pub const CHUNK_BYTES: RangeInclusive<usize> = 4 << 10..=16 << 20;
+    pub const CHUNK_BYTES: RangeInclusive<usize> = CHUNK_SIZES;
 
     /// The count of the arguments, the offset and length of each, and then each with a NUL.
     fn parameters(&self) -> Result<Vec<u8>, ProgramProblem> {
@@ -119,96 +112,34 @@ pub fn run(
     how: &Invocation,
     options: &Options,
 ) -> Result<Outcome, Error> {
-    let start = Instant::now();
     if !Invocation::CHUNK_BYTES.contains(&how.chunk_bytes) || !how.chunk_bytes.is_power_of_two() {
         return Err(program.error(ProgramProblem::ChunkSize(how.chunk_bytes)));
     }
     let parameters = how.parameters().map_err(|why| program.error(why))?;
-    let source = Source::open_any(&src.into(), options)?;
-    let open = |dst| Sink::open(&dst, &source, Content::Any, options);
-    let sink = dst.map_or(Ok(Sink::Nowhere), open)?;
-    let view = View::of(&source, how.snapshot);
+    let pair = Pair::open(&src.into(), dst.as_ref(), Content::Any, options)?;
+    let (source, sink) = (&pair.source, pair.sink);
+    let view = View::of(source, how.snapshot);
 
-    let stored_to = sink.file().filter(|_| !sink.is_pipe());
-    let files: Vec<_> = [view.file()].into_iter().chain(stored_to).collect();
-    let (name, programs) = (source.file.name(), [&CRC32C]);
-    let mut lanes = Lanes::open_for(Operands::EBPF, name, &files, &programs, options)?;
-    let output = Output::new(&sink, stored_to.map(|file| lanes.store_alignment(file)));
-    let ledger = Ledger::start(program, &parameters, output)?;
-    let job = Job {
-        program,
-        stub: Loadable::new(program.chunk.clone(), how.mode),
-        parameters: &parameters,
-        file: view.file(),
-        meter: &source.meter,
-        chunk_bytes: how.chunk_bytes as u64,
-        store_unit: ledger.output.store_unit(),
-        initial_state: ledger.state.clone(),
-        ledger: Mutex::new(ledger),
-    };
-    let streamed = stream(&job, &mut lanes, &view, source.is_pipe());
-    let course = lanes.close();
+    let is_on_a_drive = !matches!(sink, Sink::Pipe(_) | Sink::Memory(..));
+    let stored_to = sink.file().filter(|_| is_on_a_drive);
+    let mut needs = Needs::new([view.file()].into_iter().chain(stored_to), &[&CRC32C]);
+    needs.ebpf = true;
+    let mut pipeline = Pipeline::open(source.file.name(), needs, options, None)?;
+    let alignment = stored_to.map(|_| pipeline.store_alignment(stored_to));
+    let merger = Merger::start(program, &parameters, Output::new(&sink, alignment))?;
+    let mut job = Job::new(merger, &view, how);
+    let streamed = job.stream(&mut pipeline);
+    let summary = pipeline.close();
     view.expect_unchanged()?;
     let bytes_in = streamed?;
 
-    let ledger = job.ledger.into_inner();
-    let (bytes_out, output) = ledger.unwrap_or_else(PoisonError::into_inner).finish()?;
-    match sink {
-        // It is no copy of the source, so it does not take its times or its owner.
-        Sink::File(destination) => {
-            read_back::verify(&destination.file, 0..bytes_out)?;
-            destination.publish()?;
-        }
-        _ => drop(sink.finish(bytes_out, &source)?),
-    }
+    let (bytes_out, output) = job.merger.into_inner().finish()?;
+    // The output is no copy of the source, so it does not take its times or its owner.
+    let destination = sink.finish(bytes_out)?;
+    destination.map_or(Ok(()), Destination::publish)?;
     Ok(Outcome {
-        report: Report::new(start, bytes_in, bytes_out, course),
+        report: Report::new(pair.start, bytes_in, bytes_out, summary),
         output,
         snapshot: view.is_snapshot(),
     })
-}
-
-/// Runs the lanes over the whole source, and gives its size. They start again, with larger buffers,
-/// at a chunk whose last record or whose output did not fit.
-fn stream(
-    job: &Job<'_>,
-    lanes: &mut Lanes<'_>,
-    view: &View<'_>,
-    is_pipe: bool,
-) -> Result<u64, Error> {
-    let (mut room, mut start) = (Room::first(job.program.records, job.chunk_bytes), 0);
-    loop {
-        let round = ROUND_UNITS * job.chunk_bytes;
-        // One more byte tells whether the round's last window ends the source.
-        let size = view.fill(start, round + room.lookahead + 1)?;
-        if start >= size {
-            return Ok(size);
-        }
-        let end = if is_pipe {
-            size.min(start + round)
-        } else {
-            size
-        };
-        let pass = Pass {
-            job,
-            part: start..end,
-            size,
-            unit_bytes: job.chunk_bytes * chunks_in_unit(job, end - start),
-            room,
-        };
-        (start, room) = lanes
-            .run(&pass.buffers(), pass.units(), None, |engine, turn| {
-                pass.unit(engine, turn)
-            })?
-            .unwrap_or((end, room));
-    }
-}
-
-/// The state stays on the device from one chunk of a unit to the next.
-fn chunks_in_unit(job: &Job<'_>, bytes: u64) -> u64 {
-    if job.program.is_serial() || job.program.chunk_emits {
-        return 1;
-    }
-    let wanted = job.initial_state.len() as u64 * INPUT_PER_STATE_BYTE;
-    (wanted.min(bytes / ENOUGH_UNITS) / job.chunk_bytes).clamp(1, MAX_CHUNKS_IN_UNIT)
 }

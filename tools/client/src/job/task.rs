@@ -5,15 +5,15 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::mpsc::{self, Receiver};
-use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use std::{fs, iter, thread};
 
-use super::destination::publish_together;
-use super::engine::spare;
-use super::pair::Written;
-use super::source::CHUNK_BYTES;
+use parking_lot::Mutex;
+
+use super::pair::{Pair, Written};
 use super::{Compression, Endpoint, Error, ErrorKind, Options, Report, compress, copy, decompress};
+use crate::io::{CHUNK_BYTES, Content, publish_together};
+use crate::pipeline::Pool;
 
 /// Files in flight. A small one spends most of its time waiting for a drive or the device.
 const WORKERS: usize = 8;
@@ -44,7 +44,8 @@ impl Task {
         dst: impl Into<Endpoint>,
         options: &Options,
     ) -> Result<Report, Error> {
-        self.write(&src.into(), &dst.into(), options)?.publish()
+        self.write(&src.into(), &dst.into(), options, None)?
+            .publish()
     }
 
     /// Runs it on each pair of a source and a destination, in any order and several at a time.
@@ -66,25 +67,29 @@ impl Task {
         let mut names = HashSet::new();
         let repeated: Vec<_> = pairs.iter().map(|(_, dst)| !names.insert(dst)).collect();
         let (next, large) = (AtomicUsize::new(0), Mutex::new(()));
+        let pool = &Pool::default();
         let run_next = || {
             let index = next.fetch_add(1, Ordering::Relaxed);
             let (src, dst) = pairs.get(index)?;
             if repeated[index] {
                 return Some((index, Err(ErrorKind::Protected.at(dst))));
             }
-            // A large file has lanes of its own, so one at a time is enough and bounds the memory.
+            // A large file has workers of its own, so one at a time is enough and bounds the memory.
             let is_large = fs::metadata(src).is_ok_and(|file| file.len() > CHUNK_BYTES as u64);
-            let _alone = is_large.then(|| large.lock().unwrap_or_else(PoisonError::into_inner));
-            Some((index, self.write(&src.into(), &dst.into(), options)))
+            let _alone = is_large.then(|| large.lock());
+            Some((
+                index,
+                self.write(&src.into(), &dst.into(), options, Some(pool)),
+            ))
         };
         thread::scope(|scope| {
             let (sender, finished) = mpsc::sync_channel(GROUP_FILES);
             for _ in 0..WORKERS.min(pairs.len()) {
                 let sender = sender.clone();
                 let _ = thread::Builder::new().spawn_scoped(scope, move || {
-                    spare::keeping(|| {
-                        iter::from_fn(run_next).try_for_each(|job| sender.send(job).ok())
-                    })
+                    iter::from_fn(run_next).try_for_each(|job| sender.send(job).ok());
+                    // With one thread fewer, one backend fewer is needed.
+                    drop(pool.lock().pop());
                 });
             }
             drop(sender);
@@ -101,11 +106,14 @@ impl Task {
         src: &Endpoint,
         dst: &Endpoint,
         options: &'a Options,
+        pool: Option<&'a Pool>,
     ) -> Result<Written<'a>, Error> {
+        let open =
+            |writes| Pair::open(src, Some(dst), writes, options).map(|it| Pair { pool, ..it });
         match self {
-            Self::Compress(how) => compress::write(src, dst, how, options),
-            Self::Decompress => decompress::write(src, Some(dst), options),
-            Self::Copy => copy::write(src, dst, options),
+            Self::Compress(how) => compress::write(open(Content::Compressed)?, how),
+            Self::Decompress => decompress::write(open(Content::Plain)?),
+            Self::Copy => copy::write(open(Content::Any)?),
         }
     }
 }
@@ -148,7 +156,7 @@ mod tests {
     use std::os::unix::fs::symlink;
 
     use super::{ErrorKind, Options, Task};
-    use crate::job::scratch::Scratch;
+    use crate::io::Scratch;
 
     #[test]
     fn force_lets_no_output_of_a_batch_replace_another() {

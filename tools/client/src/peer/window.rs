@@ -14,7 +14,7 @@ use nix::libc::{self, c_void};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::uio::pread;
 
-use super::{Lender, MAX_UNIT};
+use super::{MAX_UNIT, Provider};
 
 /// Neither cleared memory nor the all-ones of a lost function.
 const CANARY: [u8; 8] = *b"nvme-csd";
@@ -37,17 +37,17 @@ pub(crate) enum TransferError {
 
 /// Memory that drives can reach. Dropping it gives it back.
 ///
-/// The kernel takes the pages away when the lender is unbound, and touching them then raises
+/// The kernel takes the pages away when the provider is unbound, and touching them then raises
 /// SIGBUS. So only system calls touch them, which fail instead.
 ///
 /// # Invariants
 ///
 /// `start` is a mapping of `length` bytes and then the canary, to which no reference exists.
 pub(crate) struct Window<'a> {
-    lender: &'a Lender,
+    provider: &'a Provider,
     start: *mut c_void,
     length: usize,
-    /// The lender's count when it was mapped.
+    /// The provider's count when it was mapped.
     resets: Option<u64>,
     /// What the CPU writes and reads goes by way of this.
     courier: File,
@@ -58,11 +58,11 @@ unsafe impl Send for Window<'_> {}
 
 impl<'a> Window<'a> {
     /// Allocates `length` bytes, and a page for the canary. It holds what its last user left.
-    pub(crate) fn map(lender: &'a Lender, length: usize) -> io::Result<Self> {
+    pub(crate) fn map(provider: &'a Provider, length: usize) -> io::Result<Self> {
         let mut options = File::options();
-        let allocator = options.read(true).write(true).open(lender.allocator())?;
+        let allocator = options.read(true).write(true).open(provider.allocator())?;
         let courier = File::from(memfd_create("canary", MFdFlags::MFD_CLOEXEC)?);
-        let resets = lender.controller.resets();
+        let resets = provider.controller.resets();
 
         let (whole, access) = (length + CANARY.len(), libc::PROT_READ | libc::PROT_WRITE);
         let fd = allocator.as_raw_fd();
@@ -73,7 +73,7 @@ impl<'a> Window<'a> {
         }
         // INVARIANT: It was just mapped.
         let window = Self {
-            lender,
+            provider,
             start,
             length,
             resets,
@@ -91,7 +91,7 @@ impl<'a> Window<'a> {
     /// hear of, and the count a reset that spared the memory but dropped writes to it.
     pub(crate) fn is_intact(&self) -> bool {
         self.resets.is_some()
-            && self.lender.controller.resets() == self.resets
+            && self.provider.controller.resets() == self.resets
             && self
                 .get(&[self.canary()])
                 .is_ok_and(|found| found == CANARY)

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Units of compression on an engine that misbehaves.
+//! Compression on a backend that misbehaves.
 
 use std::fs;
 use std::ops::ControlFlow;
@@ -7,71 +7,49 @@ use std::ops::ControlFlow;
 use nvme_csd_programs::member::{Header, MAX_PAD_UNIT};
 use nvme_csd_programs::{DEFLATE, Failure};
 
-use super::{Compression, Job, PACKED};
-use crate::job::destination::Content;
-use crate::job::engine::{CpuEngine, Done, Engine, Fault, Faulty, Region, Step};
-use crate::job::relay::Relay;
-use crate::job::scratch::Scratch;
-use crate::job::sink::Sink;
-use crate::job::source::{CHUNK_BYTES, Round, Source};
+use super::{Compress, Compression, PACKED};
+use crate::backend::{Backend, CpuBackend, Done, Fault, Faulty, Region, Step};
+use crate::io::{CHUNK_BYTES, Scratch, Sink, Source};
+use crate::pipeline::{Chunk, Job, run_serially};
 
-/// Compresses three chunks, and redoes a unit in new buffers after each of its first `redos`
-/// faults. Gives the fault that ended the job, if any, and what was stored.
+/// Compresses three chunks, with at most so many retries. Gives the fault that ended the job, if
+/// any, and what was stored.
 fn compress_with(
     verify: bool,
-    mut redos: u32,
-    hook: impl FnMut(&mut CpuEngine, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
+    retries: u32,
+    hook: impl FnMut(&mut CpuBackend, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
 ) -> (Option<Fault>, Vec<u8>) {
-    let scratch = Scratch::new();
-    let input: Vec<_> = (0..2 * CHUNK_BYTES + 5).map(|i| (i / 1000) as u8).collect();
-    let job = Job {
-        source: &Source::open(scratch.file("src", &input).name()).unwrap(),
-        round: &Round::whole(input.len() as u64),
-        sink: &Sink::Device {
-            head: Default::default(),
-            file: scratch.file("dst", b""),
-            size: u64::MAX,
-            writes: Content::Any,
-        },
-        pad_unit: MAX_PAD_UNIT,
-        how: &Compression {
-            level: 1,
-            verify,
-            ..Compression::default()
-        },
-    };
-    let mut engine = Faulty(CpuEngine::default(), hook);
-    let relay = Relay::new(0, 0);
-    let mut turn = relay.take_turn(1).unwrap();
-    let fault = loop {
-        engine.allocate(&job.buffers()).unwrap();
-        match job.unit(&mut engine, &mut turn) {
-            Ok(ControlFlow::Continue(())) => turn = relay.take_turn(1).unwrap(),
-            Ok(ControlFlow::Break(_)) => break None,
-            Err(_) if redos > 0 => redos -= 1,
-            Err(fault) => break Some(fault),
+    let (scratch, size) = (Scratch::new(), 2 * CHUNK_BYTES as u64 + 5);
+    let input: Vec<_> = (0..size).map(|i| (i / 1000) as u8).collect();
+    let source = Source::of(scratch.file("src", &input)).unwrap();
+    let sink = Sink::InPlace(scratch.file("dst", b""));
+    let mut how = Compression::default();
+    (how.level, how.verify) = (1, verify);
+    let job = Compress::new(&how, MAX_PAD_UNIT);
+    let plan = (&*job.buffers(CHUNK_BYTES), 0, retries);
+    let (outcome, _) = run_serially(&mut Faulty::new(&[], hook), plan, |backend, ticket| {
+        let [start, end] = [0, 1].map(|n| size.min((ticket.index() + n) * CHUNK_BYTES as u64));
+        if start == end {
+            return Ok(ControlFlow::Break(0));
         }
-    };
-    (fault, fs::read(scratch.path("dst")).unwrap())
+        let chunk = Chunk::new(&source, &sink, start..end, size);
+        job.process(backend, chunk, ticket)
+            .map(ControlFlow::Continue)
+    });
+    (outcome.err(), fs::read(scratch.path("dst")).unwrap())
 }
 
 fn is_deflate(step: Step<'_>) -> bool {
-    matches!(step, Step::Execute { program, .. } if program.id == DEFLATE.id)
+    matches!(step, Step::Execute(program, ..) if program.id == DEFLATE.id)
 }
 
 #[test]
 fn a_damaged_chunk_is_stored_only_without_verification() {
-    let scratch = Scratch::new();
-    let file = &scratch.file("damage", b"oops");
-    let damage = |engine: &mut CpuEngine, step: Step<'_>, done: &mut Done| {
+    let damage = |backend: &mut CpuBackend, step: Step<'_>, done: &mut Done| {
         if is_deflate(step) {
-            let to = Region {
-                buffer: PACKED,
-                offset: done.result as usize - 12,
-                length: 4,
-            };
-            let position = 0;
-            engine.run(&[Step::Load { file, position, to }])?;
+            let end = done.result as usize;
+            let to = Region::start_of(PACKED, end).part(end - 12..end - 8);
+            backend.run(&[Step::Put(b"oops", to)])?;
         }
         Ok(())
     };
@@ -94,16 +72,16 @@ fn a_wrong_length_from_deflate_stores_nothing() {
             }
             Ok(())
         });
-        assert!(matches!(fault, Some(Fault::Engine(_))) && stored.is_empty());
+        assert!(matches!(fault, Some(Fault::Backend(_))) && stored.is_empty());
     }
 }
 
 #[test]
 fn a_device_that_refuses_the_largest_unit_pads_to_half_of_it() {
     let (fault, stored) = compress_with(true, 0, |_, step, _| match step {
-        Step::Execute {
-            program, cparams, ..
-        } if cparams[1] > 32 << 10 => Err(Fault::Program(program, Failure::InvalidField)),
+        Step::Execute(program, _, cparams) if cparams[1] > 32 << 10 => {
+            Err(Fault::Program(program, Failure::InvalidField))
+        }
         _ => Ok(()),
     });
     assert!(fault.is_none(), "{fault:?}");
@@ -111,14 +89,14 @@ fn a_device_that_refuses_the_largest_unit_pads_to_half_of_it() {
 }
 
 #[test]
-fn a_unit_that_is_redone_after_any_step_gives_the_same_file() {
+fn a_chunk_that_is_retried_after_any_step_gives_the_same_file() {
     let (_, expected) = compress_with(true, 0, |_, _, _| Ok(()));
     for failing in 1..=12 {
         let mut steps = 0;
         let (fault, stored) = compress_with(true, 1, |_, _, _| {
             steps += 1;
             if steps == failing {
-                return Err(Fault::Engine("reset".into()));
+                return Err(Fault::Backend("reset".into()));
             }
             Ok(())
         });

@@ -1,126 +1,91 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Decoding anyone's members on the device: one unit of work for as many as fit its buffers.
+//! Decoding anyone's members on the device: a chunk is as many as fit the buffers.
 //!
-//! Only decoding a member shows where the next one starts, so there is a single lane.
+//! Only decoding a member shows where the next one starts, so there is a single worker.
 
 use std::ops::ControlFlow;
 
 use nvme_csd_programs::Skips;
 
 use super::unpack::{self, Lengths};
-use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Stretch};
+use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Round};
+use crate::backend::{Backend, Fault, Region, Step};
 use crate::job::Error;
-use crate::job::engine::{Engine, Fault, Region, Step};
-use crate::job::lanes::{Flow, Lanes};
-use crate::job::relay::Turn;
+use crate::pipeline::{Flow, Pipeline, Ticket};
 
 /// Loads and stores start at a multiple of this, in a buffer and in a file alike.
 const DWORD: usize = 4;
 const FIRST_LOAD_BYTES: usize = 1 << 20;
 const MIN_LOAD_BYTES: usize = 64 << 10;
 
-#[derive(Clone, Copy)]
-struct Baton {
-    at: Boundary,
-    /// How much input will probably fill the output. Any more would be loaded twice.
-    load_bytes: usize,
-}
+/// Where a chunk starts, and how much input will probably fill its output. Any more would be loaded twice.
+type Cursor = (Boundary, usize);
 
-/// Decodes from `at` for as long as members are sound and fit.
-pub(super) fn decode(
-    lanes: &mut Lanes<'_>,
-    stretch: &Stretch<'_>,
-    at: Boundary,
-) -> Result<Boundary, Error> {
-    let packed = (stretch.end - at.packed).min(MAX_PACKED_BYTES as u64) as usize;
-    let buffers = [DWORD + packed, DWORD + MAX_PLAIN_BYTES];
-    let start = Baton {
-        at,
-        load_bytes: FIRST_LOAD_BYTES,
-    };
-    let end = lanes.run(&buffers, 1, start, |engine, turn| {
-        unit(stretch, engine, turn)
-    })?;
-    Ok(end.at)
-}
-
-fn unit(stretch: &Stretch<'_>, engine: &mut dyn Engine, turn: &mut Turn<'_, Baton>) -> Flow<Baton> {
-    let baton = turn.receive()?;
-    let Baton { at, load_bytes } = baton;
-    let most = (stretch.end - at.packed).min(MAX_PACKED_BYTES as u64) as usize;
-    if most == 0 || turn.unit() >= stretch.max_units {
-        return Ok(ControlFlow::Break(baton));
+impl Round<'_> {
+    /// Decodes from `at` for as long as members are sound and fit.
+    pub(super) fn batches(
+        &self,
+        pipeline: &mut Pipeline<'_>,
+        at: Boundary,
+    ) -> Result<Boundary, Error> {
+        let buffers = [DWORD + self.loadable(at), DWORD + MAX_PLAIN_BYTES];
+        let start = (at, FIRST_LOAD_BYTES);
+        let end = pipeline.run(&buffers, 1, start, |backend, ticket| {
+            self.batch(backend, ticket)
+        });
+        Ok(end?.0)
     }
-    let mut used = load_and_unpack(stretch, engine, at, load_bytes.min(most))?;
-    if used.is_none() && load_bytes < most {
-        used = load_and_unpack(stretch, engine, at, most)?;
+
+    fn loadable(&self, at: Boundary) -> usize {
+        (self.end - at.packed).min(MAX_PACKED_BYTES as u64) as usize
     }
-    let Some(used) = used else {
-        return Ok(ControlFlow::Break(baton));
-    };
-    store(stretch, engine, at.plain, used.plain)?;
-    let to_fill = used.packed as u64 * MAX_PLAIN_BYTES as u64 / used.plain.max(1) as u64;
-    let at = Boundary {
-        packed: at.packed + used.packed as u64,
-        plain: at.plain + used.plain as u64,
-        member_due: false,
-    };
-    stretch.source.meter.reach(at.packed);
-    turn.pass(Baton {
-        at,
-        load_bytes: to_fill.clamp(MIN_LOAD_BYTES as u64, MAX_PACKED_BYTES as u64) as usize,
-    });
-    Ok(ControlFlow::Continue(()))
-}
 
-fn skip(position: u64) -> u8 {
-    (position % DWORD as u64) as u8
-}
-
-fn load_and_unpack(
-    stretch: &Stretch<'_>,
-    engine: &mut dyn Engine,
-    at: Boundary,
-    packed: usize,
-) -> Result<Option<Lengths>, Fault> {
-    let skips = Skips {
-        packed: skip(at.packed),
-        plain: skip(at.plain),
-    };
-    engine.run(&[Step::Load {
-        file: &stretch.source.file,
-        position: at.packed - u64::from(skips.packed),
-        to: Region::start_of(PACKED, usize::from(skips.packed) + packed),
-    }])?;
-    let plain = MAX_PLAIN_BYTES;
-    unpack::run(engine, stretch.format, skips, Lengths { packed, plain })
-}
-
-/// What completes the block that the last unit left partial goes through host memory, as that did.
-/// The rest is then aligned, and can go peer-to-peer.
-fn store(
-    stretch: &Stretch<'_>,
-    engine: &mut dyn Engine,
-    position: u64,
-    length: usize,
-) -> Result<(), Fault> {
-    let Some(file) = stretch.sink.file() else {
-        return Ok(());
-    };
-    let block = engine.store_alignment(file).max(DWORD) as u64;
-    let head = length.min((position.next_multiple_of(block) - position) as usize);
-    let skip = usize::from(skip(position));
-    if head > 0 {
-        let from = Region::start_of(PLAIN, skip + head);
-        file.write(
-            position,
-            &engine.run(&[Step::Fetch { from }])?[0].data[skip..],
-        )?;
+    fn batch(&self, backend: &mut dyn Backend, ticket: &mut Ticket<'_, Cursor>) -> Flow<Cursor> {
+        let cursor @ (at, load_bytes) = ticket.receive()?;
+        let most = self.loadable(at);
+        if most == 0 || ticket.index() >= self.max_chunks() {
+            return Ok(ControlFlow::Break(cursor));
+        }
+        let [packed, plain] = [at.packed, at.plain].map(|at| (at % DWORD as u64) as u8);
+        let skips = Skips { packed, plain };
+        let mut decode = |packed| {
+            let to = Region::start_of(PACKED, usize::from(skips.packed) + packed);
+            let position = at.packed - u64::from(skips.packed);
+            backend.run(&[Step::Load(&self.source.file, position, to)])?;
+            let plain = MAX_PLAIN_BYTES;
+            unpack::run(backend, self.format, skips, Lengths { packed, plain })
+        };
+        let mut used = decode(load_bytes.min(most))?;
+        if used.is_none() && load_bytes < most {
+            used = decode(most)?;
+        }
+        let Some(used) = used else {
+            return Ok(ControlFlow::Break(cursor));
+        };
+        self.store(backend, at.plain, used.plain)?;
+        let next = at.after(used.packed as u32, used.plain as u32, false);
+        let to_fill = used.packed as u64 * MAX_PLAIN_BYTES as u64 / used.plain.max(1) as u64;
+        let load_bytes = to_fill.clamp(MIN_LOAD_BYTES as u64, MAX_PACKED_BYTES as u64) as usize;
+        self.source.meter.reach(next.packed);
+        ticket.pass((next, load_bytes))?;
+        Ok(ControlFlow::Continue(()))
     }
-    let rest = Region {
-        buffer: PLAIN,
-        offset: skip + head,
-        length: length - head,
-    };
-    stretch.sink.store(engine, rest, position + head as u64)
+
+    /// The bytes that complete the block which the last chunk left partial go through host memory, as
+    /// the start of that block did. The rest is then aligned, and can go peer-to-peer.
+    fn store(&self, backend: &mut dyn Backend, position: u64, length: usize) -> Result<(), Fault> {
+        let Some(file) = self.sink.file() else {
+            return Ok(());
+        };
+        let block = backend.store_alignment(file).max(DWORD) as u64;
+        let head = length.min((position.next_multiple_of(block) - position) as usize);
+        let skip = position as usize % DWORD;
+        let plain = Region::start_of(PLAIN, skip + length);
+        if head > 0 {
+            let bytes = backend.fetch(plain.part(0..skip + head))?;
+            file.write(position, &bytes[skip..])?;
+        }
+        let rest = plain.part(skip + head..plain.length);
+        backend.store(rest, self.sink, position + head as u64)
+    }
 }

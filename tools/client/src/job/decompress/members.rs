@@ -1,69 +1,69 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Decoding the members that record their sizes: one unit of work for each.
+//! Decoding the members that record their sizes. A chunk is one member, or several if it is large.
 //!
-//! A turn loads its members together with the next one's header, and fetches only the bytes where
-//! they meet. So the next turn can start while this one decodes, and no block is read into host memory.
+//! A worker loads its members together with the next one's header, and fetches only the bytes where
+//! they meet. So the next chunk can start while this one is decoded, and no block is read into host
+//! memory.
 
-use std::ops::{ControlFlow, Range};
+use std::ops::ControlFlow;
 
 use nvme_csd_programs::member::{self, HEADER_BYTES, TRAILER_BYTES};
 use nvme_csd_programs::{CRC32, Failure, Format, Framing, GUNZIP, INFLATE, Program, Sizes, Skips};
 
 use super::unpack::{self, Lengths};
-use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Stretch};
+use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Round};
+use crate::backend::{Backend, CpuBackend, Fault, Region, Step};
 use crate::job::Error;
-use crate::job::engine::{CpuEngine, Engine, Fault, Region, Step};
-use crate::job::lanes::{Flow, Lanes, Turns};
-use crate::job::relay::Turn;
+use crate::pipeline::{Flow, LARGE, Pipeline, TAIL, Ticket};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-struct Baton {
+#[derive(Clone, Copy)]
+struct Cursor {
     at: Boundary,
-    /// What the member there claims, if it is one for a unit.
+    /// What the member there claims, if that fits the buffers.
     header: Option<Sizes>,
 }
 
 /// The last bytes of a member: for gzip, its CRC-32 and its length.
 type Trailer = [u8; TRAILER_BYTES];
 
-/// The members of one turn, which are at the start of the packed buffer.
+/// The members of one chunk, which are at the start of the packed buffer.
 struct Loaded {
     /// What they claim together.
     lengths: Lengths,
     trailers: Vec<Trailer>,
-    next: Baton,
+    next: Cursor,
 }
 
 /// Decodes from `at`, where `first` is claimed, for as long as members are what they claim.
 pub(super) fn decode(
-    lanes: &mut Lanes<'_>,
-    stretch: &Stretch<'_>,
+    pipeline: &mut Pipeline<'_>,
+    round: &Round<'_>,
     at: Boundary,
     first: Sizes,
 ) -> Result<Boundary, Error> {
-    let left = stretch.end - at.packed;
+    let left = round.end - at.packed;
     if !suits(first, left) {
         return Ok(at);
     }
     let packed = left.min((MAX_PACKED_BYTES + HEADER_BYTES) as u64) as usize;
-    let (plain, max_lanes) = if u64::from(first.member_bytes) == left {
-        (first.input_bytes as usize, 1)
+    let is_alone = u64::from(first.member_bytes) == left;
+    let plain = if is_alone {
+        first.input_bytes as usize
     } else {
-        // About as many members as there are, if the others are like the first.
-        (
-            MAX_PLAIN_BYTES,
-            left.div_ceil(first.member_bytes.max(1).into()),
-        )
+        MAX_PLAIN_BYTES
     };
+    let large = [packed, plain].map(|bytes| bytes * LARGE as usize);
+    let is_stream = round.source.is_pipe() || round.sink.is_pipe();
     let header = Some(first);
-    let end = lanes.run_in(
-        Turns::MayWiden,
-        &[packed, plain],
-        max_lanes,
-        Baton { at, header },
-        |engine, turn| stretch.turn(engine, turn, at.packed),
-    )?;
-    Ok(end.at)
+    let mut cursor = Cursor { at, header };
+    if !is_stream && pipeline.suits_large_chunks(round.members_left(cursor), &large) {
+        cursor = round.run(pipeline, &large, cursor, LARGE)?;
+    }
+    // Large chunks stop before one that has a bad member. Single members show which that is.
+    if cursor.header.is_some() {
+        cursor = round.run(pipeline, &[packed, plain], cursor, 1)?;
+    }
+    Ok(cursor.at)
 }
 
 fn suits(header: Sizes, bytes_left: u64) -> bool {
@@ -71,66 +71,85 @@ fn suits(header: Sizes, bytes_left: u64) -> bool {
         && header.input_bytes as usize <= MAX_PLAIN_BYTES
 }
 
-impl Stretch<'_> {
-    /// Unit 0 was at `origin` in the source.
-    fn turn(
-        &self,
-        engine: &mut dyn Engine,
-        turn: &mut Turn<'_, Baton>,
-        origin: u64,
-    ) -> Flow<Baton> {
-        let baton = turn.receive()?;
-        let width = turn.width().min(self.max_units.saturating_sub(turn.unit()));
-        if baton.header.is_none() || width == 0 {
-            return Ok(end_at(baton, turn));
-        }
-        let loaded = match self.load(engine, baton, width) {
-            // It may have read further than the members go.
-            Err(Fault::File(_)) if width > 1 => return Err(Fault::TooWide),
-            loaded => loaded?,
-        };
-        let next = loaded.next;
-        turn.pass(next);
-        let mean = (next.at.packed - origin).div_ceil(turn.unit() + width);
-        turn.expect_units((self.end - origin).div_ceil(mean));
+impl Round<'_> {
+    /// About as many as there are, if the others are like the one at `cursor`.
+    fn members_left(&self, cursor: Cursor) -> u64 {
+        let each = cursor
+            .header
+            .map_or(u32::MAX, |header| header.member_bytes.max(1));
+        (self.end - cursor.at.packed).div_ceil(each.into())
+    }
 
-        let Some(plain) = self.expand(engine, &loaded)? else {
-            if engine.node().is_some() && self.is_sound(baton, width)? {
-                let name = self.decoder(&loaded).name;
-                return Err(Fault::Engine(format!("{name} refused a sound member")));
-            }
-            return match width {
-                1 => Ok(end_at(baton, turn)),
-                _ => Err(Fault::TooWide),
-            };
-        };
-        self.sink.store(engine, plain, baton.at.plain)?;
-        self.source.meter.reach(next.at.packed);
-        Ok(if turn.has_misled() {
-            end_at(next, turn)
-        } else {
-            ControlFlow::Continue(())
+    /// Decodes chunks of at most `most` members.
+    fn run(
+        &self,
+        pipeline: &mut Pipeline<'_>,
+        buffers: &[usize],
+        start: Cursor,
+        most: u64,
+    ) -> Result<Cursor, Error> {
+        let chunks = self.members_left(start).min(self.max_chunks());
+        pipeline.run(buffers, chunks, start, |backend, ticket| {
+            self.process(backend, ticket, start.at.packed, most)
         })
     }
 
-    /// Loads `width` members, or those before the first that does not suit a unit.
-    fn load(&self, engine: &mut dyn Engine, first: Baton, width: u64) -> Result<Loaded, Fault> {
+    /// Chunk 0 was at `origin` in the source.
+    fn process(
+        &self,
+        backend: &mut dyn Backend,
+        ticket: &mut Ticket<'_, Cursor>,
+        origin: u64,
+        most: u64,
+    ) -> Flow<Cursor> {
+        let cursor = ticket.receive()?;
+        let stop = Ok(ControlFlow::Break(cursor));
+        if cursor.header.is_none() || ticket.index() >= self.max_chunks() {
+            return stop;
+        }
+        let count = if self.members_left(cursor) >= TAIL + most {
+            most
+        } else {
+            1
+        };
+        let loaded = match self.load(backend, cursor, count) {
+            // It may have read further than the members go.
+            Err(Fault::File(_)) if count > 1 => return stop,
+            loaded => loaded?,
+        };
+        let next = loaded.next.at;
+        // A faulty device may have shown false headers to an earlier attempt. Later chunks would
+        // then store at wrong positions, perhaps over this one.
+        if ticket.pass(loaded.next)?.at != next {
+            return stop;
+        }
+        let mean = (next.packed - origin).div_ceil(ticket.index() + 1);
+        ticket.expect_chunks((self.end - origin).div_ceil(mean).min(self.max_chunks()));
+
+        let Some(plain) = self.expand(backend, &loaded)? else {
+            if backend.node().is_some() && self.is_sound(cursor, count)? {
+                let name = self.decoder(&loaded).name;
+                return Err(Fault::Backend(format!("{name} refused a sound member")));
+            }
+            return stop;
+        };
+        backend.store(plain, self.sink, cursor.at.plain)?;
+        self.source.meter.reach(next.packed);
+        Ok(ControlFlow::Continue(()))
+    }
+
+    /// Loads `count` members, or those before the first that does not fit the buffers.
+    fn load(&self, backend: &mut dyn Backend, first: Cursor, count: u64) -> Result<Loaded, Fault> {
         let mut loaded = Loaded {
-            lengths: Lengths {
-                packed: 0,
-                plain: 0,
-            },
+            lengths: Lengths::default(),
             trailers: Vec::new(),
             next: first,
         };
+        let packed = |bytes| Region::start_of(PACKED, 0).part(bytes);
         let all = self.end - first.at.packed;
         let mut filled = 0;
-        for more in (0..width).rev() {
-            let Baton {
-                at,
-                header: Some(header),
-            } = loaded.next
-            else {
+        for more in (0..count).rev() {
+            let (at, Some(header)) = (loaded.next.at, loaded.next.header) else {
                 break;
             };
             let length = loaded.lengths.packed + header.member_bytes as usize;
@@ -142,31 +161,25 @@ impl Stretch<'_> {
                 let guess = (header.member_bytes as usize * 9 / 8).min(MAX_PACKED_BYTES);
                 let offset = filled & !3;
                 filled = all.min((end + more as usize * guess) as u64) as usize;
-                chain.push(Step::Load {
-                    file: &self.source.file,
-                    position: first.at.packed + offset as u64,
-                    to: packed(offset..filled),
-                });
+                let position = first.at.packed + offset as u64;
+                chain.push(Step::Load(
+                    &self.source.file,
+                    position,
+                    packed(offset..filled),
+                ));
             }
-            chain.push(Step::Fetch {
-                from: packed(start..end),
-            });
-            let seam = engine.run(&chain)?.swap_remove(chain.len() - 1).data;
-            let (member, after) = seam.split_at(length - start);
+            chain.push(Step::Fetch(packed(start..end)));
+            let fetched = backend.run(&chain)?.swap_remove(chain.len() - 1).data;
+            let (member, after) = fetched.split_at(length - start);
 
-            loaded
-                .trailers
-                .push(member.last_chunk().copied().unwrap_or_default());
+            let trailer = member.last_chunk().copied();
+            loaded.trailers.push(trailer.unwrap_or_default());
             loaded.lengths.packed = length;
             loaded.lengths.plain += header.input_bytes as usize;
             let claim = self.format.sizes(after);
-            loaded.next = Baton {
+            loaded.next = Cursor {
                 header: claim.filter(|&next| suits(next, all - length as u64)),
-                at: Boundary {
-                    packed: at.packed + u64::from(header.member_bytes),
-                    plain: at.plain + u64::from(header.input_bytes),
-                    member_due: header.padded,
-                },
+                at: at.after(header.member_bytes, header.input_bytes, header.padded),
             };
         }
         Ok(loaded)
@@ -179,44 +192,28 @@ impl Stretch<'_> {
         }
     }
 
-    /// Decodes the members, unless the engine finds that they are not what their headers claim.
-    fn expand(&self, engine: &mut dyn Engine, loaded: &Loaded) -> Result<Option<Region>, Fault> {
+    /// Decodes the members, unless the backend finds that they are not what their headers claim.
+    fn expand(&self, backend: &mut dyn Backend, loaded: &Loaded) -> Result<Option<Region>, Fault> {
         if self.format == Format::Gzip {
-            return inflate(engine, self.decoder(loaded), loaded);
+            return inflate(backend, self.decoder(loaded), loaded);
         }
         let claimed = loaded.lengths;
-        let used = unpack::run(engine, self.format, Skips::default(), claimed)?;
+        let used = unpack::run(backend, self.format, Skips::default(), claimed)?;
         Ok((used == Some(claimed)).then_some(Region::start_of(PLAIN, claimed.plain)))
     }
 
-    /// The CPU's opinion of some members, which it reads for itself.
-    fn is_sound(&self, first: Baton, width: u64) -> Result<bool, Fault> {
+    /// Whether the CPU, which reads the members for itself, can decode them.
+    fn is_sound(&self, first: Cursor, count: u64) -> Result<bool, Fault> {
         let sizes = [MAX_PACKED_BYTES + HEADER_BYTES, MAX_PLAIN_BYTES];
-        let mut cpu = CpuEngine::with_buffers(&sizes.map(|size| size * width as usize));
-        let loaded = self.load(&mut cpu, first, width)?;
+        let mut cpu = CpuBackend::with_buffers(&sizes.map(|size| size * count as usize));
+        let loaded = self.load(&mut cpu, first, count)?;
         Ok(self.expand(&mut cpu, &loaded)?.is_some())
-    }
-}
-
-/// Ends the run at `baton`, or where the turn began if later turns may have stored before `baton`.
-fn end_at(baton: Baton, turn: &Turn<'_, Baton>) -> ControlFlow<Baton> {
-    ControlFlow::Break(match turn.promise() {
-        Some((first, promised)) if promised.at.plain < baton.at.plain => first,
-        _ => baton,
-    })
-}
-
-fn packed(bytes: Range<usize>) -> Region {
-    Region {
-        buffer: PACKED,
-        offset: bytes.start,
-        length: bytes.len(),
     }
 }
 
 /// `program` checks each member's CRC, but only a separate run shows what its output holds afterwards.
 fn inflate(
-    engine: &mut dyn Engine,
+    backend: &mut dyn Backend,
     program: &'static Program,
     loaded: &Loaded,
 ) -> Result<Option<Region>, Fault> {
@@ -228,19 +225,11 @@ fn inflate(
         [Framing::Gzip.cparam1(), 0]
     };
     let chain = [
-        Step::Execute {
-            program,
-            operands: &[packed, plain],
-            cparams,
-        },
-        Step::Execute {
-            program: &CRC32,
-            operands: &[plain],
-            cparams: [0, 0],
-        },
+        Step::Execute(program, &[packed, plain], cparams),
+        Step::Execute(&CRC32, &[plain], [0, 0]),
     ];
     let claimed = (packed.length as u64) << 32 | plain.length as u64;
-    let done = match engine.run(&chain) {
+    let done = match backend.run(&chain) {
         Ok(done) if done[0].result == claimed => done,
         Ok(_) | Err(Fault::Program(_, Failure::InvalidInput | Failure::NoRoom)) => return Ok(None),
         Err(fault) => return Err(fault),

@@ -8,8 +8,7 @@ use nvme_csd_programs::member::HEADER_BYTES;
 use nvme_csd_programs::{Format, Sizes, skippable_bytes};
 
 use super::Boundary;
-use crate::job::sink::END_MARK_BYTES;
-use crate::job::source::{ROUND_BYTES, Source};
+use crate::io::{END_MARK_BYTES, ROUND_BYTES, Source};
 use crate::job::{Error, ErrorKind};
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -144,12 +143,12 @@ impl<'a> Stream<'a> {
             usize::MAX
         };
         while left > 0 && !self.unused.is_empty() {
-            let piece = &self.unused()[..left.min(self.unused.len())];
-            if piece.iter().any(|&byte| byte != 0) {
+            let bytes = &self.unused()[..left.min(self.unused.len())];
+            if bytes.iter().any(|&byte| byte != 0) {
                 return Ok(false);
             }
-            left -= piece.len();
-            self.advance(piece.len() as u64);
+            left -= bytes.len();
+            self.advance(bytes.len() as u64);
             self.refill(BUFFER_BYTES)?;
         }
         Ok(true)
@@ -182,7 +181,7 @@ impl<'a> Stream<'a> {
 
 impl Member<'_, '_> {
     /// The next decoded bytes; `None` at the end.
-    pub(super) fn next_piece(&mut self) -> Result<Option<&[u8]>, Error> {
+    pub(super) fn next_bytes(&mut self) -> Result<Option<&[u8]>, Error> {
         let (stream, offset) = (&mut *self.stream, self.offset);
         let mut length = 0;
         while length < BUFFER_BYTES

@@ -6,10 +6,10 @@ use nvme_csd_programs::{
 };
 
 use super::{PACKED, PLAIN};
-use crate::job::engine::{Engine, Fault, Region, Step};
+use crate::backend::{Backend, Fault, Region, Step};
 
 /// Lengths in the two buffers, after their skips.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(super) struct Lengths {
     pub(super) packed: usize,
     pub(super) plain: usize,
@@ -27,7 +27,7 @@ pub(super) fn programs(format: Format) -> [&'static Program; 2] {
 /// Decodes as many loaded members as fit within `most`, and says what was read and written; `None`
 /// if the first is not whole, not valid or too large.
 pub(super) fn run(
-    engine: &mut dyn Engine,
+    backend: &mut dyn Backend,
     format: Format,
     skips: Skips,
     most: Lengths,
@@ -41,13 +41,9 @@ pub(super) fn run(
         )
     };
     let cparams = skips.cparams();
-    let is_device = engine.node().is_some();
+    let is_device = backend.node().is_some();
     let mut execute = |program, operands: &[Region]| {
-        let done = engine.run(&[Step::Execute {
-            program,
-            operands,
-            cparams,
-        }]);
+        let done = backend.run(&[Step::Execute(program, operands, cparams)]);
         done.map(|done| done[0].result)
     };
 

@@ -7,13 +7,10 @@ use std::time::Instant;
 use super::description::MAGIC;
 use super::reader::{PROGRAMS, Reader};
 use super::span::{self, Span};
-use super::store::{Part, store};
 use super::{Outcome, Problem, Set};
-use crate::job::destination::{Content, Destination, Guard};
-use crate::job::engine::{Engine, Fault};
-use crate::job::file::JobFile;
-use crate::job::source::Source;
-use crate::job::{Error, Options, Report, read_back};
+use crate::backend::{Backend, Fault, Needs};
+use crate::io::{Content, Destination, Guard, JobFile, Source, read_back};
+use crate::job::{Error, Options, Report};
 
 impl Set {
     /// Writes the original to `dst`. It reads k shards, and others only where those are damaged.
@@ -27,57 +24,39 @@ impl Set {
         if let Some(shortage) = self.evident_shortage() {
             return Err(self.too_little(shortage));
         }
-        let guard = Guard {
-            source: &self.members[0].source.metadata,
-            writes: Content::Any,
-            options: &self.protected(options, None),
-        };
+        let protected = self.protected(options, None);
+        let guard = Guard::new(&self.members[0].source.metadata, Content::Any, &protected);
         let destination = Destination::create(dst, guard)?;
         let to = &destination.file;
         to.reserve(layout.length())?;
 
         let reader = Reader::new(self);
-        let files: Vec<_> = self.files().collect();
+        let needs = Needs::new(self.files().chain([to]), PROGRAMS);
         let stripes = (layout, layout.blocks());
-        let course = span::for_each(
-            self.name(),
-            stripes,
-            &files,
-            &[to],
-            PROGRAMS,
-            options,
-            |engine, span| self.decode_span(engine, &reader, span, to),
-        )?;
+        let work = |backend: &mut dyn Backend, span| self.decode_span(backend, &reader, span, to);
+        let summary = span::for_each(self.name(), stripes, needs, &[to], options, work)?;
         read_back::verify(to, 0..layout.length())?;
         destination.publish()?;
+        let report = Report::new(start, reader.bytes_read(), layout.length(), summary);
         Ok(Outcome {
             findings: reader.findings(),
             written: vec![dst.to_owned()],
-            ..Outcome::new(Report::new(
-                start,
-                reader.bytes_read(),
-                layout.length(),
-                course,
-            ))
+            ..Outcome::new(report)
         })
     }
 
     pub(super) fn decode_span(
         &self,
-        engine: &mut dyn Engine,
+        backend: &mut dyn Backend,
         reader: &Reader<'_>,
         span: Span,
         file: &JobFile,
     ) -> Result<(), Fault> {
         let data: Vec<_> = (0..self.layout().k()).collect();
-        let reading = reader.restore(engine, span, &data)?;
+        let reading = reader.restore(backend, span, &data)?;
         let parts = data.iter().map(|&index| span.original(index));
-        let parts = parts.map(|(position, from)| Part {
-            from,
-            file,
-            position,
-        });
-        store(engine, span, parts)?;
+        let parts = parts.map(|(position, from)| (from, file, position));
+        span.store(backend, parts)?;
         reader.commit(&reading);
         Ok(())
     }
@@ -86,6 +65,6 @@ impl Set {
 fn is_shard(name: &Path) -> bool {
     let mut start = [0; MAGIC.len()];
     name.is_file()
-        && Source::open(name).is_ok_and(|source| source.file.read(0, &mut start).is_ok())
+        && Source::open_regular(name).is_ok_and(|source| source.file.read(0, &mut start).is_ok())
         && start == MAGIC
 }

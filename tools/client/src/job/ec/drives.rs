@@ -9,7 +9,7 @@ use std::{fmt, fs};
 use nix::sys::stat::{major, minor};
 
 use super::layout::Layout;
-use crate::job::error::Name;
+use crate::job::Name;
 
 /// A drive that holds the only copies of more than m shards.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -110,7 +110,7 @@ mod tests {
     use std::os::unix::fs::symlink;
 
     use super::beneath;
-    use crate::job::scratch::Scratch;
+    use crate::io::Scratch;
 
     #[test]
     fn partitions_namespaces_and_mappings_lead_to_their_drives() {

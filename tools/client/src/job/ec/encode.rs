@@ -13,11 +13,10 @@ use super::layout::Layout;
 use super::span::{self, Span};
 use super::writer::Writer;
 use super::{MAX_SHARDS, Outcome, Problem, drives};
-use crate::job::destination::{Content, Guard};
-use crate::job::engine::{Engine, Fault, Region, Step};
-use crate::job::file::JobFile;
-use crate::job::source::Source;
-use crate::job::{Error, ErrorKind, Options, Report, options};
+use crate::backend::{Backend, Fault, Needs, Step};
+use crate::io::{Content, Guard, JobFile, Source};
+use crate::job::{Error, ErrorKind, Options, Report};
+use crate::options;
 
 /// Encodes the regular file `src` as `k` data shards and `m` parity shards. They are called
 /// `NAME.NN.shard`, and are dealt over `folders` in turn.
@@ -33,7 +32,7 @@ pub fn encode(
     if folders.is_empty() {
         return Err(Problem::NoneNamed("folder").at(src));
     }
-    let source = Source::open(src)?;
+    let source = Source::open_regular(src)?;
     let layout = Layout::new(k, m, source.size()).ok_or_else(|| Problem::Shape.at(src))?;
     let name = src.file_name().filter(|name| is_plain_name(name));
     let too_long = || ErrorKind::io("name its shards", Errno::ENAMETOOLONG).at(src);
@@ -47,42 +46,29 @@ pub fn encode(
         .map(|(folder, index)| folder.as_ref().join(identity.shard_name(index)))
         .collect();
     expect_no_leftovers(&identity, folders, &names)?;
-    let guard = Guard {
-        source: &source.metadata,
-        writes: Content::Any,
-        options,
-    };
+    let guard = || Guard::new(&source.metadata, Content::Any, options);
     let shards = names.iter().enumerate();
-    let writer = Writer::create(layout, shards.map(|(index, name)| (index, &**name, guard)))?;
+    let writer = Writer::create(
+        layout,
+        shards.map(|(index, name)| (index, &**name, guard())),
+    )?;
 
-    let (from, to) = ([&source.file], Vec::from_iter(writer.files()));
     let programs = [&PARITY_GENERATE, &PARITY_CHECK, &BLOCK_CRC32C];
-    let stripes = (layout, layout.blocks());
-    let course = span::for_each(
-        src,
-        stripes,
-        &from,
-        &to,
-        &programs,
-        options,
-        |engine, span| {
-            generate(engine, &source.file, layout, span)?;
-            writer.store(engine, span)
-        },
-    );
+    let needs = Needs::new([&source.file].into_iter().chain(writer.files()), &programs);
+    let (stripes, to) = ((layout, layout.blocks()), Vec::from_iter(writer.files()));
+    let summary = span::for_each(src, stripes, needs, &to, options, |backend, span| {
+        generate(backend, &source.file, layout, span)?;
+        writer.store(backend, span)
+    });
     source.expect_unchanged()?;
-    let course = course?;
+    let summary = summary?;
     identity.id = writer.identifier(&identity)?;
     let written = writer.publish(&identity)?;
+    let bytes_out = layout.shard_bytes() * layout.shards() as u64;
     Ok(Outcome {
         crowding: drives::crowding(layout, written.iter().map(PathBuf::as_path).enumerate()),
         written,
-        ..Outcome::new(Report::new(
-            start,
-            source.size(),
-            layout.shard_bytes() * layout.shards() as u64,
-            course,
-        ))
+        ..Outcome::new(Report::new(start, source.size(), bytes_out, summary))
     })
 }
 
@@ -103,7 +89,7 @@ fn expect_no_leftovers(
 
 /// Fills the buffers with a span's data and its parity, and checks that by a separate run.
 pub(super) fn generate(
-    engine: &mut dyn Engine,
+    backend: &mut dyn Backend,
     file: &JobFile,
     layout: Layout,
     span: Span,
@@ -114,20 +100,10 @@ pub(super) fn generate(
         let (position, to) = span.original(index);
         if to.length < column.length {
             // A fill starts on a dword, so it goes first and the load overlaps it.
-            let offset = to.length & !3;
-            let length = column.length - offset;
-            chain.push(Step::Fill {
-                to: Region {
-                    offset,
-                    length,
-                    ..to
-                },
-            });
+            chain.push(Step::Fill(column.part(to.length & !3..column.length)));
         }
-        if to.length > 0 {
-            chain.push(Step::Load { file, position, to });
-        }
+        chain.push(Step::Load(file, position, to));
     }
     chain.push(span.parity(&PARITY_GENERATE, &columns, 0));
-    span.check_after(engine, &chain)
+    span.check_after(backend, &chain)
 }

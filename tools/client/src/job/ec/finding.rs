@@ -4,7 +4,7 @@
 use std::fmt;
 use std::path::PathBuf;
 
-use crate::job::error::Name;
+use crate::job::Name;
 
 /// One thing that is wrong.
 #[derive(Clone, Debug, PartialEq, Eq)]

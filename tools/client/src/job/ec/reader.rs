@@ -1,19 +1,18 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Loading blocks, telling the sound from the bad, and rebuilding the rest of a span.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
 use nvme_csd_programs::{BLOCK_CRC32C, Failure, PARITY_CHECK, PARITY_REBUILD, Program};
+use parking_lot::Mutex;
 
 use super::shard::Shard;
 use super::span::Span;
 use super::{Condition, Finding, Problem, Set};
-use crate::job::engine::{Engine, Fault, Step};
+use crate::backend::{Backend, Fault, Step};
 
 /// What [`Reader::restore`] runs.
 pub(super) const PROGRAMS: &[&Program] = &[&BLOCK_CRC32C, &PARITY_REBUILD, &PARITY_CHECK];
 
-/// Reads a set for all lanes of a job, and remembers what they found.
+/// Reads a set for all workers of a job, and remembers what they found.
 pub(super) struct Reader<'a> {
     set: &'a Set,
     /// The first member with each index, by its number in the set.
@@ -29,7 +28,7 @@ struct Totals {
     damage: Vec<(u64, u64)>,
 }
 
-/// What one attempt at one unit has read. Masks have a bit for each place in the span.
+/// What one attempt at one span has read. Masks have a bit for each place in the span.
 pub(super) struct Reading {
     span: Span,
     /// For each index, the blocks that some member has sound.
@@ -78,9 +77,9 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// Adds a unit to the totals. It is a unit's last act, so one that is redone counts once.
+    /// Adds a span to the totals. A worker does this last, so a span that is retried counts once.
     pub(super) fn commit(&self, reading: &Reading) {
-        let mut totals = self.totals();
+        let mut totals = self.totals.lock();
         totals.bytes += reading.bytes;
         for ((count, first), bad) in totals.damage.iter_mut().zip(&reading.bad) {
             let bad = bad & reading.span.own().mask();
@@ -95,14 +94,14 @@ impl<'a> Reader<'a> {
     }
 
     pub(super) fn bytes_read(&self) -> u64 {
-        self.totals().bytes
+        self.totals.lock().bytes
     }
 
     /// All that is known to be wrong with the set.
     pub(super) fn findings(&self) -> Vec<Finding> {
         let layout = self.set.layout();
         let mut findings = self.set.findings().to_vec();
-        for (shard, &(count, first)) in self.set.members.iter().zip(&self.totals().damage) {
+        for (shard, &(count, first)) in self.set.members.iter().zip(&self.totals.lock().damage) {
             findings.extend(shard.check_frame());
             if count > 0 {
                 let (blocks, offset) = (layout.blocks(), layout.block_offset(first));
@@ -116,7 +115,7 @@ impl<'a> Reader<'a> {
     /// Gets the true blocks of the `wanted` shards into the buffers, reading no more than it must.
     pub(super) fn restore(
         &self,
-        engine: &mut dyn Engine,
+        backend: &mut dyn Backend,
         span: Span,
         wanted: &[usize],
     ) -> Result<Reading, Fault> {
@@ -127,15 +126,15 @@ impl<'a> Reader<'a> {
         let (first, rest) = self
             .primaries
             .split_at(layout.k().min(self.primaries.len()));
-        self.read(engine, &mut reading, span, first)?;
+        self.read(backend, &mut reading, span, first)?;
         if span.places().any(|place| is_short(&reading, place)) {
-            self.read(engine, &mut reading, span, rest)?;
+            self.read(backend, &mut reading, span, rest)?;
         }
         for place in span.places() {
             for &spare in &self.spares {
                 let lacking = reading.sound_at(place) >> self.set.members[spare].index & 1 == 0;
                 if lacking && is_short(&reading, place) {
-                    self.read(engine, &mut reading, span.part(place..place + 1), &[spare])?;
+                    self.read(backend, &mut reading, span.part(place..place + 1), &[spare])?;
                 }
             }
             if let Some(shortage) = self
@@ -146,13 +145,13 @@ impl<'a> Reader<'a> {
             }
         }
         if !wanted.iter().all(|&index| reading.is_whole(index)) {
-            self.rebuild(engine, &reading)?;
+            self.rebuild(backend, &reading)?;
         }
         Ok(reading)
     }
 
     /// Rebuilds every block that is not sound, and checks the result by a separate run.
-    fn rebuild(&self, engine: &mut dyn Engine, reading: &Reading) -> Result<(), Fault> {
+    fn rebuild(&self, backend: &mut dyn Backend, reading: &Reading) -> Result<(), Fault> {
         let (layout, span) = (self.set.layout(), reading.span);
         // Neighbouring stripes share a run for as long as they lack at most m shards between them.
         let mut runs = vec![(0..0, 0_u64)];
@@ -172,19 +171,19 @@ impl<'a> Reader<'a> {
         let steps = runs
             .iter()
             .map(|(columns, lost)| span.parity(&PARITY_REBUILD, columns, *lost));
-        self.check_after(engine, span, &steps.collect::<Vec<_>>())
+        self.check_after(backend, span, &steps.collect::<Vec<_>>())
     }
 
     /// [`Span::check_after`] for blocks that came from shards. A difference may be a device's own
     /// mistake, so only the CPU blames them for it.
     pub(super) fn check_after(
         &self,
-        engine: &mut dyn Engine,
+        backend: &mut dyn Backend,
         span: Span,
         first: &[Step<'_>],
     ) -> Result<(), Fault> {
-        match span.check_after(engine, first) {
-            Err(Fault::Program(_, Failure::Difference)) if engine.node().is_none() => {
+        match span.check_after(backend, first) {
+            Err(Fault::Program(_, Failure::Difference)) if backend.node().is_none() => {
                 Err(Problem::Contradiction(span.position())
                     .at(self.set.name())
                     .into())
@@ -196,37 +195,37 @@ impl<'a> Reader<'a> {
     /// Loads and judges what these members, which differ in index, have of `part`.
     pub(super) fn read(
         &self,
-        engine: &mut dyn Engine,
+        backend: &mut dyn Backend,
         reading: &mut Reading,
         part: Span,
         members: &[usize],
     ) -> Result<(), Fault> {
-        let pieces = members.iter().map(|&number| {
+        let parts = members.iter().map(|&number| {
             let shard = &self.set.members[number];
             (number, shard, part.before(shard.blocks()))
         });
-        let pieces: Vec<_> = pieces
+        let parts: Vec<_> = parts
             .filter(|(_, _, part)| !part.places().is_empty())
             .collect();
-        if pieces.is_empty() {
+        if parts.is_empty() {
             return Ok(());
         }
-        let (loads, regions): (Vec<_>, Vec<_>) = pieces
+        let (loads, regions): (Vec<_>, Vec<_>) = parts
             .iter()
             .map(|&(_, shard, part)| (load(shard, part), part.region(shard.index)))
             .unzip();
-        let mut unreadable = vec![0; pieces.len()];
-        let found = match part.checksums_after(engine, &loads, &regions, 1) {
+        let mut unreadable = vec![0; parts.len()];
+        let found = match part.checksums_after(backend, &loads, &regions, 1) {
             Err(Fault::File(_)) => {
-                for (mask, &(_, shard, part)) in unreadable.iter_mut().zip(&pieces) {
-                    *mask = salvage(engine, shard, part)?;
+                for (mask, &(_, shard, part)) in unreadable.iter_mut().zip(&parts) {
+                    *mask = salvage(backend, shard, part)?;
                 }
-                part.checksums_after(engine, &[], &regions, 1)?
+                part.checksums_after(backend, &[], &regions, 1)?
             }
             found => found?,
         };
         for (((number, shard, part), found), unreadable) in
-            pieces.into_iter().zip(found).zip(unreadable)
+            parts.into_iter().zip(found).zip(unreadable)
         {
             let pairs = found.into_iter().zip(shard.checksums(part.stripes()));
             let matching = pairs
@@ -235,7 +234,7 @@ impl<'a> Reader<'a> {
             let sound = matching.sum::<u64>() & !unreadable;
             // Only a shard's first bad block goes through host memory for this.
             let accused = part.mask() & !sound & !unreadable;
-            if accused != 0 && self.totals().damage[number].0 == 0 {
+            if accused != 0 && self.totals.lock().damage[number].0 == 0 {
                 let place = accused.trailing_zeros() as usize;
                 expect_bad(shard, part.part(place..place + 1))?;
             }
@@ -245,18 +244,11 @@ impl<'a> Reader<'a> {
         }
         Ok(())
     }
-
-    fn totals(&self) -> MutexGuard<'_, Totals> {
-        self.totals.lock().unwrap_or_else(PoisonError::into_inner)
-    }
 }
 
 fn load(shard: &Shard, part: Span) -> Step<'_> {
-    Step::Load {
-        file: &shard.source.file,
-        position: part.position(),
-        to: part.region(shard.index),
-    }
+    let to = part.region(shard.index);
+    Step::Load(&shard.source.file, part.position(), to)
 }
 
 /// Fails if the host, reading for itself, finds that a block is sound after all.
@@ -264,14 +256,14 @@ fn expect_bad(shard: &Shard, block: Span) -> Result<(), Fault> {
     let mut bytes = vec![0; block.region(shard.index).length];
     let read = shard.source.file.read(block.position(), &mut bytes);
     if read.is_ok() && shard.checksums(block.stripes()) == [crc32c::crc32c(&bytes)] {
-        return Err(Fault::Engine("it found a sound block bad".into()));
+        return Err(Fault::Backend("it found a sound block bad".into()));
     }
     Ok(())
 }
 
 /// Loads all blocks that can be read, and gives a mask of the others.
-fn salvage(engine: &mut dyn Engine, shard: &Shard, part: Span) -> Result<u64, Fault> {
-    let mut fails = |part| match engine.run(&[load(shard, part)]) {
+fn salvage(backend: &mut dyn Backend, shard: &Shard, part: Span) -> Result<u64, Fault> {
+    let mut fails = |part| match backend.run(&[load(shard, part)]) {
         Err(Fault::File(_)) => Ok(true),
         other => other.map(|_| false),
     };

@@ -9,10 +9,10 @@ use std::time::Instant;
 use super::reader::{PROGRAMS, Reader};
 use super::writer::Writer;
 use super::{Condition, Finding, Outcome, Set, drives, span};
-use crate::job::destination::{Content, Guard};
-use crate::job::file::JobFile;
-use crate::job::options::identity;
+use crate::backend::Needs;
+use crate::io::{Content, Guard, JobFile};
 use crate::job::{Error, Options, Report};
+use crate::options::identity;
 
 /// A shard to write.
 struct Target {
@@ -40,11 +40,7 @@ impl Set {
         }
         let layout = self.layout();
         let shards = targets.iter().map(|target| {
-            let guard = Guard {
-                source: &target.model,
-                writes: Content::Repaired,
-                options: &target.options,
-            };
+            let guard = Guard::new(&target.model, Content::Repaired, &target.options);
             (target.index, &*target.name, guard)
         });
         let writer = Writer::create(layout, shards)?;
@@ -54,18 +50,17 @@ impl Set {
 
         let reader = Reader::new(self);
         let wanted: Vec<_> = targets.iter().map(|target| target.index).collect();
-        let (from, to): (Vec<_>, Vec<_>) = (self.files().collect(), writer.files().collect());
-        let stripes = (layout, layout.blocks());
-        let course = span::for_each(
+        let needs = Needs::new(self.files().chain(writer.files()), PROGRAMS);
+        let (stripes, to) = ((layout, layout.blocks()), Vec::from_iter(writer.files()));
+        let summary = span::for_each(
             self.name(),
             stripes,
-            &from,
+            needs,
             &to,
-            PROGRAMS,
             options,
-            |engine, span| {
-                let reading = reader.restore(engine, span, &wanted)?;
-                writer.store(engine, span)?;
+            |backend, span| {
+                let reading = reader.restore(backend, span, &wanted)?;
+                writer.store(backend, span)?;
                 reader.commit(&reading);
                 Ok(())
             },
@@ -83,7 +78,7 @@ impl Set {
         outcome.crowding = drives::crowding(layout, kept.chain(new));
         let bytes_in = outcome.report.bytes_in + reader.bytes_read();
         let bytes_out = layout.shard_bytes() * targets.len() as u64;
-        outcome.report = Report::new(start, bytes_in, bytes_out, course.after(outcome.report));
+        outcome.report = Report::new(start, bytes_in, bytes_out, summary.after(outcome.report));
         Ok(outcome)
     }
 

@@ -9,9 +9,8 @@ use super::description::Identity;
 use super::layout::Layout;
 use super::shard::Shard;
 use super::{Condition, Finding, Problem, Shortage};
-use crate::job::error::Name;
-use crate::job::file::JobFile;
-use crate::job::{Error, ErrorKind, Options};
+use crate::io::JobFile;
+use crate::job::{Error, ErrorKind, Name, Options};
 
 /// The shards of one file, as far as they are at hand.
 pub struct Set {

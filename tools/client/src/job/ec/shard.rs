@@ -9,7 +9,7 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use super::description::{self, Flaw, Identity, Page};
 use super::layout::{CHECKSUM_BYTES, PAGE_BYTES};
 use super::{Condition, Finding};
-use crate::job::source::Source;
+use crate::io::Source;
 use crate::job::{Error, ErrorKind};
 
 /// A file with at least one sound copy of its description.
@@ -31,7 +31,7 @@ pub(super) enum Refusal {
 
 impl Shard {
     pub(super) fn open(name: &Path) -> Result<Self, Refusal> {
-        let source = Source::open(name).map_err(Refusal::Open)?;
+        let source = Source::open_regular(name).map_err(Refusal::Open)?;
         // Reading ahead from the description or the table would bring data into host memory.
         let _ = posix_fadvise(&source.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
         let size = source.size();

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! A run of stripes in an engine's buffers, and the programs that work on it.
+//! A run of stripes in a backend's buffers, and the programs that work on it.
 //!
 //! Buffer n holds the blocks of shard n, and one more buffer receives their checksums.
 
@@ -10,22 +10,22 @@ use nvme_csd_programs::parity::Scheme;
 use nvme_csd_programs::{BLOCK_CRC32C, Failure, PARITY_CHECK, Program};
 
 use super::layout::{BLOCK_BYTES, CHECKSUM_BYTES, Layout, PAGE_BYTES};
-use crate::job::engine::{Engine, Fault, Operands, Region, Step};
-use crate::job::file::JobFile;
-use crate::job::lanes::Lanes;
-use crate::job::report::Course;
-use crate::job::{Error, Options, read_back};
+use crate::backend::{Backend, Fault, Needs, Region, Step};
+use crate::io::JobFile;
+use crate::job::{Error, Options};
+use crate::pipeline::Pipeline;
+use crate::report::Summary;
 
-/// The most that one lane's buffers hold together.
-const LANE_BYTES: usize = 24 << 20;
+/// The most that one worker's buffers hold together.
+const WORKER_BYTES: usize = 24 << 20;
 /// The most blocks of one shard in a span, so that a `u64` has a bit for each.
 const MAX_BLOCKS: usize = 64;
 
-/// One unit of work, or a part of one.
+/// One chunk, or a part of one.
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     layout: Layout,
-    cut: Cut,
+    overlap: Overlap,
     /// The stripe that is at the start of the buffers.
     base: u64,
     /// Its stripes, counted from `base`.
@@ -33,68 +33,55 @@ pub(super) struct Span {
     end: usize,
 }
 
-/// How a job's stripes are divided into spans.
+/// What neighbouring spans have in common.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Cut {
-    Disjoint,
-    /// Each span also holds the first stripe of the next. [`store`](super::store) says why.
-    Overlapping,
+pub(super) enum Overlap {
+    None,
+    /// A peer-to-peer store starts at a block of the filesystem, but the format aligns stripes only to
+    /// pages. So for larger blocks, each span also holds the first stripe of the next, and stores
+    /// from the first multiple of 64 KiB in its own stripes up to the first in the next span's.
+    OneStripe,
 }
 
-impl Cut {
-    /// What stores start at a multiple of.
-    pub(super) fn store_unit(self) -> u64 {
-        match self {
-            Self::Disjoint => PAGE_BYTES as u64,
-            Self::Overlapping => BLOCK_BYTES as u64,
-        }
-    }
-
+impl Overlap {
     /// The stripes from the start of one span to that of the next.
     pub(super) fn stride(self, layout: Layout) -> usize {
-        Span::blocks_for(layout) - usize::from(self == Self::Overlapping)
+        Span::blocks_for(layout) - usize::from(self == Self::OneStripe)
     }
 }
 
-/// Calls `work` for each span of the first `stripes` stripes, on the best path.
+/// Calls `work` for each span of the first `stripes` stripes, on the best path. The spans are stored
+/// to the `destinations`, which are among the files that the job `needs`.
 pub(super) fn for_each(
     subject: &Path,
     (layout, stripes): (Layout, u64),
-    sources: &[&JobFile],
+    mut needs: Needs<'_>,
     destinations: &[&JobFile],
-    programs: &[&Program],
     options: &Options,
-    work: impl Fn(&mut dyn Engine, Span) -> Result<(), Fault> + Sync,
-) -> Result<Course, Error> {
-    let operands = Operands {
-        count: layout.shards() + 1,
-        alignment: BLOCK_BYTES as u64,
-        ..Operands::ANY_DEVICE
+    work: impl Fn(&mut dyn Backend, Span) -> Result<(), Fault> + Sync,
+) -> Result<Summary, Error> {
+    (needs.operands, needs.alignment) = (layout.shards() + 1, Some(BLOCK_BYTES as u64));
+    let mut pipeline = Pipeline::open(subject, needs, options, None)?;
+    let has_large_blocks = |&file: &&JobFile| pipeline.store_alignment(Some(file)) > PAGE_BYTES;
+    let overlap = match destinations.iter().any(has_large_blocks) {
+        true => Overlap::OneStripe,
+        false => Overlap::None,
     };
-    let files = [sources, destinations].concat();
-    let programs = read_back::programs(programs, destinations);
-    let mut lanes = Lanes::open_for(operands, subject, &files, &programs, options)?;
-    let has_large_blocks = |file: &&JobFile| lanes.store_alignment(file) > PAGE_BYTES;
-    let cut = if destinations.iter().any(has_large_blocks) {
-        Cut::Overlapping
-    } else {
-        Cut::Disjoint
-    };
-    let units = stripes.div_ceil(cut.stride(layout) as u64);
-    lanes.for_each(&Span::buffers(layout), units, |engine, unit| {
-        work(engine, Span::new(layout, cut, unit))
+    let spans = stripes.div_ceil(overlap.stride(layout) as u64);
+    pipeline.for_each(&Span::buffers(layout), spans, |backend, index| {
+        work(backend, Span::new(layout, overlap, index))
     })?;
-    Ok(lanes.close())
+    Ok(pipeline.close())
 }
 
 impl Span {
-    pub(super) fn new(layout: Layout, cut: Cut, unit: u64) -> Self {
+    pub(super) fn new(layout: Layout, overlap: Overlap, index: u64) -> Self {
         let most = Self::blocks_for(layout) as u64;
-        let base = unit * cut.stride(layout) as u64;
+        let base = index * overlap.stride(layout) as u64;
         let end = (layout.blocks() - base).min(most) as usize;
         Self {
             layout,
-            cut,
+            overlap,
             base,
             start: 0,
             end,
@@ -102,23 +89,19 @@ impl Span {
     }
 
     fn blocks_for(layout: Layout) -> usize {
-        (1 << (LANE_BYTES / BLOCK_BYTES / layout.shards()).ilog2()).min(MAX_BLOCKS)
+        (1 << (WORKER_BYTES / BLOCK_BYTES / layout.shards()).ilog2()).min(MAX_BLOCKS)
     }
 
     pub(super) fn buffers(layout: Layout) -> Vec<usize> {
-        let first = Self::new(layout, Cut::Disjoint, 0);
+        let first = Self::new(layout, Overlap::None, 0);
         let mut sizes = vec![first.region(0).length; layout.shards()];
         sizes.push(layout.shards() * first.end * CHECKSUM_BYTES);
         sizes
     }
 
-    pub(super) fn cut(self) -> Cut {
-        self.cut
-    }
-
     /// The part of it that the next span does not hold too.
     pub(super) fn own(self) -> Self {
-        self.before(self.base + self.cut.stride(self.layout) as u64)
+        self.before(self.base + self.overlap.stride(self.layout) as u64)
     }
 
     /// Its stripes, by their places in the buffers.
@@ -196,21 +179,44 @@ impl Span {
         columns: &'a [Region],
         lost: u64,
     ) -> Step<'a> {
-        Step::Execute {
-            program,
-            operands: columns,
-            cparams: [Scheme::Cauchy.cparam1(self.layout.k() as u8), lost],
+        let cparam1 = Scheme::Cauchy.cparam1(self.layout.k() as u8);
+        Step::Execute(program, columns, [cparam1, lost])
+    }
+
+    /// Each of `parts` is what it holds of one file, and its position there. Stores as much of each
+    /// as no other span does.
+    pub(super) fn store<'a>(
+        self,
+        backend: &mut dyn Backend,
+        parts: impl IntoIterator<Item = (Region, &'a JobFile, u64)>,
+    ) -> Result<(), Fault> {
+        let unit = if self.overlap == Overlap::None {
+            PAGE_BYTES
+        } else {
+            BLOCK_BYTES
+        };
+        let mut chain = Vec::new();
+        for (from, file, position) in parts {
+            let aligned = position.next_multiple_of(unit as u64);
+            let head = from.length.min((aligned - position) as usize);
+            if head > 0 && self.stripes().start == 0 {
+                // No earlier span covers it, and it is less than a block.
+                file.write(position, &backend.fetch(from.part(0..head))?)?;
+            }
+            let length = (from.length - head).min(self.own().places().len() * BLOCK_BYTES);
+            chain.push(Step::Store(from.part(head..head + length), file, aligned));
         }
+        backend.run_stores(&chain)
     }
 
     /// Runs `first` and then parity-check, and fails if that finds a difference.
     pub(super) fn check_after(
         self,
-        engine: &mut dyn Engine,
+        backend: &mut dyn Backend,
         first: &[Step<'_>],
     ) -> Result<(), Fault> {
         let columns = self.columns();
-        let done = engine.run(&[first, &[self.parity(&PARITY_CHECK, &columns, 0)]].concat())?;
+        let done = backend.run(&[first, &[self.parity(&PARITY_CHECK, &columns, 0)]].concat())?;
         match done[first.len()].result {
             0 => Ok(()),
             _ => Err(Fault::Program(&PARITY_CHECK, Failure::Difference)),
@@ -221,7 +227,7 @@ impl Span {
     /// They are computed `runs` times, and all runs must agree with what reached the host.
     pub(super) fn checksums_after(
         self,
-        engine: &mut dyn Engine,
+        backend: &mut dyn Backend,
         first: &[Step<'_>],
         regions: &[Region],
         runs: usize,
@@ -232,13 +238,9 @@ impl Span {
         let table_bytes = counts.clone().sum::<usize>() * CHECKSUM_BYTES;
         let from = Region::start_of(self.layout.shards(), table_bytes);
         let operands = [regions, &[from]].concat();
-        let execute = Step::Execute {
-            program: &BLOCK_CRC32C,
-            operands: &operands,
-            cparams: [BLOCK_BYTES as u64, 0],
-        };
-        let chain = [first, &vec![execute; runs], &[Step::Fetch { from }]].concat();
-        let done = engine.run(&chain)?.split_off(first.len());
+        let execute = Step::Execute(&BLOCK_CRC32C, &operands, [BLOCK_BYTES as u64, 0]);
+        let chain = [first, &vec![execute; runs], &[Step::Fetch(from)]].concat();
+        let done = backend.run(&chain)?.split_off(first.len());
         let table = &done[runs].data;
         let crc = u64::from(crc32c::crc32c(table));
         if done[..runs].iter().any(|run| run.result != crc) {

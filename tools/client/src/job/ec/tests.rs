@@ -1,11 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Spans on an engine that misbehaves, and whole jobs on seeded shapes and damage.
+//! Spans on a backend that misbehaves, and whole jobs on seeded shapes and damage.
 
 use std::fs;
 use std::path::PathBuf;
 
 use nix::errno::Errno;
-use nvme_csd_programs::{BLOCK_CRC32C, Failure, PARITY_GENERATE, PARITY_REBUILD, Program};
+use nvme_csd_programs::Failure::Difference;
+use nvme_csd_programs::{BLOCK_CRC32C, PARITY_GENERATE, PARITY_REBUILD, Program};
 use proptest::prelude::{Just, ProptestConfig, Strategy};
 use proptest::sample::subsequence;
 use proptest::test_runner::RngSeed;
@@ -13,10 +14,10 @@ use proptest::{prop_assert, prop_oneof, proptest};
 
 use super::layout::{BLOCK_BYTES, Layout};
 use super::reader::Reader;
-use super::span::{Cut, Span};
+use super::span::{Overlap, Span};
 use super::{Condition, Set, encode};
-use crate::job::engine::{CpuEngine, Done, Engine, Fault, Faulty, Region, Step};
-use crate::job::scratch::Scratch;
+use crate::backend::{Backend, CpuBackend, Done, Fault, Faulty, Region, Step};
+use crate::io::Scratch;
 use crate::job::{ErrorKind, Options};
 
 type Findings = Vec<(Option<usize>, Condition)>;
@@ -48,19 +49,15 @@ impl Encoded {
         &self,
         shards: &[PathBuf],
         attempts: usize,
-        hook: impl FnMut(&mut CpuEngine, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
+        hook: impl FnMut(&mut CpuBackend, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
     ) -> (Result<Findings, Fault>, Vec<u8>) {
         let set = Set::open(shards).unwrap();
         let (reader, out) = (Reader::new(&set), self.scratch.file("out", b""));
-        let mut engine = Faulty(CpuEngine::default(), hook);
+        let mut backend = Faulty::new(&[], hook);
         let mut attempt = || {
-            engine.allocate(&Span::buffers(set.layout())).unwrap();
-            set.decode_span(
-                &mut engine,
-                &reader,
-                Span::new(set.layout(), Cut::Disjoint, 0),
-                &out,
-            )
+            backend.allocate(&Span::buffers(set.layout())).unwrap();
+            let span = Span::new(set.layout(), Overlap::None, 0);
+            set.decode_span(&mut backend, &reader, span, &out)
         };
         let result = (1..attempts).fold(attempt(), |result, _| result.or_else(|_| attempt()));
         let findings = reader
@@ -78,11 +75,11 @@ impl Encoded {
 fn spoil(
     culprit: &Program,
     buffer: usize,
-) -> impl FnMut(&mut CpuEngine, Step<'_>, &mut Done) -> Result<(), Fault> {
-    move |engine, step, _| {
-        if matches!(step, Step::Execute { program, .. } if program.id == culprit.id) {
+) -> impl FnMut(&mut CpuBackend, Step<'_>, &mut Done) -> Result<(), Fault> {
+    move |backend, step, _| {
+        if matches!(step, Step::Execute(program, ..) if program.id == culprit.id) {
             let to = Region::start_of(buffer, 4);
-            engine.run(&[Step::Put { bytes: b"oops", to }])?;
+            backend.run(&[Step::Put(b"oops", to)])?;
         }
         Ok(())
     }
@@ -92,19 +89,11 @@ fn spoil(
 fn wrong_parity_fails_its_check() {
     let scratch = Scratch::new();
     let layout = Layout::new(2, 2, 5000).unwrap();
-    let mut engine = Faulty(CpuEngine::default(), spoil(&PARITY_GENERATE, 3));
-    engine.allocate(&Span::buffers(layout)).unwrap();
+    let mut backend = Faulty::new(&Span::buffers(layout), spoil(&PARITY_GENERATE, 3));
     let src = scratch.file("src", &[1; 5000]);
-    let result = encode::generate(
-        &mut engine,
-        &src,
-        layout,
-        Span::new(layout, Cut::Disjoint, 0),
-    );
-    assert!(matches!(
-        result,
-        Err(Fault::Program(_, Failure::Difference))
-    ));
+    let span = Span::new(layout, Overlap::None, 0);
+    let result = encode::generate(&mut backend, &src, layout, span);
+    assert!(matches!(result, Err(Fault::Program(_, Difference))));
 }
 
 #[test]
@@ -115,23 +104,20 @@ fn a_wrongly_rebuilt_block_is_never_stored() {
 }
 
 #[test]
-fn a_wrong_checksum_is_blamed_on_the_engine_and_not_on_the_shard() {
+fn a_wrong_checksum_is_blamed_on_the_backend_and_not_on_the_shard() {
     let file = Encoded::new(4, 2, 100_000);
     let (result, _) = file.decode_with(&file.shards, 1, spoil(&BLOCK_CRC32C, 6));
-    assert!(matches!(
-        result,
-        Err(Fault::Program(_, Failure::Difference))
-    ));
+    assert!(matches!(result, Err(Fault::Program(_, Difference))));
 }
 
 #[test]
-fn a_block_that_the_engine_spoils_on_loading_is_not_blamed_on_the_shard() {
+fn a_block_that_the_backend_spoils_on_loading_is_not_blamed_on_the_shard() {
     let file = Encoded::new(4, 2, 100_000);
     let mut first = true;
-    let (result, stored) = file.decode_with(&file.shards, 2, |engine, step, _| {
-        if matches!(step, Step::Load { .. }) && std::mem::take(&mut first) {
+    let (result, stored) = file.decode_with(&file.shards, 2, |backend, step, _| {
+        if matches!(step, Step::Load(..)) && std::mem::take(&mut first) {
             let to = Region::start_of(0, 4);
-            engine.run(&[Step::Put { bytes: b"oops", to }])?;
+            backend.run(&[Step::Put(b"oops", to)])?;
         }
         Ok(())
     });
@@ -144,7 +130,7 @@ fn a_read_error_costs_only_its_block() {
     let layout = Layout::new(2, 1, file.content.len() as u64).unwrap();
     // Every shard has a block that cannot be read, each in another stripe.
     let (result, stored) = file.decode_with(&file.shards, 1, |_, step, _| match step {
-        Step::Load { file, position, to }
+        Step::Load(file, position, to)
             if (position..position + to.length as u64)
                 .contains(&layout.block_offset(to.buffer as u64)) =>
         {
@@ -160,14 +146,14 @@ fn a_read_error_costs_only_its_block() {
 }
 
 #[test]
-fn a_span_that_is_redone_after_any_step_gives_the_same_file() {
+fn a_span_that_is_retried_after_any_step_gives_the_same_file() {
     let file = Encoded::new(4, 2, 600_001);
     for failing in 1..=12 {
         let mut steps = 0;
         let (result, stored) = file.decode_with(&file.shards[1..], 2, |_, _, _| {
             steps += 1;
             if steps == failing {
-                Err(Fault::Engine("reset".into()))
+                Err(Fault::Backend("reset".into()))
             } else {
                 Ok(())
             }
@@ -195,16 +181,18 @@ fn overlapping_spans_store_each_byte_once_at_aligned_positions_and_count_damage_
         let set = Set::open(&file.shards).unwrap();
         let (reader, out) = (Reader::new(&set), file.scratch.file("out", b""));
         let mut stored = Vec::new();
-        let hook = |_: &mut CpuEngine, step: Step<'_>, _: &mut Done| {
-            if let Step::Store { from, position, .. } = step {
+        let hook = |_: &mut CpuBackend, step: Step<'_>, _: &mut Done| {
+            if let Step::Store(from, _, position) = step
+                && from.length > 0
+            {
                 stored.push((position, position + from.length as u64));
             }
             Ok(())
         };
-        let mut engine = Faulty(CpuEngine::with_buffers(&Span::buffers(layout)), hook);
-        for unit in 0..layout.blocks().div_ceil(3) {
-            let span = Span::new(layout, Cut::Overlapping, unit);
-            set.decode_span(&mut engine, &reader, span, &out).unwrap();
+        let mut backend = Faulty::new(&Span::buffers(layout), hook);
+        for index in 0..layout.blocks().div_ceil(3) {
+            let span = Span::new(layout, Overlap::OneStripe, index);
+            set.decode_span(&mut backend, &reader, span, &out).unwrap();
         }
         assert!(
             fs::read(out.name()).unwrap() == file.content,

@@ -1,22 +1,21 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! New shards, which appear whole and synced or not at all.
 
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::{fs, thread};
 
 use sha2::{Digest, Sha256};
 
 use super::description::{self, ID_BYTES, Identity};
 use super::layout::{CHECKSUM_BYTES, Layout};
 use super::span::Span;
-use super::store::{Part, store};
-use crate::job::destination::{Destination, Guard};
-use crate::job::engine::{Engine, Fault};
-use crate::job::file::JobFile;
-use crate::job::{Error, read_back};
+use crate::backend::{Backend, Fault};
+use crate::io::{Destination, Guard, JobFile, read_back};
+use crate::job::Error;
+use crate::pipeline::in_parallel;
 
-/// A table is gone through in pieces of this many entries, since that of a large file is large.
-const PIECE_ENTRIES: u64 = 4096;
+/// A table is read this many entries at a time, since that of a large file is large.
+const ENTRIES_AT_ONCE: u64 = 4096;
 
 /// Shards of one set while they are written. Until [`Self::publish`], their tables hold plain CRCs
 /// and they have no description.
@@ -47,19 +46,16 @@ impl<'a> Writer<'a> {
     }
 
     /// Stores a span's blocks, which are in the buffers, and their checksums.
-    pub(super) fn store(&self, engine: &mut dyn Engine, span: Span) -> Result<(), Fault> {
+    pub(super) fn store(&self, backend: &mut dyn Backend, span: Span) -> Result<(), Fault> {
         let mut indices: Vec<_> = self.shards.iter().map(|(index, _)| *index).collect();
         indices.sort_unstable();
         indices.dedup();
         let regions: Vec<_> = indices.iter().map(|&index| span.region(index)).collect();
-        let parts = self.shards.iter().map(|(index, destination)| Part {
-            from: span.region(*index),
-            file: &destination.file,
-            position: span.position(),
-        });
+        let parts = self.shards.iter();
+        let parts = parts.map(|(index, shard)| (span.region(*index), &shard.file, span.position()));
         // A wrong checksum would cost the stripe a block, and show only when that is needed.
-        let checksums = span.checksums_after(engine, &[], &regions, 2)?;
-        store(engine, span, parts)?;
+        let checksums = span.checksums_after(backend, &[], &regions, 2)?;
+        span.store(backend, parts)?;
         let offset = self.layout.checksum_offset(span.stripes().start);
         for (index, destination) in &self.shards {
             let crcs = &checksums[indices.partition_point(|other| other < index)];
@@ -73,7 +69,7 @@ impl<'a> Writer<'a> {
     pub(super) fn identifier(&self, blank: &Identity) -> Result<[u8; ID_BYTES], Error> {
         let mut hasher = Sha256::new_with_prefix(blank.describe(0));
         for file in self.files() {
-            self.for_each_piece(file, |_, entries| {
+            self.visit_table(file, |_, entries| {
                 hasher.update(entries.as_flattened());
                 Ok(())
             })?;
@@ -85,21 +81,9 @@ impl<'a> Writer<'a> {
     /// Describes the shards, syncs them all and reads them back if asked to, and only then names
     /// them. If one cannot be named, those that replaced nothing go again.
     pub(super) fn publish(self, identity: &Identity) -> Result<Vec<PathBuf>, Error> {
-        thread::scope(|scope| {
-            let shards = self.shards.iter().map(|(index, destination)| {
-                let seal = || self.seal(&destination.file, identity, *index);
-                // Each is on a drive of its own, ideally, so they sync at the same time.
-                thread::Builder::new()
-                    .spawn_scoped(scope, seal)
-                    .map_err(|_| seal)
-            });
-            let started: Vec<_> = shards.collect();
-            started.into_iter().try_for_each(|thread| match thread {
-                Ok(thread) => thread
-                    .join()
-                    .unwrap_or_else(|p| std::panic::resume_unwind(p)),
-                Err(seal) => seal(),
-            })
+        // Each is on a drive of its own, ideally, so they sync at the same time.
+        in_parallel(&self.shards, |(index, shard)| {
+            self.seal(&shard.file, identity, *index)
         })?;
         let (mut names, mut fresh) = (Vec::new(), Vec::new());
         for (_, destination) in self.shards {
@@ -120,7 +104,7 @@ impl<'a> Writer<'a> {
     fn seal(&self, file: &JobFile, identity: &Identity, index: usize) -> Result<(), Error> {
         let page = identity.describe(index);
         let key = description::checksum(&page);
-        self.for_each_piece(file, |offset, entries| {
+        self.visit_table(file, |offset, entries| {
             for entry in &mut *entries {
                 *entry = (u32::from_le_bytes(*entry) ^ key).to_le_bytes();
             }
@@ -128,21 +112,20 @@ impl<'a> Writer<'a> {
         })?;
         file.write(0, &page)?;
         file.write(self.layout.copy_offset(), &page)?;
-        file.inner()
-            .sync_all()
-            .map_err(|cause| file.io_error("write", cause))?;
+        file.sync()?;
         read_back::verify(file, 0..self.layout.shard_bytes())
     }
 
-    /// Calls `visit` with the offset and the entries of each piece of a shard's table.
-    fn for_each_piece(
+    /// Calls `visit` with the offset and the entries of each part of a shard's table.
+    fn visit_table(
         &self,
         file: &JobFile,
         mut visit: impl FnMut(u64, &mut [[u8; CHECKSUM_BYTES]]) -> Result<(), Error>,
     ) -> Result<(), Error> {
         let blocks = self.layout.blocks();
-        for first in (0..blocks).step_by(PIECE_ENTRIES as usize) {
-            let mut entries = vec![[0; CHECKSUM_BYTES]; PIECE_ENTRIES.min(blocks - first) as usize];
+        for first in (0..blocks).step_by(ENTRIES_AT_ONCE as usize) {
+            let mut entries =
+                vec![[0; CHECKSUM_BYTES]; ENTRIES_AT_ONCE.min(blocks - first) as usize];
             let offset = self.layout.checksum_offset(first);
             file.read(offset, entries.as_flattened_mut())?;
             visit(offset, &mut entries)?;

@@ -2,11 +2,11 @@
 //! What other processes can do to the files in the middle of a job.
 
 use std::fs;
+use std::os::unix::fs::FileExt;
 use std::time::SystemTime;
 
 use super::{Pair, Written};
-use crate::job::destination::Content;
-use crate::job::scratch::Scratch;
+use crate::io::{Content, Scratch};
 use crate::job::{ErrorKind, Options};
 
 /// Runs a job that copies `src` to `dst`, and calls `meanwhile` before it reads.
@@ -74,4 +74,21 @@ fn a_destination_that_appears_meanwhile_is_judged_like_one_that_was_there() {
         assert_eq!(fs::read(scratch.path("dst")).unwrap(), expected);
         assert_eq!(scratch.names(), ["dst", "src"]);
     }
+}
+
+#[test]
+fn a_destination_that_does_not_read_back_replaces_nothing() {
+    let (scratch, mut options) = (Scratch::new(), Options::default());
+    (options.force, options.read_back) = (true, true);
+    let [src, dst] = ["src", "dst"].map(|name| scratch.file(name, b"old").name().into());
+    let pair = Pair::open(&src, Some(&dst), Content::Any, &options).unwrap();
+    let written = pair.run(&[], |_, _, sink| {
+        sink.write(0, b"new")?;
+        sink.file().unwrap().inner().write_all_at(b"\0", 1).unwrap();
+        Ok(3)
+    });
+    let error = written.and_then(Written::publish).unwrap_err();
+    assert!(matches!(error.kind, ErrorKind::ReadBack { .. }), "{error}");
+    assert_eq!(fs::read(scratch.path("dst")).unwrap(), b"old");
+    assert_eq!(scratch.names(), ["dst", "src"]);
 }

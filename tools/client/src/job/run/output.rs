@@ -2,16 +2,15 @@
 //! Joining the outputs of a job's runs, whatever their lengths.
 //!
 //! A peer-to-peer store starts at a block. So what is left of an output after its last whole block
-//! waits on the host, and the engine of the next output puts it in front of that.
+//! waits on the host, and the backend of the next output puts it in front of that.
 
 use crc32c::{crc32c, crc32c_combine};
 use nvme_csd_programs::CRC32C;
 
-use super::stub;
-use super::unit::{INPUT, OUTPUT, STATE};
+use super::{INPUT, OUTPUT, STATE, stub};
+use crate::backend::{Backend, Fault, Loadable, Region, Step};
+use crate::io::Sink;
 use crate::job::Error;
-use crate::job::engine::{Engine, Fault, Loadable, Region, Step};
-use crate::job::sink::Sink;
 
 /// Keeps direct writes and those through the page cache off each other's pages.
 const MIN_STORE_UNIT: usize = 4096;
@@ -20,14 +19,15 @@ const FETCH_BYTES: usize = 4 << 20;
 
 pub(super) struct Output<'a> {
     sink: &'a Sink<'a>,
-    store_unit: Option<usize>,
+    /// What the output is stored in multiples of, if backends store it.
+    pub(super) store_unit: Option<usize>,
     /// How much the sink has.
     position: u64,
     /// What follows that: less than a store's unit, unless there is no sink.
     pending: Vec<u8>,
 }
 
-/// What a run says that it left at the start of its engine's output buffer.
+/// What a run says that it left at the start of its backend's output buffer.
 #[derive(Clone, Copy)]
 pub(super) struct Emitted {
     pub(super) length: usize,
@@ -36,7 +36,7 @@ pub(super) struct Emitted {
 }
 
 impl<'a> Output<'a> {
-    /// There is an `alignment` if engines can store to the sink.
+    /// There is an `alignment` if backends can store to the sink.
     pub(super) fn new(sink: &'a Sink<'a>, alignment: Option<usize>) -> Self {
         Self {
             sink,
@@ -44,10 +44,6 @@ impl<'a> Output<'a> {
             position: 0,
             pending: Vec::new(),
         }
-    }
-
-    pub(super) fn store_unit(&self) -> Option<usize> {
-        self.store_unit
     }
 
     /// Appends bytes that the host has.
@@ -63,52 +59,36 @@ impl<'a> Output<'a> {
         self.sink.commit(self.position)
     }
 
-    /// Appends bytes that an engine has. If the engine fails, this can be done again.
+    /// Appends bytes that a backend has. If the backend fails, this can be done again.
     pub(super) fn store(
         &mut self,
-        engine: &mut dyn Engine,
+        backend: &mut dyn Backend,
         stub: &Loadable,
         emitted: Emitted,
     ) -> Result<(), Fault> {
         let joined = Region::start_of(OUTPUT, self.pending.len() + emitted.length);
         let whole = self.whole_units(joined.length);
         if whole == 0 {
-            return Ok(self.write(&emitted.fetch(engine)?)?);
+            return Ok(self.write(&emitted.fetch(backend)?)?);
         }
         let (bytes, to) = (&self.pending, Region::start_of(INPUT, self.pending.len()));
         let operands = &[to, Region::start_of(STATE, 0), joined];
         let mut chain = Vec::new();
         if !bytes.is_empty() {
-            chain.push(Step::Put { bytes, to });
-            chain.push(Step::Run {
-                program: stub,
-                operands,
-                cparams: stub::PREPEND,
-                parameters: &[],
-            });
+            chain.push(Step::Put(bytes, to));
+            chain.push(Step::Run(stub, operands, stub::PREPEND, &[]));
         }
         let check = chain.len();
-        chain.push(Step::Execute {
-            program: &CRC32C,
-            operands: &operands[2..],
-            cparams: [0, 0],
-        });
+        chain.push(Step::Execute(&CRC32C, &operands[2..], [0, 0]));
         if whole < joined.length {
-            let (offset, length) = (whole, joined.length - whole);
-            let from = Region {
-                offset,
-                length,
-                ..joined
-            };
-            chain.push(Step::Fetch { from });
+            chain.push(Step::Fetch(joined.part(whole..joined.length)));
         }
-        let mut done = engine.run(&chain)?;
+        let mut done = backend.run(&chain)?;
         let expected = crc32c_combine(crc32c(bytes), emitted.checksum, emitted.length);
         if done[check].result != expected.into() {
             return Err(Emitted::damage());
         }
-        let blocks = Region::start_of(OUTPUT, whole);
-        self.sink.store(engine, blocks, self.position)?;
+        backend.store(joined.part(0..whole), self.sink, self.position)?;
         self.pending = done.pop().map(|last| last.data).unwrap_or_default();
         self.position += whole as u64;
         Ok(())
@@ -127,15 +107,11 @@ impl<'a> Output<'a> {
 }
 
 impl Emitted {
-    pub(super) fn fetch(self, engine: &mut dyn Engine) -> Result<Vec<u8>, Fault> {
+    pub(super) fn fetch(self, backend: &mut dyn Backend) -> Result<Vec<u8>, Fault> {
         let mut bytes = Vec::with_capacity(self.length);
         for offset in (0..self.length).step_by(FETCH_BYTES) {
-            let from = Region {
-                buffer: OUTPUT,
-                offset,
-                length: FETCH_BYTES.min(self.length - offset),
-            };
-            bytes.extend(&engine.run(&[Step::Fetch { from }])?[0].data);
+            let part = offset..self.length.min(offset + FETCH_BYTES);
+            bytes.extend(backend.fetch(Region::start_of(OUTPUT, 0).part(part))?);
         }
         if crc32c(&bytes) != self.checksum {
             return Err(Self::damage());
@@ -144,6 +120,6 @@ impl Emitted {
     }
 
     pub(super) fn damage() -> Fault {
-        Fault::Engine("a program's state or output does not match its checksum".into())
+        Fault::Backend("a program's state or output does not match its checksum".into())
     }
 }

@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 
 use nvme_csd_ebpf::{Fault, FaultKind, Helper, Image, Instruction, Object, Refusal};
 
-use super::window::{MAX_RECORD_BYTES, Records};
+use super::window::Records;
 use super::{ProgramProblem, stub};
+use crate::error::program::MAX_RECORD_BYTES;
 use crate::job::{Error, ErrorKind};
 
 const MAX_STATE_BYTES: u64 = 1 << 20;

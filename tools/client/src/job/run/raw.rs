@@ -9,10 +9,10 @@ use nvme_csd_ebpf::{Image, Mode};
 
 use super::ProgramProblem;
 use super::program::{read, refused};
-use crate::job::engine::{CpuEngine, Engine, Fault, Loadable, Operands, Region, Step};
-use crate::job::lanes::Lanes;
-use crate::job::source::Source;
+use crate::backend::{Backend, CpuBackend, Fault, Loadable, Needs, Region, Step};
+use crate::io::Source;
 use crate::job::{Endpoint, Error, ErrorKind, Options, Report};
+use crate::pipeline::Pipeline;
 
 const MAX_MEMORY_BYTES: u64 = 64 << 20;
 
@@ -28,35 +28,31 @@ pub fn run_raw(
     let blame = |problem| ErrorKind::Program(problem).at(code);
     let image = Image::from_code(&read(code)?);
     let program = &Loadable::new(image.map_err(|why| blame(refused(why, None)))?, mode);
-    let source = Source::open_any(&src.into(), options)?;
+    let source = Source::open(&src.into(), options)?;
     let (file, size) = (&source.file, source.fill(0, MAX_MEMORY_BYTES + 1)?);
     if size > MAX_MEMORY_BYTES {
         let problem = ProgramProblem::LargeMemory(MAX_MEMORY_BYTES);
         return Err(file.error(ErrorKind::Program(problem)));
     }
 
-    let (position, to) = (0, Region::start_of(0, size as usize));
-    let run = Step::Run {
-        program,
-        operands: &[to],
-        cparams: [0, 0],
-        parameters: &[],
-    };
-    let chain = &[Step::Load { file, position, to }, run][usize::from(size == 0)..];
-    let (files, buffers) = ([file], [to.length]);
-    let mut lanes = Lanes::open_for(Operands::EBPF, file.name(), &files, &[], options)?;
-    let outcome = lanes.run(&buffers, 1, 0, |engine, _| {
-        let outcome = match engine.run(chain) {
+    let (memory, buffers) = ([Region::start_of(0, size as usize)], [size as usize]);
+    let run = Step::Run(program, &memory, [0, 0], &[]);
+    let chain = &[Step::Load(file, 0, memory[0]), run];
+    let mut needs = Needs::new([file], &[]);
+    needs.ebpf = true;
+    let mut pipeline = Pipeline::open(file.name(), needs, options, None)?;
+    let outcome = pipeline.run(&buffers, 1, 0, |backend, _| {
+        let outcome = match backend.run(chain) {
             // A status does not say where the program stopped, nor prove that it was to blame.
-            Err(Fault::Ebpf(fault)) if engine.node().is_some() => {
-                let again = CpuEngine::with_buffers(&buffers).run(chain);
+            Err(Fault::Ebpf(fault)) if backend.node().is_some() => {
+                let again = CpuBackend::with_buffers(&buffers).run(chain);
                 let why = format!("it said that {}, and the CPU disagrees", fault.kind);
-                again.and(Err(Fault::Engine(why)))
+                again.and(Err(Fault::Backend(why)))
             }
             outcome => outcome,
         };
         match outcome {
-            Ok(done) => Ok(ControlFlow::Break(done[chain.len() - 1].result)),
+            Ok(done) => Ok(ControlFlow::Break(done[1].result)),
             Err(Fault::Ebpf(fault)) => Err(Fault::File(blame(ProgramProblem::Stopped {
                 fault,
                 function: None,
@@ -65,7 +61,7 @@ pub fn run_raw(
             Err(other) => Err(other),
         }
     });
-    let course = lanes.close();
+    let summary = pipeline.close();
     source.expect_unchanged()?;
-    Ok((outcome?, Report::new(start, size, 0, course)))
+    Ok((outcome?, Report::new(start, size, 0, summary)))
 }

@@ -1,81 +1,51 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Units of the shipped programs on an engine that misbehaves.
+//! The shipped programs on a backend that misbehaves.
 
 use std::fs;
-use std::ops::ControlFlow;
-use std::sync::Mutex;
 
 use nvme_csd_ebpf::{Mode, shipped};
 
-use super::ledger::Ledger;
+use super::chunk::Job;
+use super::merger::Merger;
 use super::output::Output;
-use super::unit::{Job, OUTPUT, Pass, STATE};
-use super::window::Room;
-use super::{Invocation, UserProgram};
-use crate::job::destination::Content;
-use crate::job::engine::{CpuEngine, Done, Engine, Fault, Faulty, Loadable, Region, Step};
-use crate::job::progress::Meter;
-use crate::job::relay::Relay;
-use crate::job::scratch::Scratch;
-use crate::job::sink::Sink;
+use super::view::View;
+use super::{Invocation, OUTPUT, STATE, UserProgram};
+use crate::backend::{Backend, CpuBackend, Done, Fault, Faulty, Region, Step};
+use crate::io::{Scratch, Sink, Source};
+use crate::pipeline::run_serially;
 
 const CHUNK_BYTES: u64 = 8192;
 
-/// Runs a program over a few chunks, and redoes a unit in new buffers after each fault. Gives the
+/// Runs a program over a few chunks, and retries a batch in new buffers after each fault. Gives the
 /// output and the count of faults.
 fn run_with(
     (name, argument): (&str, &str),
     alignment: Option<usize>,
-    hook: impl FnMut(&mut CpuEngine, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
+    hook: impl FnMut(&mut CpuBackend, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
 ) -> (Vec<u8>, u32) {
     let scratch = Scratch::new();
     let input: String = (0..5000).map(|n| format!("{n} 1\n")).collect();
     let program = &UserProgram::parse(name, shipped::find(name).unwrap().object).unwrap();
     let how = Invocation {
         arguments: vec![argument.into()],
+        chunk_bytes: CHUNK_BYTES as usize,
+        mode: Mode::Interpreted,
         ..Invocation::default()
     };
     let parameters = &how.parameters().unwrap();
-    let sink = Sink::Device {
-        head: Mutex::default(),
-        file: scratch.file("dst", b""),
-        size: u64::MAX,
-        writes: Content::Any,
-    };
-    let ledger = Ledger::start(program, parameters, Output::new(&sink, alignment)).unwrap();
-    let job = Job {
-        program,
-        stub: Loadable::new(program.chunk.clone(), Mode::Interpreted),
-        parameters,
-        file: &scratch.file("src", input.as_bytes()),
-        meter: &Meter::default(),
-        chunk_bytes: CHUNK_BYTES,
-        store_unit: ledger.output.store_unit(),
-        initial_state: ledger.state.clone(),
-        ledger: Mutex::new(ledger),
-    };
-    let pass = Pass {
-        job: &job,
-        part: 0..input.len() as u64,
-        size: input.len() as u64,
-        unit_bytes: CHUNK_BYTES * if program.chunk_emits { 1 } else { 3 },
-        room: Room::first(program.records, CHUNK_BYTES),
-    };
-    let (mut engine, mut faults) = (Faulty(CpuEngine::default(), hook), 0);
-    let relay = Relay::new(None, 0);
-    let mut turn = relay.take_turn(1).unwrap();
-    loop {
-        engine.allocate(&pass.buffers()).unwrap();
-        match pass.unit(&mut engine, &mut turn) {
-            Ok(ControlFlow::Continue(())) => turn = relay.take_turn(1).unwrap(),
-            Ok(ControlFlow::Break(_)) => break,
-            Err(fault) => {
-                assert!(matches!(fault, Fault::Engine(_)) && faults < 9, "{fault:?}");
-                faults += 1;
-            }
-        }
-    }
-    job.ledger.into_inner().unwrap().finish().unwrap();
+    let sink = Sink::InPlace(scratch.file("dst", b""));
+    let merger = Merger::start(program, parameters, Output::new(&sink, alignment)).unwrap();
+    let source = Source::of(scratch.file("src", input.as_bytes())).unwrap();
+    let view = View::of(&source, false);
+    let mut job = Job::new(merger, &view, &how);
+    (job.part, job.size) = (0..source.size(), source.size());
+    job.batch_bytes *= if program.chunk_emits { 1 } else { 3 };
+    let (backend, plan) = (&mut Faulty::new(&[], hook), (&job.buffers()[..], None, 9));
+    let (end, faults) = run_serially(backend, plan, |backend, ticket| {
+        job.process(backend, ticket)
+    });
+    end.unwrap();
+    job.merger.into_inner().finish().unwrap();
     (fs::read(scratch.path("dst")).unwrap(), faults)
 }
 
@@ -83,7 +53,7 @@ fn run_with(
 /// leave the output as it was.
 fn survives(
     applies: fn(Step<'_>) -> bool,
-    harm: fn(&mut CpuEngine, usize, &mut Done) -> Result<(), Fault>,
+    harm: fn(&mut CpuBackend, usize, &mut Done) -> Result<(), Fault>,
 ) {
     for (program, buffer, alignment) in [
         (("filter", "1"), OUTPUT, Some(512)),
@@ -112,12 +82,12 @@ fn survives(
 }
 
 fn runs_a_chunk(step: Step<'_>) -> bool {
-    matches!(step, Step::Run { parameters, .. } if !parameters.is_empty())
+    matches!(step, Step::Run(.., parameters) if !parameters.is_empty())
 }
 
 #[test]
-fn an_engine_may_fail_after_any_step() {
-    survives(|_| true, |_, _, _| Err(Fault::Engine("reset".into())));
+fn a_backend_may_fail_after_any_step() {
+    survives(|_| true, |_, _, _| Err(Fault::Backend("reset".into())));
 }
 
 #[test]
@@ -136,12 +106,12 @@ fn a_wrong_checksum_or_length_is_noticed() {
 fn a_flipped_bit_in_a_state_or_an_output_is_noticed() {
     let has_made_something = |step: Step<'_>| match step {
         // Of the chunks, only the last has no line with 777.
-        Step::Run { cparams, .. } => cparams[0] < 4 * CHUNK_BYTES,
+        Step::Run(_, _, cparams, _) => cparams[0] < 4 * CHUNK_BYTES,
         _ => false,
     };
     survives(has_made_something, |cpu, buffer, _| {
         let region = Region::start_of(buffer, 1);
-        let bytes = &[cpu.run(&[Step::Fetch { from: region }])?[0].data[0] ^ 2];
-        cpu.run(&[Step::Put { bytes, to: region }]).map(drop)
+        let bytes = &[cpu.run(&[Step::Fetch(region)])?[0].data[0] ^ 2];
+        cpu.run(&[Step::Put(bytes, region)]).map(drop)
     });
 }

@@ -11,8 +11,7 @@ use nix::libc::O_TMPFILE;
 use nix::sys::stat::{major, minor};
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, TMPFS_MAGIC, fstatfs};
 
-use crate::job::file::JobFile;
-use crate::job::source::Source;
+use crate::io::{JobFile, Source};
 use crate::job::{Error, ErrorKind};
 use crate::reflink::reflink;
 
@@ -20,7 +19,7 @@ use crate::reflink::reflink;
 const CHANGES: [usize; 2] = [6, 13];
 
 pub(super) struct View<'a> {
-    source: &'a Source,
+    pub(super) source: &'a Source,
     /// A file with no name, and its size.
     snapshot: Option<(JobFile, u64)>,
     /// For a block device, what [`changed_sectors`] gave at first.

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! What one run is given: a chunk, and enough after it to end its last record.
 
-pub(super) const MAX_RECORD_BYTES: u64 = 64 << 20;
-pub(super) const MAX_OUTPUT_BYTES: u64 = 128 << 20;
+use crate::error::program::{MAX_OUTPUT_BYTES, MAX_RECORD_BYTES};
+
 const MIN_LOOKAHEAD_BYTES: u64 = 4 << 10;
 const MIN_OUTPUT_BYTES: u64 = 64 << 10;
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 
 use super::{Disk, Staging};
-use crate::job::scratch::Scratch;
+use crate::io::Scratch;
 
 /// A RAID 0 of a partition and of a multipath head with one path. Its own partition is `md/p1`.
 const FILES: &[(&str, &str)] = &[

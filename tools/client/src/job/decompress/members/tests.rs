@@ -1,102 +1,67 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! A wide turn on an engine that misbehaves.
-
-use std::ops::ControlFlow;
+//! Large chunks on a backend that misbehaves.
 
 use nvme_csd_programs::member::HEADER_BYTES;
 use nvme_csd_programs::{Call, DEFLATE, Format, Framing, Members};
 
-use super::Baton;
+use super::Cursor;
+use crate::backend::{CpuBackend, Done, Fault, Faulty, Step};
+use crate::io::{Scratch, Sink, Source};
 use crate::job::ErrorKind;
-use crate::job::decompress::{Boundary, Stretch};
-use crate::job::destination::Content;
-use crate::job::engine::{CpuEngine, Done, Engine, Fault, Faulty, Step};
-use crate::job::relay::Relay;
-use crate::job::scratch::Scratch;
-use crate::job::sink::Sink;
-use crate::job::source::Source;
+use crate::job::decompress::{Boundary, Round};
+use crate::pipeline::run_serially;
 
 const EACH: usize = 64 << 10;
+const MEMBERS: usize = 12;
 
-/// Does the first two of three members as a wide turn that has to be split. Gives the offset in
-/// the output at which it ends the run, if it does.
-fn split_turn(
-    hook: impl FnMut(&mut CpuEngine, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
-) -> Option<u64> {
+/// Decodes two members at a time, with one retry. Gives how many it had done when the run ended.
+fn members_done(
+    hook: impl FnMut(&mut CpuBackend, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
+) -> usize {
     let members = Members {
         pad_unit: 512,
         input_bytes: EACH as u32,
     };
-    let mut packed = vec![0; 3 * EACH];
+    let mut packed = vec![0; MEMBERS * EACH];
     let length = DEFLATE.run(Call {
-        ranges: &mut [&mut vec![7; 3 * EACH], &mut packed],
+        ranges: &mut [&mut vec![7; MEMBERS * EACH], &mut packed],
         cparam1: Framing::Gzip.cparam1_with_level(1),
         cparam2: members.cparam2(),
         data: &[],
     });
     packed.truncate(length.unwrap() as usize);
-    let scratch = Scratch::new();
-    let stretch = Stretch {
-        source: &Source::open(scratch.file("src", &packed).name()).unwrap(),
-        end: packed.len() as u64,
-        sink: &Sink::Device {
-            head: Default::default(),
-            file: scratch.file("dst", b""),
-            size: u64::MAX,
-            writes: Content::Any,
-        },
-        format: Format::Gzip,
-        max_units: u64::MAX,
-    };
-    let first = Baton {
-        at: Boundary {
-            packed: 0,
-            plain: 0,
-            member_due: true,
-        },
-        header: Format::Gzip.sizes(&packed),
-    };
-    let mut engine = Faulty(CpuEngine::default(), hook);
-    engine.allocate(&[4 * EACH; 2]).unwrap();
-    let relay = Relay::new(first, 0);
-    let mut turn = relay.take_turn(2).unwrap();
-    let wide = stretch.turn(&mut engine, &mut turn, 0);
-    assert!(matches!(wide, Err(Fault::TooWide)));
-    turn.split();
-    loop {
-        match stretch.turn(&mut engine, &mut turn, 0).unwrap() {
-            ControlFlow::Break(baton) => return Some(baton.at.plain),
-            ControlFlow::Continue(()) if turn.advance() => {}
-            ControlFlow::Continue(()) => return None,
-        }
-    }
+    let source = Source::of(Scratch::new().file("src", &packed)).unwrap();
+    let (at, header) = (Boundary::START, Format::Gzip.sizes(&packed));
+    let round = Round::at(at, &source, &Sink::Nowhere, Format::Gzip).unwrap();
+    let plan = (&[4 * EACH; 2][..], Cursor { at, header }, 1);
+    let (end, _) = run_serially(&mut Faulty::new(&[], hook), plan, |backend, ticket| {
+        round.process(backend, ticket, 0, 2)
+    });
+    end.unwrap().at.plain as usize / EACH
 }
 
 #[test]
-fn a_run_never_ends_past_where_a_misled_turn_may_store() {
-    // The byte that makes the second member's input 64 KiB.
-    for (lie, end) in [(0, 0), (2, 2 * EACH as u64)] {
-        let mut lie = Some(lie);
-        let ending = split_turn(|_, step, done| {
-            if let Step::Fetch { .. } = step
-                && let Some(lie) = lie.take()
-            {
-                let header = done.data.len() - HEADER_BYTES;
-                done.data[header + 22] = lie;
+fn a_retry_that_finds_other_headers_ends_the_run_where_its_chunk_began() {
+    // The byte that makes the second member's input 64 KiB is 1.
+    for (byte, expected) in [(0, 0), (1, MEMBERS), (2, 0)] {
+        let (mut byte, mut reset) = (Some(byte), Some(Fault::Backend("reset".into())));
+        let done = members_done(|_, step, done| {
+            if let Step::Fetch(_) = step {
+                let at = done.data.len().saturating_sub(HEADER_BYTES) + 22;
+                byte.take().inspect(|&byte| done.data[at] = byte);
             }
-            Ok(())
+            let fails = |_: &mut Fault| matches!(step, Step::Execute(..));
+            reset.take_if(fails).map_or(Ok(()), Err)
         });
-        assert_eq!(ending, Some(end));
+        assert_eq!(done, expected);
     }
 }
 
 #[test]
-fn a_load_that_fails_is_tried_again_a_member_at_a_time() {
-    let ending = split_turn(|_, step, _| match step {
-        Step::Load { file, to, .. } if to.length > 1024 => {
-            Err(Fault::File(file.error(ErrorKind::Changed)))
-        }
+fn a_large_load_that_fails_ends_the_run_and_not_the_job() {
+    let done = members_done(|_, step, _| match step {
+        Step::Load(file, 1.., _) => Err(file.error(ErrorKind::Changed).into()),
         _ => Ok(()),
     });
-    assert_eq!(ending, None);
+    assert_eq!(done, 2);
 }

@@ -1,0 +1,243 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! What runs a chain of load, execute and store: a device, through the module, or the CPU.
+
+mod cpu;
+#[cfg(feature = "ebpf")]
+mod ebpf;
+#[cfg(test)]
+mod faulty;
+mod limits;
+mod module;
+mod store;
+mod wait_queue;
+
+use std::path::Path;
+
+pub(crate) use cpu::CpuBackend;
+#[cfg(feature = "ebpf")]
+pub(crate) use ebpf::Loadable;
+#[cfg(test)]
+pub(crate) use faulty::Faulty;
+pub(crate) use limits::Limits;
+pub(crate) use module::ModuleBackend;
+use nvme_csd_programs::{CRC32C, Failure, Program};
+pub(crate) use wait_queue::{LONGEST_WAIT, WaitQueue, Waiter};
+
+use crate::error::Error;
+use crate::io::JobFile;
+use crate::report::Reason;
+
+/// A set of buffers, and a way to run chains of steps on them. Only this crate can implement it.
+pub trait Backend: Send {
+    /// Runs the steps in order, up to the first that fails, and gives the result of each. A load or
+    /// store of no bytes does nothing. It may panic if a region is outside its buffer.
+    fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault>;
+
+    /// The device's node; `None` for the CPU.
+    fn node(&self) -> Option<&Path>;
+
+    // The hidden methods are for this crate alone. Their defaults suit the CPU.
+
+    /// Gets buffers of at least these sizes, or says why it cannot. Their content is undefined.
+    #[doc(hidden)]
+    fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason>;
+
+    /// What stores to `file` should start at a multiple of.
+    #[doc(hidden)]
+    fn store_alignment(&self, file: &JobFile) -> usize;
+
+    /// Lets go of its files, and prepares for another job. It keeps its buffers.
+    #[doc(hidden)]
+    fn attach(&mut self, _needs: &Needs<'_>) -> Result<(), Reason> {
+        Ok(())
+    }
+
+    /// The limits of its device.
+    #[doc(hidden)]
+    fn limits(&self) -> Option<Limits> {
+        None
+    }
+
+    /// Whether nobody else holds any of its device's local memory.
+    #[doc(hidden)]
+    fn is_alone(&self) -> bool {
+        false
+    }
+
+    /// Whether another job waits for local memory or for an open node, which it holds.
+    #[doc(hidden)]
+    fn is_in_demand(&self) -> bool {
+        false
+    }
+
+    /// Why it should free its buffers and queue for new ones: its time slice is over, and another
+    /// job of its user waits. Behind long jobs, that one would otherwise give up and take the CPU.
+    #[doc(hidden)]
+    fn should_yield(&self) -> Option<Reason> {
+        None
+    }
+
+    /// Why some of the data so far went through host memory on its way to or from the device.
+    #[doc(hidden)]
+    fn staging(&self) -> Option<Reason> {
+        None
+    }
+}
+
+impl dyn Backend + '_ {
+    /// Runs a chain of one [`Step::Fetch`], and gives its bytes.
+    pub fn fetch(&mut self, from: Region) -> Result<Vec<u8>, Fault> {
+        Ok(self.run(&[Step::Fetch(from)])?.remove(0).data)
+    }
+}
+
+/// What a job asks of a device.
+#[derive(Default)]
+pub struct Needs<'a> {
+    /// All that it loads from or stores to.
+    pub(crate) files: Vec<&'a JobFile>,
+    pub(crate) programs: Vec<&'a Program>,
+    /// The most operands in one run, if that is more than a few.
+    pub(crate) operands: usize,
+    /// What the offsets of operands are multiples of, unless they are all 0.
+    pub(crate) alignment: Option<u64>,
+    /// It runs an eBPF program, on an input, a state and an output.
+    pub(crate) ebpf: bool,
+    pub(crate) require_p2p: bool,
+}
+
+impl<'a> Needs<'a> {
+    pub(crate) fn new(
+        files: impl IntoIterator<Item = &'a JobFile>,
+        programs: &[&'a Program],
+    ) -> Self {
+        let files = Vec::from_iter(files);
+        let reads_back = files.iter().any(|file| file.expected().is_some());
+        let checksum = reads_back.then_some(&CRC32C);
+        Self {
+            programs: programs.iter().copied().chain(checksum).collect(),
+            files,
+            ..Self::default()
+        }
+    }
+}
+
+/// A part of one of a backend's buffers.
+#[derive(Clone, Copy, Debug)]
+pub struct Region {
+    /// An index into the job's list of buffers.
+    pub buffer: usize,
+    /// A multiple of 4. Devices differ in what they ask of a program's operands, but 0 suits all.
+    pub offset: usize,
+    /// In bytes.
+    pub length: usize,
+}
+
+impl Region {
+    /// The first `length` bytes of a buffer.
+    pub fn start_of(buffer: usize, length: usize) -> Self {
+        Self {
+            buffer,
+            offset: 0,
+            length,
+        }
+    }
+
+    /// The part of it at these offsets from its start.
+    pub fn part(self, bytes: std::ops::Range<usize>) -> Self {
+        Self {
+            buffer: self.buffer,
+            offset: self.offset + bytes.start,
+            length: bytes.len(),
+        }
+    }
+}
+
+/// One operation of a chain.
+#[derive(Clone, Copy, Debug)]
+#[non_exhaustive]
+pub enum Step<'a> {
+    /// Reads from a position of a file.
+    #[non_exhaustive]
+    Load(&'a JobFile, u64, Region),
+    /// Runs a program on operands, each in a buffer of its own, with CPARAM1 and CPARAM2.
+    Execute(&'static Program, &'a [Region], [u64; 2]),
+    /// The same for an eBPF program, with parameters whose length is a multiple of 4. All such steps
+    /// of a chain have the same program.
+    #[cfg(feature = "ebpf")]
+    #[doc(hidden)]
+    Run(&'a Loadable, &'a [Region], [u64; 2], &'a [u8]),
+    /// Writes to a position of a file.
+    #[non_exhaustive]
+    Store(Region, &'a JobFile, u64),
+    /// Brings at most 4 MiB into host memory.
+    Fetch(Region),
+    /// Takes a few bytes from host memory, to a region of their length.
+    Put(&'a [u8], Region),
+    /// Zeroes a region whose length is a multiple of 4.
+    Fill(Region),
+}
+
+impl Step<'_> {
+    fn is_empty(self) -> bool {
+        matches!(self, Self::Load(.., it) | Self::Store(it, ..) if it.length == 0)
+    }
+
+    /// A program's parameter block, which starts with the exact lengths of its operands. Jobs keep
+    /// their buffers far below 4 GiB.
+    fn parameter_block(self) -> Vec<u8> {
+        let (operands, parameters): (&[Region], &[u8]) = match self {
+            Self::Execute(_, operands, _) => (operands, &[]),
+            #[cfg(feature = "ebpf")]
+            Self::Run(_, operands, _, parameters) => (operands, parameters),
+            _ => (&[], &[]),
+        };
+        let lengths = operands.iter().map(|operand| operand.length as u32);
+        let lengths = lengths.flat_map(u32::to_le_bytes);
+        lengths.chain(parameters.iter().copied()).collect()
+    }
+}
+
+/// What a step gave.
+#[derive(Debug, Default)]
+#[non_exhaustive]
+pub struct Done {
+    /// The result of a [`Step::Execute`].
+    pub result: u64,
+    /// The bytes of a [`Step::Fetch`].
+    pub data: Vec<u8>,
+}
+
+/// Why the work on a chunk stopped. The cause decides whether the chunk is retried.
+#[derive(Debug)]
+#[non_exhaustive]
+pub enum Fault {
+    /// A file is to blame, so no backend would do better. The job fails.
+    File(Error),
+    /// The data would have had to take a path that is ruled out. The job fails.
+    #[non_exhaustive]
+    Path(Reason),
+    /// The job cannot take its input, for this reason. The job fails.
+    Input(String),
+    /// A program failed, because of its input or because the device damaged that. The chunk is
+    /// retried, so a job that wants to blame the input has the CPU confirm it.
+    Program(&'static Program, Failure),
+    /// An eBPF program was stopped. A device gives only the fault's kind.
+    #[cfg(feature = "ebpf")]
+    #[doc(hidden)]
+    Ebpf(nvme_csd_ebpf::Fault),
+    /// The backend failed, in these words. The chunk is retried in new buffers.
+    Backend(String),
+    /// An earlier chunk needs this one's local memory. This one starts again afterwards.
+    #[non_exhaustive]
+    Preempted,
+    /// An earlier chunk has ended the job.
+    #[non_exhaustive]
+    Superseded,
+}
+
+impl From<Error> for Fault {
+    fn from(error: Error) -> Self {
+        Self::File(error)
+    }
+}

@@ -1,0 +1,88 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! The backend of the `cpu` path: buffers in this process, and the programs' own code.
+
+use std::path::Path;
+
+use nvme_csd_programs::Call;
+
+use super::{Backend, Done, Fault, Region, Step};
+use crate::io::JobFile;
+use crate::report::Reason;
+
+#[derive(Default)]
+pub(crate) struct CpuBackend {
+    buffers: Vec<Vec<u8>>,
+}
+
+impl CpuBackend {
+    pub(crate) fn with_buffers(sizes: &[usize]) -> Self {
+        let buffers = sizes.iter().map(|&size| vec![0; size]).collect();
+        Self { buffers }
+    }
+
+    fn bytes(&mut self, region: Region) -> &mut [u8] {
+        &mut self.buffers[region.buffer][region.offset..][..region.length]
+    }
+
+    fn step(&mut self, step: Step<'_>) -> Result<Done, Fault> {
+        let mut done = Done::default();
+        match step {
+            Step::Execute(program, operands, cparams) => {
+                let result = self.call(step, operands, cparams, |call| program.run(call))?;
+                done.result = result.map_err(|failure| Fault::Program(program, failure))?;
+            }
+            #[cfg(feature = "ebpf")]
+            Step::Run(program, operands, cparams, _) => {
+                let program = program.on_the_cpu()?;
+                let result = self.call(step, operands, cparams, |call| program.run(call))?;
+                done.result = result.map_err(Fault::Ebpf)?;
+            }
+            Step::Load(file, position, to) => file.read(position, self.bytes(to))?,
+            Step::Store(from, file, position) => file.write(position, self.bytes(from))?,
+            Step::Fetch(from) => done.data = self.bytes(from).to_vec(),
+            Step::Put(bytes, to) => self.bytes(to).copy_from_slice(bytes),
+            Step::Fill(to) => self.bytes(to).fill(0),
+        }
+        Ok(done)
+    }
+
+    fn call<T>(
+        &mut self,
+        step: Step<'_>,
+        operands: &[Region],
+        [cparam1, cparam2]: [u64; 2],
+        run: impl FnOnce(Call<'_, '_>) -> T,
+    ) -> Result<T, Fault> {
+        let mut unused: Vec<_> = self.buffers.iter_mut().map(Some).collect();
+        let ranges = operands.iter().map(|operand| {
+            let buffer = unused[operand.buffer].take()?;
+            Some(&mut buffer[operand.offset..])
+        });
+        let ranges = ranges.collect::<Option<Vec<_>>>();
+        Ok(run(Call {
+            ranges: &mut ranges.ok_or_else(|| Fault::Backend("operands share a buffer".into()))?,
+            cparam1,
+            cparam2,
+            data: &step.parameter_block(),
+        }))
+    }
+}
+
+impl Backend for CpuBackend {
+    fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault> {
+        chain.iter().map(|&step| self.step(step)).collect()
+    }
+
+    fn node(&self) -> Option<&Path> {
+        None
+    }
+
+    fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason> {
+        *self = Self::with_buffers(sizes);
+        Ok(())
+    }
+
+    fn store_alignment(&self, _: &JobFile) -> usize {
+        1
+    }
+}

@@ -1,0 +1,82 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Settings that all jobs share.
+
+use std::collections::HashSet;
+use std::fs::{self, Metadata};
+use std::num::NonZero;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use crate::device;
+use crate::report::{DataPath, Progress, Reason};
+
+/// Files, by their [`identity`].
+type Files = HashSet<(u64, u64)>;
+
+/// Settings that all jobs share. The default takes any path and replaces nothing.
+#[derive(Clone, Debug, Default)]
+#[non_exhaustive]
+pub struct Options {
+    /// Fail rather than take a lesser path than this.
+    pub require: Option<DataPath>,
+    /// Replace a destination that exists. Even so, compressing replaces only an empty or compressed
+    /// file and decompressing never a compressed one, so that a shell glob cannot destroy an input.
+    pub force: bool,
+    /// The nodes of the only devices to use, each named once. With none, a job spreads over all.
+    pub devices: Vec<PathBuf>,
+    /// The most chunks of a job in flight on each device, instead of what its limits suggest.
+    pub depth: Option<NonZero<usize>>,
+    /// Read each destination again from its drive before publishing it, and fail with
+    /// [`ErrorKind::ReadBack`](crate::job::ErrorKind::ReadBack) unless it holds what the job meant to
+    /// write. Standard output is then refused as a destination. Jobs that have none ignore this.
+    pub read_back: bool,
+    /// Jobs, except those of erasure coding, add to this as they go.
+    pub progress: Progress,
+    pub(crate) protected: Files,
+    /// For [`Task::run_all`](crate::job::Task::run_all): the files that it has published.
+    pub(crate) batch: Option<Arc<Mutex<Files>>>,
+}
+
+impl Options {
+    /// Keeps the file that is now at `path`, if any, from being replaced under any of its names.
+    /// This is for the sources and outputs of the other jobs in a series.
+    pub fn protect(&mut self, path: impl AsRef<Path>) {
+        if let Ok(metadata) = fs::metadata(path) {
+            self.protected.insert(identity(&metadata));
+        }
+    }
+
+    /// The nodes that a job may use.
+    pub(crate) fn nodes(&self) -> Vec<PathBuf> {
+        match &self.devices[..] {
+            [] => device::nodes().unwrap_or_default(),
+            chosen => chosen.to_vec(),
+        }
+    }
+
+    pub(crate) fn rules_out(&self, reason: &Reason) -> bool {
+        self.require > Some(reason.path())
+    }
+
+    pub(crate) fn protects(&self, file: &Metadata) -> bool {
+        let file = identity(file);
+        self.protected.contains(&file) || self.published().is_some_and(|all| all.contains(&file))
+    }
+
+    /// Two names of a batch can be one, as on a filesystem that ignores case.
+    pub(crate) fn published(&self) -> Option<MutexGuard<'_, Files>> {
+        let files = self.batch.as_ref()?;
+        Some(files.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// What two names of one file have in common.
+pub(crate) fn identity(file: &Metadata) -> (u64, u64) {
+    if file.file_type().is_block_device() {
+        // No inode has the number 0.
+        (file.rdev(), 0)
+    } else {
+        (file.dev(), file.ino())
+    }
+}

@@ -1,0 +1,96 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! How a source is cut into chunks.
+
+use std::ops::Range;
+
+use crate::backend::{Backend, Fault, Region, Step};
+use crate::io::{CHUNK_BYTES, Sink, Source};
+
+/// A large chunk is as long as this many usual ones.
+pub(crate) const LARGE: u64 = 4;
+/// A job ends with at least this many usual chunks, so that a device's engines finish together.
+pub(crate) const TAIL: u64 = 8;
+
+/// Some large chunks, and then usual ones. A job fixes its cut when it starts.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Cut {
+    large: u64,
+}
+
+impl Cut {
+    /// As many large chunks as a source of this size allows.
+    pub(crate) fn large(size: u64) -> Self {
+        let large = Self::default().count(size).saturating_sub(TAIL) / LARGE;
+        Self { large }
+    }
+
+    /// An empty source has one chunk.
+    pub(crate) fn count(self, size: u64) -> u64 {
+        size.div_ceil(CHUNK_BYTES as u64).max(1) - self.large * (LARGE - 1)
+    }
+
+    pub(super) fn range(self, index: u64, size: u64) -> Range<u64> {
+        let start = |index: u64| (index + index.min(self.large) * (LARGE - 1)) * CHUNK_BYTES as u64;
+        start(index)..size.min(start(index + 1))
+    }
+}
+
+/// The part of the source that one call of [`Job::process`](super::Job::process) works on.
+#[derive(Clone, Copy)]
+pub struct Chunk<'a> {
+    /// Where it starts in the source.
+    pub position: u64,
+    /// It is a multiple of 4 MiB unless this is the last chunk, and 0 only if the source is empty.
+    pub length: usize,
+    /// Whether the source ends with it.
+    pub is_last: bool,
+    source: &'a Source,
+    sink: &'a Sink<'a>,
+}
+
+impl<'a> Chunk<'a> {
+    pub(crate) fn new(source: &'a Source, sink: &'a Sink, range: Range<u64>, size: u64) -> Self {
+        Self {
+            position: range.start,
+            length: (range.end - range.start) as usize,
+            is_last: range.end == size,
+            source,
+            sink,
+        }
+    }
+
+    /// The step that loads it to the start of a buffer.
+    pub fn load(self, buffer: usize) -> Step<'a> {
+        let to = Region::start_of(buffer, self.length);
+        Step::Load(&self.source.file, self.position, to)
+    }
+
+    /// Stores a region at `position` of the job's destination, if it has one.
+    pub fn store(
+        self,
+        backend: &mut dyn Backend,
+        from: Region,
+        position: u64,
+    ) -> Result<(), Fault> {
+        backend.store(from, self.sink, position)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{CHUNK_BYTES, Cut};
+
+    #[test]
+    fn large_chunks_come_first_and_all_cover_the_source() {
+        let size = 33 * CHUNK_BYTES as u64 + 5;
+        let (cut, mut end) = (Cut::large(size), 0);
+        let lengths = (0..cut.count(size)).map(|index| {
+            let range = cut.range(index, size);
+            assert_eq!(std::mem::replace(&mut end, range.end), range.start);
+            (range.end - range.start) / CHUNK_BYTES as u64
+        });
+        let expected = [4, 4, 4, 4, 4, 4, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0];
+        assert_eq!(Vec::from_iter(lengths), expected);
+        assert_eq!(end, size);
+    }
+}

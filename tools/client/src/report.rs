@@ -1,0 +1,324 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! What a job says about itself, while it runs and when it has finished.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use crate::device::Staging;
+
+/// The usual length of a chunk, which is also the most that a member holds if a device decodes it.
+pub(crate) const CHUNK_BYTES: usize = 4 << 20;
+
+/// A finished job.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Report {
+    /// The size of the source.
+    pub bytes_in: u64,
+    /// The size of the destination.
+    pub bytes_out: u64,
+    /// The time from opening the source until the destination was synced.
+    pub elapsed: Duration,
+    /// Why it was not peer-to-peer throughout; `None` if it was.
+    pub reason: Option<Reason>,
+    /// The work that was done again because a device failed at it; `None` if there was none.
+    pub retries: Option<Retries>,
+}
+
+/// Work that a job did again, on the same device or elsewhere.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Retries {
+    /// How often a chunk was begun again. One reset can spoil several.
+    pub count: u64,
+    /// The device of the first fault.
+    pub node: PathBuf,
+    /// That fault, in words.
+    pub why: String,
+}
+
+/// The part of a report that the pipeline knows.
+#[derive(Clone, Default)]
+pub(crate) struct Summary {
+    pub(crate) reason: Option<Reason>,
+    pub(crate) retries: Option<Retries>,
+}
+
+impl Summary {
+    /// The summary of a job whose first pass gave `earlier`, and whose second went like this.
+    pub(crate) fn after(self, earlier: Report) -> Self {
+        let mut reason = earlier.reason;
+        if let Some(later) = self.reason {
+            later.record(&mut reason);
+        }
+        let retries = earlier.retries.into_iter().chain(self.retries);
+        let retries = retries.reduce(|first, later| Retries {
+            count: first.count + later.count,
+            ..first
+        });
+        Self { reason, retries }
+    }
+}
+
+impl Report {
+    pub(crate) fn new(start: Instant, bytes_in: u64, bytes_out: u64, summary: Summary) -> Self {
+        Self {
+            bytes_in,
+            bytes_out,
+            elapsed: start.elapsed(),
+            reason: summary.reason,
+            retries: summary.retries,
+        }
+    }
+
+    /// What a user should hear of the job, in one line that follows its name; `None` if it went
+    /// peer-to-peer at the first try.
+    pub fn note(&self) -> Option<String> {
+        let path = self.path();
+        let retried = |Retries { count, .. }: &Retries| match count {
+            1 => "needed 1 retry".into(),
+            _ => format!("needed {count} retries"),
+        };
+        Some(match (&self.retries, &self.reason) {
+            (None, None) => return None,
+            (None, Some(reason)) => format!("took the {path} path: {reason}"),
+            (Some(retries), None) => format!("{}: {retries}", retried(retries)),
+            (Some(retries), Some(reason @ Reason::Failed { .. })) => {
+                format!("{} and took the {path} path: {reason}", retried(retries))
+            }
+            (Some(retries), Some(reason)) => {
+                let retried = retried(retries);
+                format!("{retried} ({retries}) and took the {path} path: {reason}")
+            }
+        })
+    }
+
+    /// The least path that any part of the job took.
+    pub fn path(&self) -> DataPath {
+        Reason::path_of(self.reason.as_ref())
+    }
+}
+
+/// The way that a job's data takes. A better path compares greater.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DataPath {
+    /// The host computes.
+    Cpu,
+    /// The device computes, and the data is staged in host memory.
+    HostMemory,
+    /// The data goes straight between the drives and the device.
+    P2p,
+}
+
+/// Why a job takes a lesser path than peer-to-peer.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Reason {
+    /// The driver stages a file's data in host memory.
+    #[non_exhaustive]
+    Staged {
+        /// The file.
+        file: PathBuf,
+        /// The driver's reason.
+        why: Staging,
+    },
+    /// A standard stream can only go through host memory.
+    #[non_exhaustive]
+    Stream {
+        /// What messages call it.
+        name: PathBuf,
+    },
+    /// There is no node.
+    NoDevice,
+    /// There is no node, and a copy cannot go through the CMB that a drive offers either.
+    #[non_exhaustive]
+    NoPeerMemory {
+        /// What stands in the way, in words.
+        why: String,
+    },
+    /// There is a node, but the job cannot run on it.
+    #[non_exhaustive]
+    Unusable {
+        /// The node.
+        node: PathBuf,
+        /// What stands in the way, in words.
+        why: String,
+    },
+    /// The device failed during the job, again and again or for good, and no other took over.
+    #[non_exhaustive]
+    Failed {
+        /// The node.
+        node: PathBuf,
+        /// Its last fault, in words.
+        why: String,
+    },
+    /// Others held the device's local memory for as long as the job would wait.
+    #[non_exhaustive]
+    MemoryFull {
+        /// The node.
+        node: PathBuf,
+    },
+    /// The user's other programs held all the local memory or open nodes that the driver allows one
+    /// user, for as long as the job would wait.
+    #[non_exhaustive]
+    UserLimit {
+        /// The node.
+        node: PathBuf,
+    },
+    /// One chunk needs more local memory than the driver allows an open node.
+    #[non_exhaustive]
+    MemoryTooSmall {
+        /// The node.
+        node: PathBuf,
+    },
+    /// The source has a member or frame that is too large for the device, or not of its kind.
+    #[non_exhaustive]
+    Foreign {
+        /// Where the first such one starts.
+        offset: u64,
+    },
+    /// The source or the destination is in host memory to begin with.
+    InMemory,
+}
+
+impl Reason {
+    /// The path that it leaves.
+    pub fn path(&self) -> DataPath {
+        match self {
+            Self::Staged { .. } | Self::Stream { .. } | Self::InMemory => DataPath::HostMemory,
+            _ => DataPath::Cpu,
+        }
+    }
+
+    /// Whether the device is worth waiting for.
+    pub(crate) fn may_pass(&self) -> bool {
+        matches!(
+            self,
+            Self::Failed { .. } | Self::MemoryFull { .. } | Self::UserLimit { .. }
+        )
+    }
+
+    pub(crate) fn path_of(reason: Option<&Self>) -> DataPath {
+        reason.map_or(DataPath::P2p, Self::path)
+    }
+
+    /// Keeps in `least` the first reason for the least path.
+    pub(crate) fn record(self, least: &mut Option<Self>) {
+        if self.path() < Self::path_of(least.as_ref()) {
+            *least = Some(self);
+        }
+    }
+}
+
+impl fmt::Display for DataPath {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cpu => "cpu",
+            Self::HostMemory => "host-memory",
+            Self::P2p => "p2p",
+        })
+    }
+}
+
+/// Shows the first fault.
+impl fmt::Display for Retries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} failed: {}", Name(&self.node), self.why)
+    }
+}
+
+impl fmt::Display for Reason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Staged { file, why } => {
+                write!(f, "{} cannot go peer-to-peer: {why}", Name(file))
+            }
+            Self::Stream { name } => write!(
+                f,
+                "{} is a stream, which only the host can carry",
+                Name(name)
+            ),
+            Self::InMemory => f.write_str("its source or its destination is in host memory"),
+            Self::NoDevice => f.write_str(
+                "no computational storage device was found (is the nvme_csd module loaded?)",
+            ),
+            Self::NoPeerMemory { why } => write!(
+                f,
+                "no computational storage device was found, and no drive's CMB can stand in: {why}"
+            ),
+            Self::Unusable { node, why } => write!(f, "{} cannot be used: {why}", Name(node)),
+            Self::Failed { node, why } => write!(f, "{} failed: {why}", Name(node)),
+            Self::MemoryFull { node } => write!(
+                f,
+                "the local memory of {} stayed full while the job waited for it",
+                Name(node)
+            ),
+            Self::UserLimit { node } => write!(
+                f,
+                "this user stayed at the limit on local memory or open files of {} while the job \
+                 waited for it",
+                Name(node)
+            ),
+            Self::MemoryTooSmall { node } => write!(
+                f,
+                "{} cannot be used: it has too little local memory for this job",
+                Name(node)
+            ),
+            Self::Foreign { offset } => write!(
+                f,
+                "the foreign member or frame at byte {offset} holds more than the {} MiB that the \
+                 device decodes at once, or is of a kind that it does not read",
+                CHUNK_BYTES >> 20
+            ),
+        }
+    }
+}
+
+/// A path in a message: as it is, or quoted and escaped if that would be unclear or unsafe.
+#[derive(Clone, Copy, Debug)]
+pub struct Name<'a>(pub &'a Path);
+
+impl fmt::Display for Name<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.0.to_str() {
+            Some(name) if !name.is_empty() && !name.contains(char::is_control) => f.write_str(name),
+            _ => write!(f, "{:?}", self.0),
+        }
+    }
+}
+
+/// A count of the source bytes that jobs have dealt with. Clones share it, so any thread can watch.
+#[derive(Clone, Debug, Default)]
+pub struct Progress(Arc<AtomicU64>);
+
+impl Progress {
+    /// The count so far, over all jobs that were given it.
+    pub fn bytes(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// One job's share of a [`Progress`]. Work that is done again counts once.
+#[derive(Default)]
+pub(crate) struct Meter {
+    progress: Progress,
+    furthest: AtomicU64,
+}
+
+impl Meter {
+    pub(crate) fn new(progress: &Progress) -> Self {
+        Self {
+            progress: progress.clone(),
+            furthest: AtomicU64::new(0),
+        }
+    }
+
+    pub(crate) fn reach(&self, position: u64) {
+        let before = self.furthest.fetch_max(position, Ordering::Relaxed);
+        let gained = position.saturating_sub(before);
+        self.progress.0.fetch_add(gained, Ordering::Relaxed);
+    }
+}
