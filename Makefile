@@ -22,6 +22,7 @@ PREFIX ?= /usr/local
 kernel_rust = $(shell find drivers tests/kunit -name '*.rs')
 scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci tests/fuzz tests/kunit tools/packaging)
 installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" tools/packaging/install
+# With --bin and no -p, cargo gives each dependency the features of the whole workspace, and so builds it once.
 cargo_run := cargo run --release --quiet
 
 .PHONY: all module csdctl emulator install install-emulator uninstall deb demo test test-long test-tcp soak bench fuzz fuzz-ioctl lint format clean host programs stock debug
@@ -58,31 +59,32 @@ deb: csdctl
 # The rig mostly waits for downloads, or uses one core, so the programs build meanwhile.
 demo bench: host
 	@$(MAKE) --no-print-directory -j2 stock programs
-	@$(cargo_run) -p nvme-csd-bench --bin csd-$@
+	@$(cargo_run) --bin csd-$@
 
 test: host
-	@$(cargo_run) -p nvme-csd-suite -- $(SUITES)
+	@$(cargo_run) --bin nvme-csd-suite -- $(SUITES)
 
 test-long: host
-	@$(cargo_run) -p nvme-csd-e2e -- --long
+	@$(cargo_run) --bin nvme-csd-e2e -- --long
 
 test-tcp: host
-	@$(cargo_run) -p nvme-csd-e2e -- --over-tcp
+	@$(cargo_run) --bin nvme-csd-e2e -- --over-tcp
 
 soak: host
-	@$(cargo_run) -p nvme-csd-e2e -- --soak $(or $(JOBS),1000) --kernel $(or $(KERNEL),debug) $(if $(SEED),--seed $(SEED))
+	@$(cargo_run) --bin nvme-csd-e2e -- --soak $(or $(JOBS),1000) --kernel $(or $(KERNEL),debug) $(if $(SEED),--seed $(SEED))
 
 fuzz:
 	@tests/fuzz/run $(or $(TIME),20) $(TARGETS)
 
 fuzz-ioctl: host
-	@cargo build --release --quiet -p nvme-csd-e2e
+	@cargo build --release --quiet --bin nvme-csd-e2e
 	@qemu/run --kernel debug --program "$${CARGO_TARGET_DIR:-target}/release/nvme-csd-e2e" -- \
 		nvme-csd-e2e --fuzz-ioctl $(or $(CALLS),200000) $(if $(SEED),--seed $(SEED))
 
 lint: host
 	cargo fmt --all --check
 	cargo clippy --release --workspace --all-targets -- -D warnings
+	cargo clippy --release -p nvme-csd --no-default-features -- -D warnings
 	qemu/enter shellcheck -x $(scripts)
 	@qemu/enter rustfmt --edition 2021 --check $(kernel_rust) </dev/null
 	qemu/module debug CLIPPY=1 >/dev/null

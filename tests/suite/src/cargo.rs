@@ -19,7 +19,7 @@ pub fn host_tests() -> Result<Tally> {
 }
 
 pub fn e2e_tests() -> Result<Tally> {
-    follow(cmd!("cargo", "run", "--release", "-p", "nvme-csd-e2e"))
+    follow(cmd!("cargo", "run", "--release", "--bin", "nvme-csd-e2e"))
 }
 
 /// Shows a command's output as it comes, and adds up its results.
