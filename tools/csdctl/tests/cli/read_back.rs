@@ -25,17 +25,36 @@ fn every_job_reads_back_what_it_wrote() {
     }
 }
 
+/// How many bytes the processes of a script read.
+fn bytes_read(folder: &Folder, script: &str) -> usize {
+    let count = folder.shell(&format!(
+        "{script}; read -r _ rchar </proc/self/io; printf $rchar"
+    ));
+    String::from_utf8(count).unwrap().parse().unwrap()
+}
+
 #[test]
 fn a_job_from_a_pipe_or_on_a_foreign_file_reads_back() {
     let folder = Folder::new();
     // More than one round of a pipe, so that its start is gone by the end.
     let content = text(9 * CHUNK + 1);
     folder.write("f", &content);
-    folder.shell(
-        "cat f | $CSDCTL copy --read-back - copy 2>notes
-         cat f | $CSDCTL compress --read-back --format lz4 - ours 2>notes
-         lz4 -c f | cat ours - | $CSDCTL decompress --read-back - twice 2>notes",
-    );
+    // A copy also reads its source again, for the checksums.
+    for (input, job, output, passes) in [
+        ("cat f", "copy", "copy", 2),
+        ("cat f", "compress --format lz4", "ours", 1),
+        ("lz4 -c f | cat ours -", "decompress", "twice", 1),
+    ] {
+        let [without, with] = ["", "--force --read-back"].map(|flags| {
+            let script = format!("{input} | $CSDCTL {job} {flags} - {output} 2>notes");
+            bytes_read(&folder, &script)
+        });
+        let due = passes * folder.read(output).len();
+        assert!(
+            with >= without + due * 9 / 10,
+            "{job} read {with} bytes, and {without} without --read-back"
+        );
+    }
     assert!(folder.read("copy") == content && folder.read("twice") == content.repeat(2));
 }
 
