@@ -4,11 +4,13 @@
 use std::fs::{self, File};
 use std::io;
 use std::iter::repeat_with;
+use std::os::fd::AsFd;
 use std::thread;
 
 use anyhow::{Result, ensure};
 use nix::errno::Errno;
 use nix::libc;
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::stderr;
 use nvme_csd_programs::{BLOCK_CRC32C, CRC32};
@@ -88,6 +90,10 @@ fn an_open_file_stages_64_mib_until_it_reaps() -> Result<()> {
     let load = |bytes| node.submit(&[Op::load(buffer, 0, &zeros[..bytes])]);
     assert_eq!(load(64 * MIB + 1), Err((Errno::E2BIG, 0)));
     assert_eq!(load(64 * MIB), Ok(()));
+    assert_eq!(load(1), Err((Errno::EAGAIN, 0)));
+    // A load that has ended still counts.
+    let mut completion = [PollFd::new(node.as_fd(), PollFlags::POLLIN)];
+    poll(&mut completion, PollTimeout::NONE)?;
     assert_eq!(load(1), Err((Errno::EAGAIN, 0)));
     node.reap(1, sys::NVME_CSD_WAIT_FOREVER)?;
     assert_eq!(load(1), Ok(()));
