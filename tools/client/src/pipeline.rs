@@ -16,7 +16,7 @@ use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
 pub use chunks::Chunk;
-pub(crate) use chunks::{Cut, LARGE, TAIL};
+pub(crate) use chunks::{Cut, HEAD, LARGE, TAIL};
 pub(crate) use selector::Pool;
 use selector::Selector;
 pub use sequencer::Ticket;
@@ -125,14 +125,14 @@ impl<'a> Pipeline<'a> {
                 true => size.min(start + ROUND_BYTES),
                 false => size,
             };
-            let chunks = cut.count(end - start);
-            let buffers = job.buffers(cut.range(0, end - start).end as usize);
-            cursor = self.run(&buffers, chunks, cursor, |backend, ticket| {
+            let (chunks, longest) = (cut.count(end - start), cut.longest(end - start));
+            cursor = self.run(&job.buffers(longest), chunks, cursor, |backend, ticket| {
                 if ticket.index() >= chunks {
                     return Ok(ControlFlow::Break(ticket.receive()?));
                 }
                 let part = cut.range(ticket.index(), end - start);
                 let chunk = Chunk::new(source, sink, start + part.start..start + part.end, size);
+                ticket.weight = chunk.length as f64 / longest.max(1) as f64;
                 job.process(backend, chunk, ticket)?;
                 let received = ticket.receive()?;
                 ticket.pass(received)?;

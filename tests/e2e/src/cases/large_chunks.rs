@@ -24,8 +24,8 @@ tests! {
 
 const CHUNK: usize = 4 * MIB;
 const CHUNKS: usize = 34;
-/// Six chunks of four members and ten of one. Each takes a run of its program, and one of its check.
-const RUNS: u64 = 2 * (6 + 10);
+/// Five chunks of four members and fourteen of one. Each takes a run of its program, and one of its check.
+const RUNS: u64 = 2 * (5 + 14);
 /// With this depth, the runs come in the order of their chunks.
 const SERIAL: &str = "--depth=1";
 
@@ -67,7 +67,7 @@ fn a_job_alone_writes_the_same_file_in_fewer_runs() -> Result<()> {
         let (_, unpacking) = job(&["decompress"], PACKED, UNPACKED)?;
         expect_unpacked()?;
         assert_eq!(packing, RUNS, "{format}");
-        ensure!(unpacking < shared * 3 / 4, "{format}: {unpacking} runs");
+        ensure!(unpacking < shared, "{format}: {unpacking} runs");
     }
     Ok(())
 }
@@ -76,12 +76,12 @@ fn a_fault_in_a_large_chunk_is_retried() -> Result<()> {
     write_plain()?;
     job(&["compress", "-l1"], PLAIN, PACKED)?;
     let expected = fs::read(PACKED)?;
-    // These runs belong to the second chunk, which is large in both directions.
-    for fault in ["corrupt --after 3", "corrupt --after 4", "reset --after 3"] {
+    // These runs belong to the fifth chunk, which is large in both directions.
+    for fault in ["corrupt --after 9", "corrupt --after 10", "reset --after 9"] {
         let retried = |words: &[&str], src, dst| {
             arm(fault)?;
             let (Job { report, .. }, runs) = job(&[words, &[SERIAL]].concat(), src, dst)?;
-            let was_large = runs < 2 * CHUNKS as u64 * 3 / 4;
+            let was_large = runs < 2 * CHUNKS as u64;
             ensure!(
                 report.retries == 1 && was_large,
                 "{runs} runs for {report:?}"

@@ -8,30 +8,36 @@ use crate::io::{CHUNK_BYTES, Sink, Source};
 
 /// A large chunk is as long as this many usual ones.
 pub(crate) const LARGE: u64 = 4;
-/// A job ends with at least this many usual chunks, so that a device's engines finish together.
+/// A job starts with this many usual chunks, so that its engines start soon, and so that it knows
+/// a device's throughput before it queues much there.
+pub(crate) const HEAD: u64 = 4;
+/// It ends with at least this many, so that a device's engines finish together.
 pub(crate) const TAIL: u64 = 8;
 
-/// Some large chunks, and then usual ones. A job fixes its cut when it starts.
+/// How many of a job's chunks are large. A job fixes that when it starts.
 #[derive(Clone, Copy, Default)]
-pub(crate) struct Cut {
-    large: u64,
-}
+pub(crate) struct Cut(u64);
 
 impl Cut {
     /// As many large chunks as a source of this size allows.
     pub(crate) fn large(size: u64) -> Self {
-        let large = Self::default().count(size).saturating_sub(TAIL) / LARGE;
-        Self { large }
+        Self(Self(0).count(size).saturating_sub(HEAD + TAIL) / LARGE)
     }
 
     /// An empty source has one chunk.
     pub(crate) fn count(self, size: u64) -> u64 {
-        size.div_ceil(CHUNK_BYTES as u64).max(1) - self.large * (LARGE - 1)
+        size.div_ceil(CHUNK_BYTES as u64).max(1) - self.0 * (LARGE - 1)
     }
 
     pub(super) fn range(self, index: u64, size: u64) -> Range<u64> {
-        let start = |index: u64| (index + index.min(self.large) * (LARGE - 1)) * CHUNK_BYTES as u64;
+        let large_before = |index: u64| index.saturating_sub(HEAD).min(self.0);
+        let start = |index| (index + large_before(index) * (LARGE - 1)) * CHUNK_BYTES as u64;
         start(index)..size.min(start(index + 1))
+    }
+
+    /// The length of the longest chunk.
+    pub(super) fn longest(self, size: u64) -> usize {
+        size.min(CHUNK_BYTES as u64 * if self.0 > 0 { LARGE } else { 1 }) as usize
     }
 }
 
@@ -81,7 +87,7 @@ mod tests {
     use super::{CHUNK_BYTES, Cut};
 
     #[test]
-    fn large_chunks_come_first_and_all_cover_the_source() {
+    fn large_chunks_are_in_the_middle_and_all_cover_the_source() {
         let size = 33 * CHUNK_BYTES as u64 + 5;
         let (cut, mut end) = (Cut::large(size), 0);
         let lengths = (0..cut.count(size)).map(|index| {
@@ -89,7 +95,7 @@ mod tests {
             assert_eq!(std::mem::replace(&mut end, range.end), range.start);
             (range.end - range.start) / CHUNK_BYTES as u64
         });
-        let expected = [4, 4, 4, 4, 4, 4, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0];
+        let expected = [1, 1, 1, 1, 4, 4, 4, 4, 4, 1, 1, 1, 1, 1, 1, 1, 1, 1, 0];
         assert_eq!(Vec::from_iter(lengths), expected);
         assert_eq!(end, size);
     }

@@ -45,6 +45,8 @@ pub struct Ticket<'a, C> {
     passed: Option<C>,
     /// The time that it has spent in [`Self::receive`].
     pub(super) waited: Duration,
+    /// Its chunk's length, as a share of the longest chunk's.
+    pub(crate) weight: f64,
 }
 
 impl<C> Sequencer<C> {
@@ -74,6 +76,7 @@ impl<C> Sequencer<C> {
             received: None,
             passed: None,
             waited: Duration::ZERO,
+            weight: 1.0,
         })
     }
 

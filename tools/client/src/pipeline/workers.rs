@@ -136,7 +136,7 @@ impl<C: Copy + Send> Workers<'_, C> {
             if ticket.index() == 0 || ending.is_none() && !ticket.is_superseded() {
                 self.selector.note_path(&*backend);
             }
-            let work = start..Instant::now() - ticket.waited;
+            let (work, weight) = (start..Instant::now() - ticket.waited, ticket.weight);
             if let Some(ending) = ending {
                 ticket.end(ending);
             }
@@ -153,7 +153,7 @@ impl<C: Copy + Send> Workers<'_, C> {
             let Some(node) = after else { continue };
             let change = match is_in_demand {
                 true => Change::Shrink,
-                false => depths.after_chunk(node, work, left),
+                false => depths.after_chunk(node, work, weight, left),
             };
             let leave = |running| (running > 1).then(|| running - 1);
             match change {

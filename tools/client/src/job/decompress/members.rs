@@ -14,7 +14,7 @@ use super::unpack::{self, Lengths};
 use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Round};
 use crate::backend::{Backend, CpuBackend, Fault, Region, Step};
 use crate::job::Error;
-use crate::pipeline::{Flow, LARGE, Pipeline, TAIL, Ticket};
+use crate::pipeline::{Flow, HEAD, LARGE, Pipeline, TAIL, Ticket};
 
 #[derive(Clone, Copy)]
 struct Cursor {
@@ -107,11 +107,9 @@ impl Round<'_> {
         if cursor.header.is_none() || ticket.index() >= self.max_chunks() {
             return stop;
         }
-        let count = if self.members_left(cursor) >= TAIL + most {
-            most
-        } else {
-            1
-        };
+        let is_large = ticket.index() >= HEAD && self.members_left(cursor) >= TAIL + most;
+        let count = if is_large { most } else { 1 };
+        ticket.weight = count as f64 / most as f64;
         let loaded = match self.load(backend, cursor, count) {
             // It may have read further than the members go.
             Err(Fault::File(_)) if count > 1 => return stop,

@@ -9,14 +9,15 @@ use crate::backend::{CpuBackend, Done, Fault, Faulty, Step};
 use crate::io::{Scratch, Sink, Source};
 use crate::job::ErrorKind;
 use crate::job::decompress::{Boundary, Round};
-use crate::pipeline::run_serially;
+use crate::pipeline::{HEAD, run_serially};
 
 const EACH: usize = 64 << 10;
-const MEMBERS: usize = 12;
+const MEMBERS: usize = 16;
 
-/// Decodes two members at a time, with one retry. Gives how many it had done when the run ended.
+/// Decodes with large chunks of two members, and one retry. `hook` sees the steps from the first
+/// large chunk on. Gives how many members of those chunks it had done when the run ended.
 fn members_done(
-    hook: impl FnMut(&mut CpuBackend, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
+    mut hook: impl FnMut(&mut CpuBackend, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
 ) -> usize {
     let members = Members {
         pad_unit: 512,
@@ -34,16 +35,25 @@ fn members_done(
     let (at, header) = (Boundary::START, Format::Gzip.sizes(&packed));
     let round = Round::at(at, &source, &Sink::Nowhere, Format::Gzip).unwrap();
     let plan = (&[4 * EACH; 2][..], Cursor { at, header }, 1);
-    let (end, _) = run_serially(&mut Faulty::new(&[], hook), plan, |backend, ticket| {
+    let mut loads = 0;
+    let backend = &mut Faulty::new(&[], |cpu, step, done| {
+        loads += u64::from(matches!(step, Step::Load(..)));
+        if loads > HEAD {
+            hook(cpu, step, done)
+        } else {
+            Ok(())
+        }
+    });
+    let (end, _) = run_serially(backend, plan, |backend, ticket| {
         round.process(backend, ticket, 0, 2)
     });
-    end.unwrap().at.plain as usize / EACH
+    end.unwrap().at.plain as usize / EACH - HEAD as usize
 }
 
 #[test]
 fn a_retry_that_finds_other_headers_ends_the_run_where_its_chunk_began() {
     // The byte that makes the second member's input 64 KiB is 1.
-    for (byte, expected) in [(0, 0), (1, MEMBERS), (2, 0)] {
+    for (byte, expected) in [(0, 0), (1, 12), (2, 0)] {
         let (mut byte, mut reset) = (Some(byte), Some(Fault::Backend("reset".into())));
         let done = members_done(|_, step, done| {
             if let Step::Fetch(_) = step {
@@ -60,8 +70,8 @@ fn a_retry_that_finds_other_headers_ends_the_run_where_its_chunk_began() {
 #[test]
 fn a_large_load_that_fails_ends_the_run_and_not_the_job() {
     let done = members_done(|_, step, _| match step {
-        Step::Load(file, 1.., _) => Err(file.error(ErrorKind::Changed).into()),
+        Step::Load(file, ..) => Err(file.error(ErrorKind::Changed).into()),
         _ => Ok(()),
     });
-    assert_eq!(done, 2);
+    assert_eq!(done, 0);
 }
