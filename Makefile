@@ -25,7 +25,7 @@ installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" tools/packaging/install
 # With --bin and no -p, cargo gives each dependency the features of the whole workspace, and so builds it once.
 cargo_run := cargo run --release --quiet
 
-.PHONY: all module csdctl emulator install install-emulator uninstall deb demo test test-long test-tcp soak bench fuzz fuzz-ioctl lint format clean host programs stock debug
+.PHONY: all module csdctl emulator install install-emulator uninstall deb demo test test-long test-tcp soak bench fuzz fuzz-ioctl lint clippy format clean host programs stock debug
 
 all: module csdctl
 
@@ -62,6 +62,7 @@ demo bench: host
 	@$(cargo_run) --bin csd-$@
 
 test: host
+	@$(MAKE) --no-print-directory -j2 stock programs
 	@$(cargo_run) --bin nvme-csd-suite -- $(SUITES)
 
 test-long: host
@@ -83,11 +84,14 @@ fuzz-ioctl: host
 
 lint: host
 	cargo fmt --all --check
-	cargo clippy --release --workspace --all-targets -- -D warnings
-	cargo clippy --release -p nvme-csd --no-default-features -- -D warnings
+	@$(MAKE) --no-print-directory -j2 debug clippy
 	qemu/enter shellcheck -x $(scripts)
 	@qemu/enter rustfmt --edition 2021 --check $(kernel_rust) </dev/null
 	qemu/module debug CLIPPY=1 >/dev/null
+
+clippy:
+	cargo clippy --release --workspace --all-targets -- -D warnings
+	cargo clippy --release -p nvme-csd --no-default-features -- -D warnings
 
 format:
 	cargo fmt --all

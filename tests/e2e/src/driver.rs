@@ -47,7 +47,7 @@ pub fn move_to_the_debug_kernel(schedule: &mut Schedule) {
     }
 }
 
-/// Runs up to `jobs` rigs at once. One test keeps about one processor busy.
+/// Runs up to `jobs` rigs at once. A test uses at most about one processor, and many wait for timers.
 pub fn run(schedule: &Schedule, build: bool, jobs: usize) -> Result<Tally> {
     if build {
         let kernels: BTreeSet<_> = schedule.iter().map(|(rig, _)| rig.kernel).collect();

@@ -39,7 +39,7 @@ struct Options {
     #[arg(long)]
     on_debug: bool,
     /// How many rigs run at once
-    #[arg(short, long, default_value = "2")]
+    #[arg(short, long, default_value = "3")]
     jobs: NonZero<usize>,
     /// Run the soak instead, with at least this many jobs
     #[arg(long, value_name = "JOBS")]

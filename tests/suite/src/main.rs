@@ -4,8 +4,8 @@
 mod cargo;
 mod kunit;
 
-use std::env;
 use std::process::ExitCode;
+use std::{env, thread};
 
 use anyhow::Result;
 use nvme_csd_harness::tally::Tally;
@@ -28,24 +28,28 @@ fn main() -> ExitCode {
         return ExitCode::from(2);
     }
 
-    let mut results = Vec::new();
-    for (name, suite) in SUITES {
-        if wanted.is_empty() || wanted.iter().any(|word| word == name) {
-            println!("\n== {name} tests");
-            let tally = suite().unwrap_or_else(|error| {
-                println!("FAILED: {error:#}");
-                Tally {
-                    failed: 1,
-                    ..Tally::default()
-                }
-            });
-            results.push((name, tally));
-        }
-    }
+    let run = |(name, suite): (&'static str, Suite)| {
+        let is_wanted = wanted.is_empty() || wanted.iter().any(|word| word == name);
+        let tally = is_wanted.then(suite)?.unwrap_or_else(|error| {
+            println!("FAILED: the {name} tests: {error:#}");
+            Tally {
+                failed: 1,
+                ..Tally::default()
+            }
+        });
+        Some((name, tally))
+    };
+    // KUnit's one guest cannot use a second core, and prints nothing until it ends.
+    let [host, kunit, e2e] = SUITES;
+    let results = thread::scope(|scope| {
+        let kunit = scope.spawn(move || run(kunit));
+        let (host, e2e) = (run(host), run(e2e));
+        [host, kunit.join().unwrap(), e2e]
+    });
 
     println!();
     let mut total = Tally::default();
-    for (name, tally) in results {
+    for (name, tally) in results.into_iter().flatten() {
         println!("== {name} tests: {tally}");
         total += tally;
     }
