@@ -53,7 +53,7 @@ fn descriptors_go_peer_to_peer_and_keep_their_position_and_flags() -> Result<()>
     fs::write(PLAIN, &data)?;
     (options.force, options.read_back) = (true, false);
     for flags in [OFlag::empty(), OFlag::O_DIRECT] {
-        fs::write(PACKED, random(LENGTH))?;
+        fs::write(PACKED, [b"\x1f\x8b\x08", &*random(LENGTH)].concat())?;
         let mut files = [open(PLAIN, flags)?, open(PACKED, flags)?];
         files[0].seek(SeekFrom::Start(4096))?;
         let (src, dst) = (endpoint(&files[0])?, endpoint(&files[1])?);

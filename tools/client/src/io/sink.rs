@@ -32,11 +32,9 @@ pub(crate) enum Sink<'a> {
     /// A block device that gets compressed data, and the start of that data.
     Archive(JobFile, Mutex<Vec<u8>>),
     Memory(JobFile, Memory),
-    Pipe(Pipe),
+    Pipe(Spool, JobFile),
     Nowhere,
 }
-
-pub(crate) struct Pipe(Spool, JobFile);
 
 impl<'a> Sink<'a> {
     pub(crate) fn open(to: &Endpoint, guard: Guard<'a>) -> Result<Self, Error> {
@@ -59,7 +57,7 @@ impl<'a> Sink<'a> {
                 return Err(file.error(ErrorKind::CannotReadBack));
             }
             let (spool, file) = Spool::writing(file)?;
-            return Ok(Self::Pipe(Pipe(spool, file)));
+            return Ok(Self::Pipe(spool, file));
         }
         let (read_back, is_whole) = (guard.options.read_back, !file.is_range());
         let is_examined = is_whole && file.size()? > 0;
@@ -78,13 +76,13 @@ impl<'a> Sink<'a> {
         match self {
             Self::New(destination) => Some(&destination.file),
             Self::InPlace(file) | Self::Archive(file, _) | Self::Memory(file, _) => Some(file),
-            Self::Pipe(Pipe(_, file)) => Some(file),
+            Self::Pipe(_, file) => Some(file),
             Self::Nowhere => None,
         }
     }
 
     pub(crate) fn is_pipe(&self) -> bool {
-        matches!(self, Self::Pipe(_))
+        matches!(self, Self::Pipe(..))
     }
 
     pub(crate) fn is_archive(&self) -> bool {
@@ -128,7 +126,7 @@ impl<'a> Sink<'a> {
     /// Says that the output before `end` is final, so that a pipe can have it.
     pub(crate) fn commit(&self, end: u64) -> Result<(), Error> {
         match self {
-            Self::Pipe(Pipe(spool, file)) => spool.release(file, end, false),
+            Self::Pipe(spool, file) => spool.release(file, end, false),
             _ => Ok(()),
         }
     }
@@ -167,7 +165,7 @@ impl<'a> Sink<'a> {
                 file.read(0, &mut bytes)?;
                 *memory.lock() = bytes;
             }
-            Self::Pipe(pipe) => pipe.0.release(&pipe.1, end, true)?,
+            Self::Pipe(spool, file) => spool.release(&file, end, true)?,
             Self::Nowhere => {}
         }
         Ok(None)
@@ -209,10 +207,4 @@ fn open_existing(to: &Endpoint, guard: &Guard<'_>) -> Result<JobFile, Error> {
 /// With `O_APPEND`, Linux puts every write at the end, whatever position it is given.
 fn is_seekable(file: &JobFile) -> Result<bool, Error> {
     Ok(!file.is_stream()? && !file.flags()?.contains(OFlag::O_APPEND))
-}
-
-impl Drop for Pipe {
-    fn drop(&mut self) {
-        self.0.join();
-    }
 }

@@ -25,6 +25,7 @@ const COPY_BYTES: usize = 256 << 10;
 /// A thread that copies a stream's bytes up to a limit that the job raises.
 pub(crate) struct Spool {
     shared: Arc<Shared>,
+    /// Only if it writes. A thread that reads may be stuck in a read, so nobody waits for it.
     thread: Option<JoinHandle<()>>,
 }
 
@@ -49,7 +50,7 @@ struct State {
 impl Spool {
     /// Starts to fill a new file from `pipe`.
     pub(super) fn reading(pipe: JobFile) -> Result<(Self, JobFile), Error> {
-        Self::start(pipe, |mut pipe, file, position, buffer| {
+        let (mut spool, file) = Self::start(pipe, |mut pipe, file, position, buffer| {
             let length = loop {
                 match pipe.read(buffer) {
                     Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
@@ -58,7 +59,9 @@ impl Spool {
             };
             file.write_all_at(&buffer[..length], position)?;
             Ok(length)
-        })
+        })?;
+        spool.thread = None;
+        Ok((spool, file))
     }
 
     /// Starts to empty a new file into `pipe`.
@@ -87,12 +90,6 @@ impl Spool {
         let awaited = end.saturating_sub(if flush { 0 } else { SLACK_BYTES });
         let written = self.advance(end, awaited).map(drop);
         written.map_err(|cause| file.io_error("write", cause))
-    }
-
-    /// Waits for the thread, so that nothing is written after the job has ended.
-    pub(super) fn join(&mut self) {
-        self.shared.update(|state| state.closed = true);
-        let _ = self.thread.take().map(JoinHandle::join);
     }
 
     fn advance(&self, limit: u64, awaited: u64) -> io::Result<u64> {
@@ -130,8 +127,12 @@ impl Spool {
 
 impl Drop for Spool {
     fn drop(&mut self) {
-        self.shared
-            .update(|state| (state.closed, state.limit) = (true, 0));
+        // What was released still goes to the pipe, and nothing does after the job has ended.
+        let thread = self.thread.take();
+        let most = if thread.is_some() { u64::MAX } else { 0 };
+        let close = |state: &mut State| (state.closed, state.limit) = (true, state.limit.min(most));
+        self.shared.update(close);
+        let _ = thread.map(JoinHandle::join);
     }
 }
 

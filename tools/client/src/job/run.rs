@@ -120,7 +120,7 @@ pub fn run(
     let (source, sink) = (&pair.source, pair.sink);
     let view = View::of(source, how.snapshot);
 
-    let is_on_a_drive = !matches!(sink, Sink::Pipe(_) | Sink::Memory(..));
+    let is_on_a_drive = !matches!(sink, Sink::Pipe(..) | Sink::Memory(..));
     let stored_to = sink.file().filter(|_| is_on_a_drive);
     let mut needs = Needs::new([view.file()].into_iter().chain(stored_to), &[&CRC32C]);
     needs.ebpf = true;

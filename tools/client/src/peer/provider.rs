@@ -9,22 +9,15 @@ use super::controller::Controller;
 use super::{Drive, attribute, number};
 
 /// A controller with published peer-to-peer memory.
-pub(crate) struct Provider {
-    pub(super) controller: Controller,
-}
+pub(crate) struct Provider(pub(super) Controller);
 
 impl Provider {
     pub(crate) fn all() -> Vec<Self> {
         let entries = fs::read_dir("/sys/class/nvme").into_iter().flatten();
         let paths = entries.filter_map(|entry| fs::canonicalize(entry.ok()?.path()).ok());
-        let providers = paths.map(Self::at);
+        let providers = paths.map(Controller).map(Self);
         let is_published = |provider: &Self| attribute(provider.memory().join("published")) == "1";
         providers.filter(is_published).collect()
-    }
-
-    fn at(path: PathBuf) -> Self {
-        let controller = Controller(path);
-        Self { controller }
     }
 
     /// Puts first those that share the most bridges with the drives.
@@ -34,7 +27,7 @@ impl Provider {
     }
 
     fn rank(&self, peers: &[&Controller]) -> (Reverse<usize>, PathBuf) {
-        let path = &self.controller.0;
+        let path = &self.0.0;
         let shared = |peer: &&Controller| {
             let pairs = path.iter().zip(&peer.0);
             pairs.take_while(|(ours, theirs)| ours == theirs).count()
@@ -44,7 +37,7 @@ impl Provider {
 
     /// Such as `nvme1`.
     pub(crate) fn name(&self) -> String {
-        let name = self.controller.0.file_name().unwrap_or_default();
+        let name = self.0.0.file_name().unwrap_or_default();
         name.display().to_string()
     }
 
@@ -60,11 +53,11 @@ impl Provider {
 
     /// Whether the kernel is new enough to count its resets.
     pub(crate) fn shows_resets(&self) -> bool {
-        self.controller.shows_resets()
+        self.0.shows_resets()
     }
 
     fn memory(&self) -> PathBuf {
-        self.controller.0.join("device/p2pmem")
+        self.0.0.join("device/p2pmem")
     }
 }
 
@@ -79,7 +72,7 @@ mod tests {
             "/root/switch/b/nvme1",
             "/root/switch/c/nvme2",
         ];
-        let mut providers = paths.map(|path| Provider::at(path.into()));
+        let mut providers = paths.map(|path| Provider(Controller(path.into())));
         let peers = ["/root/switch/c/nvme2", "/root/switch/d/nvme3"];
         let peers = peers.map(|path| Controller(path.into()));
         providers.sort_by_key(|provider| provider.rank(&peers.each_ref()));

@@ -62,7 +62,7 @@ impl<'a> Window<'a> {
         let mut options = File::options();
         let allocator = options.read(true).write(true).open(provider.allocator())?;
         let courier = File::from(memfd_create("canary", MFdFlags::MFD_CLOEXEC)?);
-        let resets = provider.controller.resets();
+        let resets = provider.0.resets();
 
         let (whole, access) = (length + CANARY.len(), libc::PROT_READ | libc::PROT_WRITE);
         let fd = allocator.as_raw_fd();
@@ -91,7 +91,7 @@ impl<'a> Window<'a> {
     /// hear of, and the count a reset that spared the memory but dropped writes to it.
     pub(crate) fn is_intact(&self) -> bool {
         self.resets.is_some()
-            && self.provider.controller.resets() == self.resets
+            && self.provider.0.resets() == self.resets
             && self
                 .get(&[self.canary()])
                 .is_ok_and(|found| found == CANARY)

@@ -87,12 +87,8 @@ fn beneath(device: &Path) -> Vec<String> {
 
 impl fmt::Display for Crowding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(
-            f,
-            "{} shards are on one drive, {}",
-            self.shards.len(),
-            self.drive
-        )?;
+        let (count, drive) = (self.shards.len(), &self.drive);
+        write!(f, "{count} shards are on one drive, {drive}")?;
         if let Some(first) = self.shards.first() {
             write!(f, ", such as {}", Name(first))?;
         }

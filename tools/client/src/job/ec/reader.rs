@@ -85,10 +85,8 @@ impl<'a> Reader<'a> {
             let bad = bad & reading.span.own().mask();
             if bad != 0 {
                 *count += u64::from(bad.count_ones());
-                *first = reading
-                    .span
-                    .stripe(bad.trailing_zeros() as usize)
-                    .min(*first);
+                let place = bad.trailing_zeros() as usize;
+                *first = reading.span.stripe(place).min(*first);
             }
         }
     }
@@ -137,10 +135,8 @@ impl<'a> Reader<'a> {
                     self.read(backend, &mut reading, span.part(place..place + 1), &[spare])?;
                 }
             }
-            if let Some(shortage) = self
-                .set
-                .shortage(Some(span.stripe(place)), reading.sound_at(place))
-            {
+            let sound = reading.sound_at(place);
+            if let Some(shortage) = self.set.shortage(Some(span.stripe(place)), sound) {
                 return Err(self.set.too_little(shortage).into());
             }
         }

@@ -69,17 +69,10 @@ impl Shard {
     pub(super) fn checksums(&self, blocks: Range<u64>) -> Vec<u32> {
         let mut entries = vec![[0; CHECKSUM_BYTES]; (blocks.end - blocks.start) as usize];
         let offset = self.identity.layout.checksum_offset(blocks.start);
-        if self
-            .source
-            .file
-            .read(offset, entries.as_flattened_mut())
-            .is_err()
-        {
-            entries.clear();
-        }
+        let read = self.source.file.read(offset, entries.as_flattened_mut());
+        let entries = entries.into_iter().filter(|_| read.is_ok());
         entries
-            .into_iter()
-            .map(|entry| u32::from_le_bytes(entry) ^ self.key)
+            .map(|it| u32::from_le_bytes(it) ^ self.key)
             .collect()
     }
 
@@ -91,25 +84,18 @@ impl Shard {
             Some(condition.of(self.name(), Some(self.index), detail))
         };
         if size != whole {
-            let condition = if size < whole {
-                Condition::CutOff
-            } else {
-                Condition::Damaged
+            let condition = match size < whole {
+                true => Condition::CutOff,
+                false => Condition::Damaged,
             };
-            return found(
-                condition,
-                &format!("it has {size} bytes instead of {whole}"),
-            );
+            let detail = format!("it has {size} bytes instead of {whole}");
+            return found(condition, &detail);
         }
         let expected = Some(self.identity.describe(self.index));
-        if [0, layout.copy_offset()]
-            .iter()
-            .any(|&at| page(&self.source, at) != expected)
-        {
-            return found(
-                Condition::Damaged,
-                "one of the two copies of its description is bad",
-            );
+        let is_bad = |offset| page(&self.source, offset) != expected;
+        if is_bad(0) || is_bad(layout.copy_offset()) {
+            let detail = "one of the two copies of its description is bad";
+            return found(Condition::Damaged, detail);
         }
         let end = layout.checksum_offset(layout.blocks());
         let mut padding = vec![0; (layout.data_offset() - end) as usize];

@@ -90,9 +90,7 @@ impl<'a> Writer<'a> {
             let name = destination.file.name().to_owned();
             let replaces = name.exists();
             if let Err(error) = destination.publish() {
-                fresh
-                    .into_iter()
-                    .for_each(|name| drop(fs::remove_file(name)));
+                fresh.iter().for_each(|name| drop(fs::remove_file(name)));
                 return Err(error);
             }
             fresh.extend((!replaces).then(|| name.clone()));
