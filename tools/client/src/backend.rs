@@ -8,6 +8,7 @@ mod ebpf;
 mod faulty;
 mod limits;
 mod module;
+mod open;
 mod store;
 mod wait_queue;
 
@@ -19,10 +20,11 @@ pub(crate) use ebpf::Loadable;
 #[cfg(test)]
 pub(crate) use faulty::Faulty;
 pub(crate) use limits::Limits;
-pub(crate) use module::ModuleBackend;
 use nvme_csd_programs::{CRC32C, Failure, Program};
+pub(crate) use open::{attach, nodes, open, rank};
 pub(crate) use wait_queue::{LONGEST_WAIT, WaitQueue, Waiter};
 
+use crate::device::{Info, ProgramEntry};
 use crate::error::Error;
 use crate::io::JobFile;
 use crate::report::Reason;
@@ -46,17 +48,34 @@ pub trait Backend: Send {
     #[doc(hidden)]
     fn store_alignment(&self, file: &JobFile) -> usize;
 
-    /// Lets go of its files, and prepares for another job. It keeps its buffers.
+    /// Lets go of its files, and prepares for another job. It keeps its buffers. Callers use
+    /// [`attach`], which first checks that the device suits the job.
     #[doc(hidden)]
     fn attach(&mut self, _needs: &Needs<'_>) -> Result<(), Reason> {
         Ok(())
     }
 
-    /// The limits of its device.
+    /// What its device said of itself when it was opened.
     #[doc(hidden)]
-    fn limits(&self) -> Option<Limits> {
+    fn info(&self) -> Option<&Info> {
         None
     }
+
+    /// The programs that its device had then, apart from those that users have downloaded.
+    #[doc(hidden)]
+    fn programs(&self) -> &[ProgramEntry] {
+        &[]
+    }
+
+    /// The PCIe hops between its device and the job's files, added up.
+    #[doc(hidden)]
+    fn distance(&self) -> u64 {
+        0
+    }
+
+    /// Lets its next allocation go ahead of the jobs that wait.
+    #[doc(hidden)]
+    fn overtake(&mut self) {}
 
     /// Whether nobody else holds any of its device's local memory.
     #[doc(hidden)]
@@ -85,6 +104,11 @@ pub trait Backend: Send {
 }
 
 impl dyn Backend + '_ {
+    /// The limits of its device.
+    pub(crate) fn limits(&self) -> Option<Limits> {
+        self.info().map(Limits::of)
+    }
+
     /// Runs a chain of one [`Step::Fetch`], and gives its bytes.
     pub fn fetch(&mut self, from: Region) -> Result<Vec<u8>, Fault> {
         Ok(self.run(&[Step::Fetch(from)])?.remove(0).data)
@@ -167,6 +191,10 @@ pub enum Step<'a> {
     #[cfg(feature = "ebpf")]
     #[doc(hidden)]
     Run(&'a Loadable, &'a [Region], [u64; 2], &'a [u8]),
+    /// Runs a program that follows none of our contracts, with CPARAM1, CPARAM2 and program data,
+    /// which may be empty. It gets no parameter block, and its failure is a [`Fault::Status`].
+    #[doc(hidden)]
+    Vendor(Target<'a>, &'a [Region], [u64; 2], &'a [u8]),
     /// Writes to a position of a file.
     #[non_exhaustive]
     Store(Region, &'a JobFile, u64),
@@ -176,6 +204,15 @@ pub enum Step<'a> {
     Put(&'a [u8], Region),
     /// Zeroes a region whose length is a multiple of 4.
     Fill(Region),
+}
+
+/// Which program a [`Step::Vendor`] runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Target<'a> {
+    Index(u16),
+    Id(u64),
+    /// One that the backend downloads first: its type (PTYPE) and its image.
+    Image(u8, &'a [u8]),
 }
 
 impl Step<'_> {
@@ -226,6 +263,12 @@ pub enum Fault {
     #[cfg(feature = "ebpf")]
     #[doc(hidden)]
     Ebpf(nvme_csd_ebpf::Fault),
+    /// A [`Step::Vendor`] ended with this status: SCT in bits 10:8, and SC in bits 7:0.
+    #[doc(hidden)]
+    Status(u16),
+    /// The device cannot do this job, for this reason. The job goes on without it.
+    #[doc(hidden)]
+    Unsuitable(String),
     /// The backend failed, in these words. The chunk is retried in new buffers.
     Backend(String),
     /// An earlier chunk needs this one's local memory. This one starts again afterwards.

@@ -40,7 +40,7 @@ pub use file::{File, Staging};
 pub use info::{Info, Transport};
 use node::Node;
 pub use op::Op;
-pub use program::{Program, ProgramType};
+pub use program::{Program, ProgramEntry, ProgramType};
 use queue::Queue;
 pub use queue::SubmitError;
 

@@ -102,7 +102,7 @@ impl<'a> Pipeline<'a> {
         chunks >= 4 * TAIL
             && limits.is_some_and(|limits| limits.has_room(buffers))
             && self.backend.is_alone()
-            && self.selector.options.nodes().len() == 1
+            && self.selector.nodes().len() == 1
     }
 
     /// Runs `job` on each chunk of `source`, and gives the last cursor.

@@ -37,6 +37,9 @@ impl CpuBackend {
                 let result = self.call(step, operands, cparams, |call| program.run(call))?;
                 done.result = result.map_err(Fault::Ebpf)?;
             }
+            Step::Vendor(..) => {
+                return Err(Fault::Backend("only a device runs its own programs".into()));
+            }
             Step::Load(file, position, to) => file.read(position, self.bytes(to))?,
             Step::Store(from, file, position) => file.write(position, self.bytes(from))?,
             Step::Fetch(from) => done.data = self.bytes(from).to_vec(),

@@ -2,38 +2,34 @@
 //! The backend of the `p2p` and `host-memory` paths: one open node of the module.
 
 use std::collections::HashMap;
-use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io, mem, thread};
 
 use nix::libc::{EMFILE, ENODEV, ENOMEM};
 
-use super::limits::Limits;
+use super::open::unusable;
 use super::wait_queue::WaitQueue;
 use super::{Backend, Done, Fault, Needs, Region, Step};
 use crate::device::{Buffer, Completion, Device, File, Info, Op, Operand, Program, ProgramType};
-use crate::device::{Failure, SubmitError};
+use crate::device::{Failure, ProgramEntry, SubmitError};
 use crate::error::ErrorKind;
 use crate::io::JobFile;
 use crate::report::Reason;
 
 /// How long a backend keeps its buffers while another job of its user waits.
 const TIME_SLICE: Duration = Duration::from_millis(500);
-/// Less local memory than any job holds. Smaller differences in load do not count.
-const LOAD_UNIT_BYTES: u64 = 256 << 10;
 
 pub(crate) struct ModuleBackend {
     device: Device,
     node: PathBuf,
     info: Info,
-    /// The identifiers of the device's built-in programs.
-    offered: Vec<u64>,
+    programs: Vec<ProgramEntry>,
     handles: Handles,
     staging: Option<Reason>,
     allocated_at: Instant,
     /// Whether its next allocation may go ahead of the jobs that wait.
-    pub(crate) overtakes: bool,
+    overtakes: bool,
 }
 
 /// What operations borrow, apart from the device that they are submitted to.
@@ -48,13 +44,12 @@ struct Handles {
 }
 
 impl ModuleBackend {
-    /// Opens `node` for a job, or says why the job cannot run there.
-    pub(crate) fn open(node: &Path, needs: &Needs<'_>) -> Result<Self, Reason> {
+    pub(super) fn open(node: &Path) -> Result<Self, Reason> {
         let open = || {
             let device = Device::open(node)?;
             io::Result::Ok(Self {
                 info: device.info()?,
-                offered: device.programs()?,
+                programs: device.program_list()?,
                 device,
                 node: node.to_owned(),
                 handles: Handles::default(),
@@ -63,42 +58,11 @@ impl ModuleBackend {
                 overtakes: false,
             })
         };
-        let mut backend = open().map_err(|cause| match cause.raw_os_error() {
+        open().map_err(|cause| match cause.raw_os_error() {
             // The driver counts only nodes that are open for writing. The process's limit counts all.
             Some(EMFILE) if fs::File::open(node).is_ok() => Reason::UserLimit { node: node.into() },
             _ => unusable(node, cause),
-        })?;
-        backend.attach(needs).map(|()| backend)
-    }
-
-    /// The least is the best: peer-to-peer counts first, then the device's load, and then the PCIe
-    /// hops to the job's files. Every chunk in flight holds local memory, so that shows the load.
-    pub(crate) fn rank(&self) -> (bool, u64, u64) {
-        let load = self.info.memory_bytes.saturating_sub(self.info.memory_free) / LOAD_UNIT_BYTES;
-        let hops = self.handles.files.values().map(File::distance);
-        (self.staging.is_some(), load, hops.map(u64::from).sum())
-    }
-
-    fn check(&self, needs: &Needs<'_>) -> Result<(), String> {
-        let most = self.info.max_operands as usize;
-        let count = if needs.ebpf { 3 } else { needs.operands };
-        let alignment = u64::from(self.info.alignment);
-        let mut programs = needs.programs.iter();
-        if let Some(missing) = programs.find(|program| !self.offered.contains(&program.id)) {
-            Err(format!("it has no {} program", missing.name))
-        } else if count > most {
-            Err(format!(
-                "a program gets at most {most} ranges, and this job needs {count}"
-            ))
-        } else if let Some(needed) = needs.alignment.filter(|&needed| needed < alignment) {
-            Err(format!(
-                "its ranges start at multiples of {alignment} bytes, and this job needs {needed}"
-            ))
-        } else if needs.ebpf {
-            self.ebpf_type().map(drop)
-        } else {
-            Ok(())
-        }
+        })
     }
 
     /// What the device calls eBPF, or why it cannot run any.
@@ -205,7 +169,9 @@ impl Backend for ModuleBackend {
     fn attach(&mut self, needs: &Needs<'_>) -> Result<(), Reason> {
         self.handles.files.clear();
         (self.handles.require_p2p, self.staging) = (needs.require_p2p, None);
-        self.check(needs).map_err(|why| unusable(&self.node, why))?;
+        if needs.ebpf {
+            self.ebpf_type().map_err(|why| unusable(&self.node, why))?;
+        }
         for file in &needs.files {
             let added = self.device.add_file(file);
             let added = added.map_err(|cause| unusable(&self.node, cause))?;
@@ -217,8 +183,21 @@ impl Backend for ModuleBackend {
         Ok(())
     }
 
-    fn limits(&self) -> Option<Limits> {
-        Some(Limits::of(&self.info))
+    fn info(&self) -> Option<&Info> {
+        Some(&self.info)
+    }
+
+    fn programs(&self) -> &[ProgramEntry] {
+        &self.programs
+    }
+
+    fn distance(&self) -> u64 {
+        let hops = self.handles.files.values().map(File::distance);
+        hops.map(u64::from).sum()
+    }
+
+    fn overtake(&mut self) {
+        self.overtakes = true;
     }
 
     fn is_alone(&self) -> bool {
@@ -283,11 +262,6 @@ impl Handles {
     fn operand(&self, region: Region) -> Operand<'_> {
         self.buffers[region.buffer].part(region.offset as u64, region.length as u64)
     }
-}
-
-fn unusable(node: &Path, why: impl Display) -> Reason {
-    let (node, why) = (node.to_owned(), why.to_string());
-    Reason::Unusable { node, why }
 }
 
 /// The file that a step uses, and the verb for what it does to it.

@@ -20,6 +20,18 @@ pub struct ProgramType {
     pub detail: [u8; 24],
 }
 
+/// An entry of a device's Program List.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct ProgramEntry {
+    /// Its place in the list.
+    pub index: u16,
+    /// Its unique identifier, if it has one.
+    pub id: Option<u64>,
+    /// Its type (PTYPE), which is 0 for a device-defined program.
+    pub kind: u8,
+}
+
 /// A program that an open node has loaded. Unlike a buffer, it survives a controller reset.
 ///
 /// Dropping it unloads it, once the operations in flight on it have ended.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::backend::{Backend, CpuBackend, LONGEST_WAIT, ModuleBackend, Needs, WaitQueue, Waiter};
+use crate::backend::{self, Backend, CpuBackend, LONGEST_WAIT, Needs, WaitQueue, Waiter, rank};
 use crate::error::{Error, ErrorKind};
 use crate::options::Options;
 use crate::report::{DataPath, Reason, Retries, Summary};
@@ -29,7 +29,7 @@ pub(crate) type Pool = Mutex<Vec<Box<dyn Backend>>>;
 pub(super) struct Selector<'a> {
     subject: &'a Path,
     needs: Needs<'a>,
-    pub(super) options: &'a Options,
+    options: &'a Options,
     pool: Option<&'a Pool>,
     state: Mutex<State>,
 }
@@ -62,21 +62,21 @@ impl<'a> Selector<'a> {
         }
     }
 
-    /// The device of the best [rank](ModuleBackend::rank), or else the CPU. It may have no buffers yet.
+    /// The device of the best [`rank`], or else the CPU. It may have no buffers yet.
     pub(super) fn best(&self) -> Result<Box<dyn Backend>, Error> {
         // An earlier job chose that device, and looking at the others costs as much as a small file.
         if let Some(mut backend) = self.pool.and_then(|pool| pool.lock().pop())
-            && backend.attach(&self.needs).is_ok()
-            && (backend.staging().is_none() || self.options.nodes().len() == 1)
+            && backend::attach(&mut *backend, &self.needs).is_ok()
+            && (backend.staging().is_none() || self.nodes().len() == 1)
         {
             let staging = backend.staging();
             staging.map_or(Ok(()), |reason| self.settle_for(reason))?;
             return Ok(backend);
         }
-        let mut best: Result<ModuleBackend, _> = Err(Reason::NoDevice);
-        for node in self.options.nodes() {
-            match (ModuleBackend::open(&node, &self.needs), &best) {
-                (Ok(backend), Ok(rival)) if backend.rank() < rival.rank() => best = Ok(backend),
+        let mut best: Result<Box<dyn Backend>, _> = Err(Reason::NoDevice);
+        for node in self.nodes() {
+            match (backend::open(&node, &self.needs), &best) {
+                (Ok(backend), Ok(rival)) if rank(&*backend) < rank(&**rival) => best = Ok(backend),
                 (found @ (Ok(_) | Err(Reason::UserLimit { .. })), Err(_))
                 | (found, Err(Reason::NoDevice)) => best = found,
                 _ => {}
@@ -86,7 +86,7 @@ impl<'a> Selector<'a> {
             best = self.search(None, &[], limit, || {});
         }
         let (reason, backend): (_, Box<dyn Backend>) = match best {
-            Ok(backend) => (backend.staging(), Box::new(backend)),
+            Ok(backend) => (backend.staging(), backend),
             Err(reason) => (Some(reason), Box::new(CpuBackend::default())),
         };
         reason.map_or(Ok(()), |reason| self.settle_for(reason))?;
@@ -121,11 +121,11 @@ impl<'a> Selector<'a> {
         even_staged: bool,
     ) -> Vec<(PathBuf, usize)> {
         let mut others = Vec::new();
-        for node in self.options.nodes().into_iter().filter(|node| node != home) {
+        for node in self.nodes().into_iter().filter(|node| node != home) {
             if let Ok(backend) = self.candidate(&node)
                 && (even_staged || backend.staging().is_none())
             {
-                others.push((backend.rank(), (node, self.max_depth(&backend, buffers))));
+                others.push((rank(&*backend), (node, self.max_depth(&*backend, buffers))));
             }
         }
         others.sort_by_key(|&(rank, _)| rank);
@@ -140,7 +140,7 @@ impl<'a> Selector<'a> {
     }
 
     /// One more backend on `node`, if there is room for it now.
-    pub(super) fn another(&self, node: &Path, buffers: &[usize]) -> Option<ModuleBackend> {
+    pub(super) fn another(&self, node: &Path, buffers: &[usize]) -> Option<Box<dyn Backend>> {
         let mut backend = self.candidate(node).ok()?;
         backend.allocate(buffers).is_ok().then_some(backend)
     }
@@ -165,7 +165,7 @@ impl<'a> Selector<'a> {
         let home = backend.node().map(Path::to_owned);
         self.release(backend);
         match self.search(home.as_deref(), buffers, why, when_full) {
-            Ok(found) => *backend = Box::new(found),
+            Ok(found) => *backend = found,
             Err(reason) => {
                 let reason = self.state.lock().no_device.get_or_insert(reason).clone();
                 self.settle_for(reason)?;
@@ -213,6 +213,18 @@ impl<'a> Selector<'a> {
         reason
     }
 
+    /// Keeps all workers off a device that cannot do the job.
+    pub(super) fn give_up(&self, node: PathBuf, why: String) -> Reason {
+        let (key, reason) = (node.clone(), Reason::Unusable { node, why });
+        let mut state = self.state.lock();
+        state.given_up.entry(key).or_insert(reason).clone()
+    }
+
+    /// The nodes that the job may use.
+    pub(super) fn nodes(&self) -> Vec<PathBuf> {
+        backend::nodes(self.options)
+    }
+
     pub(super) fn error(&self, kind: ErrorKind) -> Error {
         kind.at(self.subject)
     }
@@ -233,7 +245,7 @@ impl<'a> Selector<'a> {
         buffers: &[usize],
         mut why: Reason,
         when_full: impl Fn(),
-    ) -> Result<ModuleBackend, Reason> {
+    ) -> Result<Box<dyn Backend>, Reason> {
         let (mut start, mut last_move) = (Instant::now(), None);
         let patience = match self.options.require {
             Some(DataPath::P2p | DataPath::HostMemory) => LONGEST_WAIT,
@@ -299,9 +311,9 @@ impl<'a> Selector<'a> {
         buffers: &[usize],
         waiters: &HashMap<PathBuf, Waiter>,
         is_last_try: bool,
-    ) -> Result<ModuleBackend, Vec<(PathBuf, Reason)>> {
+    ) -> Result<Box<dyn Backend>, Vec<(PathBuf, Reason)>> {
         let (mut backends, mut refusals) = (Vec::new(), Vec::new());
-        for node in self.options.nodes() {
+        for node in self.nodes() {
             // The last try overtakes: the job ahead may be stopped, or may want more than this one.
             let behind = waiters.get(&node).and_then(Waiter::behind);
             let opened = match behind.filter(|_| !is_last_try) {
@@ -313,9 +325,11 @@ impl<'a> Selector<'a> {
                 Err(refusal) => refusals.push((node, refusal)),
             }
         }
-        backends.sort_by_key(|(_, backend)| (backend.node() != home, backend.rank()));
+        backends.sort_by_key(|(_, backend)| (backend.node() != home, rank(&**backend)));
         for (node, mut backend) in backends {
-            backend.overtakes = is_last_try || waiters.contains_key(&node);
+            if is_last_try || waiters.contains_key(&node) {
+                backend.overtake();
+            }
             match backend.allocate(buffers) {
                 Ok(()) => return Ok(backend),
                 Err(refusal) => refusals.push((node, refusal)),
@@ -325,11 +339,11 @@ impl<'a> Selector<'a> {
     }
 
     /// Opens `node`, unless the job has given it up or may not take its path.
-    fn candidate(&self, node: &Path) -> Result<ModuleBackend, Reason> {
+    fn candidate(&self, node: &Path) -> Result<Box<dyn Backend>, Reason> {
         if let Some(why) = self.state.lock().given_up.get(node) {
             return Err(why.clone());
         }
-        let backend = ModuleBackend::open(node, &self.needs)?;
+        let backend = backend::open(node, &self.needs)?;
         let ruled_out = backend.staging().filter(|why| self.options.rules_out(why));
         ruled_out.map_or(Ok(backend), Err)
     }

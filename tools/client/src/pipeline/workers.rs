@@ -15,6 +15,7 @@ use super::depth::{Change, Depths, MIN_DEPTH};
 use super::selector::Selector;
 use super::sequencer::{Sequencer, Ticket};
 use crate::backend::{Backend, CpuBackend, Fault};
+use crate::device::Failure;
 use crate::error::{Error, ErrorKind};
 use crate::report::Reason;
 
@@ -83,7 +84,7 @@ impl<C: Copy + Send> Workers<'_, C> {
         let max_depth = self.selector.max_depth(first, self.buffers);
         let is_long = chunks > max_depth as u64;
         // One of several devices may turn out to be slow, and its first chunks would hold up the rest.
-        let will_spread = is_long && self.selector.options.nodes().len() > 1;
+        let will_spread = is_long && self.selector.nodes().len() > 1;
         let wanted = if will_spread { MIN_DEPTH } else { FIRST_DEPTH };
         let depth = chunks.clamp(1, wanted.min(max_depth) as u64);
         self.depths.lock().add(&home, depth as usize, max_depth);
@@ -111,7 +112,7 @@ impl<C: Copy + Send> Workers<'_, C> {
             let backend: Box<dyn Backend> = match node {
                 _ if self.sequencer.left().is_none() => return,
                 Some(node) => match self.selector.another(&node, self.buffers) {
-                    Some(backend) => Box::new(backend),
+                    Some(backend) => backend,
                     None => return self.depths.lock().remove(&node, false),
                 },
                 None => Box::new(CpuBackend::with_buffers(self.buffers)),
@@ -205,6 +206,14 @@ impl<C: Copy + Send> Workers<'_, C> {
                 Fault::Program(program, failure) => (format!("{}: {failure}", program.name), true),
                 #[cfg(feature = "ebpf")]
                 Fault::Ebpf(fault) => (fault.kind.to_string(), true),
+                Fault::Status(status) => (Failure::Device(status).to_string(), true),
+                Fault::Unsuitable(why) => {
+                    let Some(node) = node else {
+                        return Err(selector.error(ErrorKind::Compute { why }));
+                    };
+                    replace_for = Some(selector.give_up(node, why));
+                    continue;
+                }
                 Fault::Backend(why) => (why, false),
             };
             let Some(node) = node else {

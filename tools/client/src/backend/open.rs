@@ -1,0 +1,65 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Finding devices, and opening a backend on one that suits a job.
+
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
+
+use super::module::ModuleBackend;
+use super::{Backend, Needs};
+use crate::device;
+use crate::options::Options;
+use crate::report::Reason;
+
+/// Less local memory than any job holds. Smaller differences in load do not count.
+const LOAD_UNIT_BYTES: u64 = 256 << 10;
+
+/// The nodes that a job may use.
+pub(crate) fn nodes(options: &Options) -> Vec<PathBuf> {
+    options.nodes()
+}
+
+/// Opens `node` for a job, or says why the job cannot run there. The backend has no buffers yet.
+pub(crate) fn open(node: &Path, needs: &Needs<'_>) -> Result<Box<dyn Backend>, Reason> {
+    let mut backend: Box<dyn Backend> = Box::new(ModuleBackend::open(node)?);
+    attach(&mut *backend, needs).map(|()| backend)
+}
+
+/// Prepares a backend for a job, or says why the job cannot run on its device.
+pub(crate) fn attach(backend: &mut dyn Backend, needs: &Needs<'_>) -> Result<(), Reason> {
+    if let Some((node, why)) = backend.node().zip(objection(backend, needs)) {
+        return Err(unusable(node, why));
+    }
+    backend.attach(needs)
+}
+
+/// The least is the best: peer-to-peer counts first, then the device's load, and then the PCIe hops
+/// to the job's files. Every chunk in flight holds local memory, so that shows the load.
+pub(crate) fn rank(backend: &dyn Backend) -> impl Ord + Copy + use<> {
+    let used = |info: &device::Info| info.memory_bytes.saturating_sub(info.memory_free);
+    let load = backend.info().map_or(0, used) / LOAD_UNIT_BYTES;
+    (backend.staging().is_some(), load, backend.distance())
+}
+
+pub(super) fn unusable(node: &Path, why: impl Display) -> Reason {
+    let (node, why) = (node.to_owned(), why.to_string());
+    Reason::Unusable { node, why }
+}
+
+fn objection(backend: &dyn Backend, needs: &Needs<'_>) -> Option<String> {
+    let info = backend.info()?;
+    let (most, alignment) = (info.max_operands as usize, u64::from(info.alignment));
+    let count = if needs.ebpf { 3 } else { needs.operands };
+    let has = |id| backend.programs().iter().any(|it| it.id == Some(id));
+    if let Some(missing) = needs.programs.iter().find(|program| !has(program.id)) {
+        Some(format!("it has no {} program", missing.name))
+    } else if count > most {
+        Some(format!(
+            "a program gets at most {most} ranges, and this job needs {count}"
+        ))
+    } else {
+        let needed = needs.alignment.filter(|&needed| needed < alignment)?;
+        Some(format!(
+            "its ranges start at multiples of {alignment} bytes, and this job needs {needed}"
+        ))
+    }
+}
