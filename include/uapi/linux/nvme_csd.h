@@ -22,6 +22,8 @@
 #define NVME_CSD_FEATURE_LOAD_PROGRAM	(1U << 0)
 /* NVME_CSD_IOC_PROVE_FILE */
 #define NVME_CSD_FEATURE_PROVE_FILE	(1U << 1)
+/* NVME_CSD_IOC_PROGRAM_LIST and NVME_CSD_F_PROGRAM_INDEX */
+#define NVME_CSD_FEATURE_PROGRAM_INDEX	(1U << 2)
 
 /**
  * struct nvme_csd_info - the device, and the limits of one open file
@@ -87,13 +89,32 @@ struct nvme_csd_info {
 };
 
 /**
- * struct nvme_csd_program - a device-defined program
+ * struct nvme_csd_program - a device-defined program that has an identifier
  * @id: its unique identifier (PUID), for nvme_csd_op.program
  * @reserved: zero
  */
 struct nvme_csd_program {
 	__u64 id;
 	__u64 reserved;
+};
+
+/* nvme_csd_program_entry.flags */
+#define NVME_CSD_PROGRAM_HAS_ID		(1U << 0)
+
+/**
+ * struct nvme_csd_program_entry - a device-defined program, with or without an identifier
+ * @id: its unique identifier (PUID), or 0 without NVME_CSD_PROGRAM_HAS_ID
+ * @index: its place in the Program List (PIND), for NVME_CSD_F_PROGRAM_INDEX; at most 65535
+ * @code: its type (PTYPE)
+ * @flags: NVME_CSD_PROGRAM_*
+ * @reserved: zero
+ */
+struct nvme_csd_program_entry {
+	__u64 id;
+	__u32 index;
+	__u32 code;
+	__u32 flags;
+	__u32 reserved;
 };
 
 /**
@@ -111,8 +132,9 @@ struct nvme_csd_program_type {
 };
 
 /**
- * struct nvme_csd_programs - argument of NVME_CSD_IOC_PROGRAMS and NVME_CSD_IOC_PROGRAM_TYPES
- * @programs: address of an array of struct nvme_csd_program, or of struct nvme_csd_program_type
+ * struct nvme_csd_programs - argument of NVME_CSD_IOC_PROGRAMS, _PROGRAM_LIST and _PROGRAM_TYPES
+ * @programs: address of an array of struct nvme_csd_program, struct nvme_csd_program_entry or
+ *	struct nvme_csd_program_type respectively
  * @capacity: its length; no more entries than this are written
  * @count: out: the number of entries available, which may exceed @capacity
  */
@@ -246,6 +268,8 @@ struct nvme_csd_operand {
 #define NVME_CSD_F_REQUIRE_P2P		(1U << 2)
 /* For EXECUTE: nvme_csd_op.program is a handle from NVME_CSD_IOC_LOAD_PROGRAM. */
 #define NVME_CSD_F_LOADED_PROGRAM	(1U << 3)
+/* For EXECUTE: nvme_csd_op.program is nvme_csd_program_entry.index. Not with the flag above. */
+#define NVME_CSD_F_PROGRAM_INDEX	(1U << 4)
 
 /**
  * struct nvme_csd_op - one operation
@@ -257,7 +281,8 @@ struct nvme_csd_operand {
  * @file: a handle from NVME_CSD_IOC_ADD_FILE
  * @position: the offset in that file, or the address in the caller's memory. LOAD_MEMORY reads the
  *	memory during NVME_CSD_IOC_SUBMIT; STORE_MEMORY writes it during NVME_CSD_IOC_REAP
- * @program: nvme_csd_program.id, or with NVME_CSD_F_LOADED_PROGRAM a handle
+ * @program: nvme_csd_program.id; with NVME_CSD_F_LOADED_PROGRAM a handle, and with
+ *	NVME_CSD_F_PROGRAM_INDEX an index
  * @cparam1: given to the program
  * @cparam2: given to the program
  * @params: address of the program's parameter block, which is read during NVME_CSD_IOC_SUBMIT
@@ -420,5 +445,6 @@ struct nvme_csd_counters {
 #define NVME_CSD_IOC_UNLOAD_PROGRAM	_IOW(NVME_CSD_IOC_TYPE, 0xcc, __u32)
 /* Repeats the route's proof and returns what ADD_FILE would. It adds no file, so @file is 0. */
 #define NVME_CSD_IOC_PROVE_FILE		_IOWR(NVME_CSD_IOC_TYPE, 0xcd, struct nvme_csd_file)
+#define NVME_CSD_IOC_PROGRAM_LIST	_IOWR(NVME_CSD_IOC_TYPE, 0xce, struct nvme_csd_programs)
 
 #endif /* _UAPI_LINUX_NVME_CSD_H */

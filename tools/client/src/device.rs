@@ -83,9 +83,18 @@ impl Device {
         self.node.info().map(|raw| Info::from_raw(&raw))
     }
 
-    /// The identifiers of the device-defined programs.
+    /// The identifiers of the device-defined programs that have one.
     pub fn programs(&self) -> io::Result<Vec<u64>> {
         self.node.programs()
+    }
+
+    /// Every device-defined program, in the order of their indexes. Downloaded programs are
+    /// private to the node that loaded them, and are not listed.
+    ///
+    /// The error is [`io::ErrorKind::Unsupported`] if the driver is older than this call.
+    pub fn program_list(&self) -> io::Result<Vec<ProgramEntry>> {
+        let entries = self.node.program_list()?;
+        Ok(entries.iter().map(ProgramEntry::from_raw).collect())
     }
 
     /// The kinds of program that [`Self::load_program`] takes. There may be none.

@@ -5,6 +5,8 @@ pub const NVME_CSD_TRANSPORT_PCIE: u32 = 1;
 pub const NVME_CSD_TRANSPORT_FABRICS: u32 = 2;
 pub const NVME_CSD_FEATURE_LOAD_PROGRAM: u32 = 1;
 pub const NVME_CSD_FEATURE_PROVE_FILE: u32 = 2;
+pub const NVME_CSD_FEATURE_PROGRAM_INDEX: u32 = 4;
+pub const NVME_CSD_PROGRAM_HAS_ID: u32 = 1;
 pub const NVME_CSD_PATH_NONE: u32 = 0;
 pub const NVME_CSD_PATH_P2P: u32 = 1;
 pub const NVME_CSD_PATH_HOST_MEMORY: u32 = 2;
@@ -39,6 +41,7 @@ pub const NVME_CSD_F_LINK: u32 = 1;
 pub const NVME_CSD_F_LENGTH_FROM_RESULT: u32 = 2;
 pub const NVME_CSD_F_REQUIRE_P2P: u32 = 4;
 pub const NVME_CSD_F_LOADED_PROGRAM: u32 = 8;
+pub const NVME_CSD_F_PROGRAM_INDEX: u32 = 16;
 pub const NVME_CSD_DONE: u32 = 0;
 pub const NVME_CSD_CANCELED: u32 = 1;
 pub const NVME_CSD_FILE_ERROR: u32 = 2;
@@ -101,6 +104,15 @@ impl Default for nvme_csd_info {
 pub struct nvme_csd_program {
     pub id: __u64,
     pub reserved: __u64,
+}
+#[repr(C)]
+#[derive(Debug, Default, Copy, Clone)]
+pub struct nvme_csd_program_entry {
+    pub id: __u64,
+    pub index: __u32,
+    pub code: __u32,
+    pub flags: __u32,
+    pub reserved: __u32,
 }
 #[repr(C)]
 #[derive(Debug, Default, Copy, Clone)]

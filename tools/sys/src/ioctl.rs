@@ -43,4 +43,5 @@ requests! {
     load_program: NVME_CSD_IOC_LOAD_PROGRAM = request_code_readwrite(0xcb, nvme_csd_load_program);
     unload_program: NVME_CSD_IOC_UNLOAD_PROGRAM = request_code_write(0xcc, u32);
     prove_file: NVME_CSD_IOC_PROVE_FILE = request_code_readwrite(0xcd, nvme_csd_file);
+    program_list: NVME_CSD_IOC_PROGRAM_LIST = request_code_readwrite(0xce, nvme_csd_programs);
 }

@@ -18,7 +18,7 @@ macro_rules! requests {
     ($($name:ident),*) => { [$((stringify!($name), u64::from(ioctl::$name as u32))),*] };
 }
 
-fn structure_sizes() -> [(&'static str, u64); 14] {
+fn structure_sizes() -> [(&'static str, u64); 15] {
     sizes!(
         nvme_csd_info,
         nvme_csd_program,
@@ -33,7 +33,8 @@ fn structure_sizes() -> [(&'static str, u64); 14] {
         nvme_csd_job,
         nvme_csd_counters,
         nvme_csd_program_type,
-        nvme_csd_load_program
+        nvme_csd_load_program,
+        nvme_csd_program_entry
     )
 }
 
@@ -69,7 +70,9 @@ fn structures_keep_their_sizes() {
     let sizes = structure_sizes().map(|(_, size)| size);
     assert_eq!(
         sizes,
-        [384, 16, 16, 16, 48, 24, 96, 24, 48, 24, 16, 1280, 32, 40]
+        [
+            384, 16, 16, 16, 48, 24, 96, 24, 48, 24, 16, 1280, 32, 40, 24
+        ]
     );
 }
 
@@ -96,7 +99,8 @@ fn request_numbers_are_the_headers() {
         NVME_CSD_IOC_PROGRAM_TYPES,
         NVME_CSD_IOC_LOAD_PROGRAM,
         NVME_CSD_IOC_UNLOAD_PROGRAM,
-        NVME_CSD_IOC_PROVE_FILE
+        NVME_CSD_IOC_PROVE_FILE,
+        NVME_CSD_IOC_PROGRAM_LIST
     );
     assert_in_c(&[], &requests);
 }

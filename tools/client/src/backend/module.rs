@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use std::{fs, io, mem, thread};
 
-use nix::libc::{EMFILE, ENODEV, ENOMEM};
+use nix::libc::{E2BIG, EMFILE, ENODEV, ENOEXEC, ENOMEM, ENOSPC};
 
 use super::open::unusable;
 use super::wait_queue::WaitQueue;
-use super::{Backend, Done, Fault, Needs, Region, Step};
+use super::{Backend, Done, Fault, Needs, Region, Step, Target};
 use crate::device::{Buffer, Completion, Device, File, Info, Op, Operand, Program, ProgramType};
 use crate::device::{Failure, ProgramEntry, SubmitError};
 use crate::error::ErrorKind;
@@ -19,6 +19,8 @@ use crate::report::Reason;
 
 /// How long a backend keeps its buffers while another job of its user waits.
 const TIME_SLICE: Duration = Duration::from_millis(500);
+/// The status that the driver reports as `ENOEXEC`.
+const INVALID_PROGRAM_DATA: u16 = 0x18e;
 
 pub(crate) struct ModuleBackend {
     device: Device,
@@ -40,7 +42,16 @@ struct Handles {
     files: HashMap<u64, File>,
     /// The eBPF program that ran last, and its key.
     loaded: Option<(u64, Program)>,
+    /// The vendor's image that ran last.
+    image: Option<Image>,
     require_p2p: bool,
+}
+
+/// A loaded [`Target::Image`].
+struct Image {
+    kind: u8,
+    bytes: Vec<u8>,
+    program: Program,
 }
 
 impl ModuleBackend {
@@ -49,7 +60,7 @@ impl ModuleBackend {
             let device = Device::open(node)?;
             io::Result::Ok(Self {
                 info: device.info()?,
-                programs: device.program_list()?,
+                programs: programs_of(&device)?,
                 device,
                 node: node.to_owned(),
                 handles: Handles::default(),
@@ -70,6 +81,48 @@ impl ModuleBackend {
         let types = self.device.program_types().map_err(|e| e.to_string())?;
         let found = types.into_iter().find(ProgramType::is_ebpf);
         found.ok_or_else(|| "it takes no eBPF programs".into())
+    }
+
+    /// Downloads a vendor's image, unless it is the one that ran last.
+    fn load_image(&mut self, kind: u8, bytes: &[u8]) -> Result<(), Fault> {
+        if self.handles.image(kind, bytes).is_some() {
+            return Ok(());
+        }
+        let types = self.device.program_types();
+        let types = types.map_err(|cause| Fault::Backend(cause.to_string()))?;
+        let Some(program_type) = types.iter().find(|it| it.code == kind) else {
+            let why = format!("it takes no programs of type {kind:#04x}");
+            return Err(Fault::Unsuitable(why));
+        };
+        let loaded = self.device.load_program(program_type, bytes);
+        let program = loaded.map_err(|cause| match cause.raw_os_error() {
+            Some(ENOEXEC) => Fault::Status(INVALID_PROGRAM_DATA),
+            Some(E2BIG) => Fault::Unsuitable("the image is too large for it".into()),
+            Some(ENOSPC) => Fault::Unsuitable("it has no program index for a download".into()),
+            _ if bytes.is_empty() => Fault::Unsuitable("the image is empty".into()),
+            _ => Fault::Backend(format!("cannot download the image: {cause}")),
+        })?;
+        self.handles.image = Some(Image {
+            kind,
+            bytes: bytes.to_vec(),
+            program,
+        });
+        Ok(())
+    }
+
+    /// What follows the ranges in a step's Execute Program command, in whole dwords.
+    fn program_data(&self, step: Step<'_>) -> Result<Vec<u8>, Fault> {
+        let Step::Vendor(.., data) = step else {
+            return Ok(step.parameter_block());
+        };
+        let (length, most) = (data.len(), self.info.max_params_bytes as usize);
+        if length > most {
+            let why = format!("a run takes at most {most} bytes of program data, not {length}");
+            return Err(Fault::Unsuitable(why));
+        }
+        let mut padded = data.to_vec();
+        padded.resize(length.next_multiple_of(4), 0);
+        Ok(padded)
     }
 
     fn wait_for(&mut self, count: usize) -> Result<Vec<Completion>, Fault> {
@@ -97,8 +150,14 @@ impl Backend for ModuleBackend {
                 self.handles.loaded = Some((program.key, program.on(&self.device, &kind)?));
             }
         }
+        for step in chain {
+            if let Step::Vendor(Target::Image(kind, bytes), ..) = *step {
+                self.load_image(kind, bytes)?;
+            }
+        }
         let steps = Vec::from_iter(chain.iter().copied().filter(|step| !step.is_empty()));
-        let blocks: Vec<_> = steps.iter().map(|step| step.parameter_block()).collect();
+        let blocks = steps.iter().map(|&step| self.program_data(step));
+        let blocks = blocks.collect::<Result<Vec<_>, _>>()?;
         let mut ops = Vec::new();
         for (&step, block) in steps.iter().zip(&blocks) {
             let (op, is_last) = (self.handles.op(step, block)?, ops.len() + 1 == steps.len());
@@ -247,10 +306,27 @@ impl Handles {
                 let (_, program) = self.loaded.as_ref().expect("`run` loads the program first");
                 Op::run(program, &self.ranges(operands), cparams, block)
             }
+            Step::Vendor(target, operands, cparams, _) => {
+                let ranges = self.ranges(operands);
+                match target {
+                    Target::Index(index) => Op::execute_index(index, &ranges, cparams, block),
+                    Target::Id(id) => Op::execute(id, &ranges, cparams, block),
+                    Target::Image(kind, bytes) => {
+                        let program = self.image(kind, bytes);
+                        let program = program.expect("a chain runs at most one image");
+                        Op::run(program, &ranges, cparams, block)
+                    }
+                }
+            }
             Step::Fetch(from) => Op::store_memory(self.operand(from)),
             Step::Put(bytes, to) => Op::load_memory(bytes, self.operand(to)),
             Step::Fill(to) => Op::fill(self.operand(to)),
         })
+    }
+
+    fn image(&self, kind: u8, bytes: &[u8]) -> Option<&Program> {
+        let image = self.image.as_ref()?;
+        (image.kind == kind && image.bytes == bytes).then_some(&image.program)
     }
 
     /// A device takes no empty range. The parameter block still says 0.
@@ -261,6 +337,22 @@ impl Handles {
 
     fn operand(&self, region: Region) -> Operand<'_> {
         self.buffers[region.buffer].part(region.offset as u64, region.length as u64)
+    }
+}
+
+/// An older module gives only identifiers, which is all that the built-in jobs need. It runs
+/// nothing by index, so the indexes are then placeholders.
+fn programs_of(device: &Device) -> io::Result<Vec<ProgramEntry>> {
+    let entry = |id| ProgramEntry {
+        index: u16::MAX,
+        id: Some(id),
+        kind: 0,
+    };
+    match device.program_list() {
+        Err(cause) if cause.kind() == io::ErrorKind::Unsupported => {
+            Ok(device.programs()?.into_iter().map(entry).collect())
+        }
+        list => list,
     }
 }
 
@@ -293,6 +385,13 @@ fn blame(step: Step<'_>, failure: Failure) -> Fault {
                 Some(kind) => Fault::Ebpf(kind.into()),
                 None => Fault::Backend(format!("eBPF: {failure}")),
             }
+        }
+        (Failure::Device(status), _, Step::Vendor(..)) => Fault::Status(status),
+        (Failure::NoProgram, _, Step::Vendor(Target::Index(index), ..)) => {
+            Fault::Unsuitable(format!("it has no program at index {index}"))
+        }
+        (Failure::NoProgram, _, Step::Vendor(Target::Id(id), ..)) => {
+            Fault::Unsuitable(format!("it has no program with the identifier {id:#018x}"))
         }
         _ => Fault::Backend(failure.to_string()),
     }

@@ -7,9 +7,9 @@ use std::{fs, io};
 
 use nix::errno::Errno;
 use nvme_csd_sys::bindings::{
-    NVME_CSD_FEATURE_LOAD_PROGRAM, nvme_csd_alloc, nvme_csd_counters, nvme_csd_file, nvme_csd_info,
-    nvme_csd_job, nvme_csd_load_program, nvme_csd_program, nvme_csd_program_type,
-    nvme_csd_programs,
+    NVME_CSD_FEATURE_LOAD_PROGRAM, NVME_CSD_FEATURE_PROGRAM_INDEX, nvme_csd_alloc,
+    nvme_csd_counters, nvme_csd_file, nvme_csd_info, nvme_csd_job, nvme_csd_load_program,
+    nvme_csd_program, nvme_csd_program_entry, nvme_csd_program_type, nvme_csd_programs,
 };
 use nvme_csd_sys::ioctl;
 
@@ -43,6 +43,15 @@ impl Node {
         // SAFETY: That is the type of this call's entries.
         let programs = unsafe { self.list::<nvme_csd_program>(ioctl::programs) }?;
         Ok(programs.iter().map(|program| program.id).collect())
+    }
+
+    pub(super) fn program_list(&self) -> io::Result<Vec<nvme_csd_program_entry>> {
+        if self.info()?.features & u64::from(NVME_CSD_FEATURE_PROGRAM_INDEX) == 0 {
+            let why = "the loaded nvme_csd module is too old to list programs by index";
+            return Err(io::Error::new(io::ErrorKind::Unsupported, why));
+        }
+        // SAFETY: That is the type of this call's entries.
+        unsafe { self.list(ioctl::program_list) }
     }
 
     pub(super) fn program_types(&self) -> io::Result<Vec<nvme_csd_program_type>> {

@@ -68,6 +68,17 @@ impl<'a> Op<'a> {
         op
     }
 
+    /// Like [`Self::execute`], for the device-defined program at
+    /// [`ProgramEntry::index`](super::ProgramEntry::index).
+    pub fn execute_index(
+        index: u16,
+        operands: &[Operand<'a>],
+        cparams: [u64; 2],
+        params: &'a [u8],
+    ) -> Self {
+        Self::execute(index.into(), operands, cparams, params).flag(sys::NVME_CSD_F_PROGRAM_INDEX)
+    }
+
     /// Like [`Self::execute`], for a program that this node has loaded.
     pub fn run(
         program: &'a Program,

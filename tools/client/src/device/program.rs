@@ -4,7 +4,9 @@
 use std::sync::Arc;
 use std::{fmt, io};
 
-use nvme_csd_sys::bindings::nvme_csd_program_type;
+use nvme_csd_sys::bindings::{
+    NVME_CSD_PROGRAM_HAS_ID, nvme_csd_program_entry, nvme_csd_program_type,
+};
 
 use super::Node;
 
@@ -39,6 +41,16 @@ pub struct ProgramEntry {
 pub struct Program {
     node: Arc<Node>,
     handle: u32,
+}
+
+impl ProgramEntry {
+    pub(super) fn from_raw(raw: &nvme_csd_program_entry) -> Self {
+        Self {
+            index: raw.index as u16,
+            id: (raw.flags & NVME_CSD_PROGRAM_HAS_ID != 0).then_some(raw.id),
+            kind: raw.code as u8,
+        }
+    }
 }
 
 impl ProgramType {
