@@ -26,6 +26,7 @@ mod node;
 mod op;
 mod program;
 mod queue;
+mod status;
 
 use std::os::fd::{AsFd, BorrowedFd};
 use std::path::{Path, PathBuf};
@@ -43,6 +44,7 @@ pub use op::Op;
 pub use program::{Program, ProgramEntry, ProgramType};
 use queue::Queue;
 pub use queue::SubmitError;
+pub use status::Status;
 
 /// The paths of all nodes, in the order of their controllers. Empty if the module is not loaded.
 pub fn nodes() -> io::Result<Vec<PathBuf>> {
