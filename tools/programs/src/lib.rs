@@ -15,6 +15,7 @@ mod format;
 mod frame;
 pub mod member;
 mod members;
+mod parameter_range;
 pub mod parity;
 mod program;
 pub mod sha256;
@@ -28,6 +29,7 @@ pub use flate::Framing;
 pub use format::{Format, Sizes};
 pub use frame::skippable_bytes;
 pub use members::Members;
+pub use parameter_range::{PARAMETERS_IN_LAST_RANGE, parameter_range};
 pub use program::{
     BLOCK_CRC32C, CRC32, CRC32C, DEFLATE, DEFLATE_CHECK, FLETCHER4, GUNZIP, GUNZIP_CHECK, INFLATE,
     IS_ZERO, LZ4, LZ4_CHECK, Output, PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD, PROGRAMS,
