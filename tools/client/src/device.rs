@@ -24,6 +24,7 @@ mod file;
 mod info;
 mod node;
 mod op;
+pub mod passthrough;
 mod program;
 mod queue;
 mod status;

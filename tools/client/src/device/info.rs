@@ -107,7 +107,7 @@ impl Info {
 }
 
 /// The device chose these bytes and they may reach a terminal, so only printable ASCII passes.
-fn text(field: &[u8]) -> String {
+pub(super) fn text(field: &[u8]) -> String {
     let bytes = field.iter().take_while(|&&byte| byte != 0);
     bytes
         .map(|&byte| match byte {
