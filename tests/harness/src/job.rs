@@ -25,6 +25,8 @@ pub struct Report {
     pub seconds: f64,
     /// `p2p`, `host-memory` or `cpu`.
     pub path: String,
+    /// `module`, `passthrough` or `cpu`.
+    pub backend: String,
     /// Why the path is not `p2p`.
     pub reason: Option<String>,
     /// How often work was redone.

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! What runs a chain of load, execute and store: a device, through the module, or the CPU.
+//! What runs a chain of load, execute and store: a device, through the module or through
+//! passthrough, or the CPU.
 
 mod cpu;
 #[cfg(feature = "ebpf")]
@@ -9,6 +10,7 @@ mod faulty;
 mod limits;
 mod module;
 mod open;
+mod passthrough;
 mod store;
 mod wait_queue;
 

@@ -62,6 +62,13 @@ pub fn nodes() -> io::Result<Vec<PathBuf>> {
     Ok(nodes.into_iter().map(|(_, path)| path).collect())
 }
 
+/// The nodes that a job chooses from: the module's, and those for [`passthrough`].
+pub fn all_nodes() -> io::Result<Vec<PathBuf>> {
+    let mut nodes = nodes()?;
+    nodes.extend(passthrough::nodes_beside(&nodes));
+    Ok(nodes)
+}
+
 /// One open node, with its own buffers, files, programs, limits and completions.
 ///
 /// Its descriptor polls readable while a completion is ready. It stays open until this and every

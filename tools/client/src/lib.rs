@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Client library for NVMe computational storage devices driven by `nvme_csd.ko`.
+//! Client library for NVMe computational storage devices driven by `nvme_csd.ko`, or as root
+//! through the inbox driver alone.
 //!
 //! - [`job`] does whole tasks on files, on a device if there is one and on the CPU if not.
 //! - [`device`] is the driver's own model, made safe: buffers, and load, execute and store.

@@ -50,7 +50,7 @@ impl Options {
     /// The nodes that a job may use.
     pub(crate) fn nodes(&self) -> Vec<PathBuf> {
         match &self.devices[..] {
-            [] => device::nodes().unwrap_or_default(),
+            [] => device::all_nodes().unwrap_or_default(),
             chosen => chosen.to_vec(),
         }
     }

@@ -8,15 +8,22 @@ mod controller;
 mod disk;
 mod drive;
 mod extents;
+mod holes;
+mod pool;
 mod provider;
+mod route;
 mod window;
 
 use std::fs;
 use std::path::Path;
 
+pub(crate) use controller::Resets;
 pub(crate) use drive::{Drive, MAX_UNIT};
+pub(crate) use holes::{Extent, Extents};
+pub(crate) use pool::CmbPool;
 pub(crate) use provider::Provider;
-pub(crate) use window::{TransferError, Window};
+pub(crate) use route::Route;
+pub(crate) use window::{TransferError, Window, random};
 
 /// The value of a sysfs attribute; empty if it cannot be read.
 fn attribute(path: impl AsRef<Path>) -> String {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
-use crate::device::Staging;
+use crate::device::{Staging, passthrough};
 
 /// The usual length of a chunk, which is also the most that a member holds if a device decodes it.
 pub(crate) const CHUNK_BYTES: usize = 4 << 20;
@@ -26,6 +26,8 @@ pub struct Report {
     pub reason: Option<Reason>,
     /// The work that was done again because a device failed at it; `None` if there was none.
     pub retries: Option<Retries>,
+    /// What ran it: [`BackendKind::Cpu`] on the `cpu` path, and for a copy that needed no device.
+    pub backend: BackendKind,
 }
 
 /// Work that a job did again, on the same device or elsewhere.
@@ -45,6 +47,8 @@ pub struct Retries {
 pub(crate) struct Summary {
     pub(crate) reason: Option<Reason>,
     pub(crate) retries: Option<Retries>,
+    /// The least of those that drove a device, if any did.
+    pub(crate) backend: Option<BackendKind>,
 }
 
 impl Summary {
@@ -59,13 +63,29 @@ impl Summary {
             count: first.count + later.count,
             ..first
         });
-        Self { reason, retries }
+        let backend = self.backend.or(Some(earlier.backend));
+        Self {
+            reason,
+            retries,
+            backend,
+        }
+    }
+
+    /// Notes that the device at `node` did some of the work.
+    pub(crate) fn used(&mut self, node: &Path) {
+        let kind = BackendKind::of(node);
+        self.backend = Some(self.backend.map_or(kind, |other| other.min(kind)));
     }
 }
 
 impl Report {
     pub(crate) fn new(start: Instant, bytes_in: u64, bytes_out: u64, summary: Summary) -> Self {
+        let is_on_device = Reason::path_of(summary.reason.as_ref()) > DataPath::Cpu;
         Self {
+            backend: summary
+                .backend
+                .filter(|_| is_on_device)
+                .unwrap_or(BackendKind::Cpu),
             bytes_in,
             bytes_out,
             elapsed: start.elapsed(),
@@ -111,6 +131,28 @@ pub enum DataPath {
     HostMemory,
     /// The data goes straight between the drives and the device.
     P2p,
+}
+
+/// What runs a job's chains.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[non_exhaustive]
+pub enum BackendKind {
+    /// The host, with no device.
+    Cpu,
+    /// A device, through the inbox driver's passthrough.
+    Passthrough,
+    /// A device, through `nvme_csd.ko`.
+    Module,
+}
+
+impl BackendKind {
+    /// The one that drives the device at `node`.
+    pub fn of(node: &Path) -> Self {
+        match passthrough::is_node(node) {
+            true => Self::Passthrough,
+            false => Self::Module,
+        }
+    }
 }
 
 /// Why a job takes a lesser path than peer-to-peer.
@@ -219,6 +261,16 @@ impl fmt::Display for DataPath {
             Self::Cpu => "cpu",
             Self::HostMemory => "host-memory",
             Self::P2p => "p2p",
+        })
+    }
+}
+
+impl fmt::Display for BackendKind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Cpu => "cpu",
+            Self::Passthrough => "passthrough",
+            Self::Module => "module",
         })
     }
 }

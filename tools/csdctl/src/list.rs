@@ -4,8 +4,8 @@
 use std::io;
 use std::path::Path;
 
-use nvme_csd::device::{self, Device, Info};
-use nvme_csd::job::Reason;
+use nvme_csd::device::{self, Device, Info, ProgramType, passthrough};
+use nvme_csd::job::{BackendKind, Reason};
 use nvme_csd_programs::Program;
 use serde_json::{Value, json};
 
@@ -13,7 +13,7 @@ use crate::console::Console;
 use crate::sysfs::{Controller, Namespace};
 
 pub fn run(json: bool, console: &mut Console) {
-    let nodes = match device::nodes() {
+    let nodes = match device::all_nodes() {
         Ok(nodes) => nodes,
         Err(cause) => return console.fail(format_args!("/dev: cannot read: {cause}")),
     };
@@ -37,13 +37,24 @@ struct Found {
     loadable: Vec<String>,
 }
 
-fn examine(node: &Path) -> io::Result<Found> {
+/// What a device says of itself through either backend, with its programs' identifiers and the
+/// kinds of program that it can be given.
+pub fn describe(node: &Path) -> io::Result<(Info, Vec<u64>, Vec<ProgramType>)> {
+    if passthrough::is_node(node) {
+        let device = passthrough::Device::open(node)?;
+        let programs = device.programs().iter().filter_map(|program| program.id);
+        return Ok((device.info()?, programs.collect(), device.program_types()?));
+    }
     let device = Device::open(node)?;
+    Ok((device.info()?, device.programs()?, device.program_types()?))
+}
+
+fn examine(node: &Path) -> io::Result<Found> {
+    let (info, programs, types) = describe(node)?;
     let name = |id| Program::find(id).map_or_else(|| format!("{id:#018x}"), |p| p.name.into());
-    let types = device.program_types()?;
     Ok(Found {
-        info: device.info()?,
-        programs: device.programs()?.into_iter().map(name).collect(),
+        info,
+        programs: programs.into_iter().map(name).collect(),
         loadable: types.iter().map(ToString::to_string).collect(),
     })
 }
@@ -56,6 +67,7 @@ fn to_json(node: &Path, found: &Found) -> Value {
         namespaces.map(|it| json!({"nsid": it.nsid, "csi": it.csi, "kind": it.kind()}));
     json!({
         "node": node.to_string_lossy(),
+        "backend": BackendKind::of(node).to_string(),
         "controller": format!("nvme{}", info.controller),
         "model": info.model,
         "serial": info.serial,
@@ -103,6 +115,7 @@ fn to_text(node: &Path, found: &Found) -> String {
         types => types.join(", "),
     };
     let rows = [
+        ("backend", BackendKind::of(node).to_string()),
         ("controller", controller),
         ("model", info.model.clone()),
         ("serial", info.serial.clone()),

@@ -73,6 +73,7 @@ pub fn to_json(src: &Path, report: &Report) -> Value {
         "bytes_out": report.bytes_out,
         "seconds": report.elapsed.as_secs_f64(),
         "path": report.path().to_string(),
+        "backend": report.backend.to_string(),
         "reason": report.reason.as_ref().map(ToString::to_string),
         "retries": report.retries.as_ref().map_or(0, |retries| retries.count),
         "fault": report.retries.as_ref().map(ToString::to_string),

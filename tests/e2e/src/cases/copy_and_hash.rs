@@ -46,7 +46,7 @@ fn all_three_paths_give_the_same_copies_and_digests() -> Result<()> {
         ("cpu", "/tmp"),
     ] {
         if path == "cpu" {
-            machine::unload_module()?;
+            machine::hide_devices()?;
         }
         let names = ["a", "b", "c", "d"];
         for (name, data) in names.iter().zip(&files) {

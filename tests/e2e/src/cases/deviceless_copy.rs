@@ -17,8 +17,8 @@ use crate::registry::tests;
 use crate::support::csdctl::{PLAIN, expect_refusal, expect_within_budget, run_on};
 use crate::support::data::{MIB, expect_file, expect_same, names, random};
 use crate::support::drive::{Drive, Mishap};
-use crate::support::faults::{arm, clear, unload_when_idle};
-use crate::support::machine::{is_guest, wait_until};
+use crate::support::faults::{arm, clear};
+use crate::support::machine::{hide_devices, is_guest, wait_until};
 use crate::support::undo::{Undo, set};
 
 tests! {
@@ -64,7 +64,7 @@ fn qemu_s_own_drives_copy_through_their_cmb() -> Result<()> {
 }
 
 fn a_copy_without_a_device_bypasses_host_memory() -> Result<()> {
-    unload_when_idle()?;
+    hide_devices()?;
     let data = random(24 * MIB + 1);
     fs::write(PLAIN, &data)?;
     let measured = counters::during(|| run_on("p2p", REQUIRED, PLAIN, COPY))?;
@@ -77,7 +77,7 @@ fn a_copy_without_a_device_bypasses_host_memory() -> Result<()> {
 }
 
 fn any_length_and_any_holes_are_copied_without_a_device() -> Result<()> {
-    unload_when_idle()?;
+    hide_devices()?;
     for length in [0, 4095, 4096, 70_001] {
         let data = random(length);
         fs::write(COPY, &data)?;
@@ -105,7 +105,7 @@ fn any_length_and_any_holes_are_copied_without_a_device() -> Result<()> {
 }
 
 fn a_copy_without_a_device_keeps_its_promises_about_destinations() -> Result<()> {
-    unload_when_idle()?;
+    hide_devices()?;
     fs::write(PLAIN, random(MIB + 1))?;
     fs::set_permissions(PLAIN, Permissions::from_mode(0o440))?;
     fs::write(COPY, "old")?;
@@ -136,7 +136,7 @@ fn expect_excuse(csdctl: impl Fn() -> Command, src: &str, words: &str) -> Result
 }
 
 fn a_copy_that_cannot_use_a_cmb_says_why() -> Result<()> {
-    unload_when_idle()?;
+    hide_devices()?;
     let (root, lender) = (|| cmd!("csdctl"), Drive::lender()?);
     let data = random(300_000);
     fs::write("/tmp/plain", &data)?;
@@ -184,7 +184,7 @@ fn a_copy_that_cannot_use_a_cmb_says_why() -> Result<()> {
 }
 
 fn a_copy_whose_cmb_fails_is_done_again_by_the_cpu() -> Result<()> {
-    unload_when_idle()?;
+    hide_devices()?;
     let data = random(2 * MIB);
     fs::write(PLAIN, &data)?;
     let lender = Drive::lender()?;
@@ -221,7 +221,7 @@ fn expect_survival(fault: &str, src: &str, dst: &str, words: &str) -> Result<()>
 }
 
 fn a_lost_or_failed_transfer_sends_a_copy_to_the_cpu() -> Result<()> {
-    unload_when_idle()?;
+    hide_devices()?;
     fs::write(PLAIN, random(64 << 10))?;
     // Only one page in the middle of the read is then lost.
     let disk = fs::read_link("/dev/disk/src")?;
@@ -240,7 +240,7 @@ fn a_lost_or_failed_transfer_sends_a_copy_to_the_cpu() -> Result<()> {
 
 /// The route dies with the reset, which comes after the first proof and before the first store.
 fn the_route_is_proven_again_after_a_reset_of_the_destination() -> Result<()> {
-    unload_when_idle()?;
+    hide_devices()?;
     let data = random(64 << 10);
     fs::write(PLAIN, &data)?;
     let held = arm("hold --at read --on src --peer")?;
@@ -261,7 +261,7 @@ fn the_route_is_proven_again_after_a_reset_of_the_destination() -> Result<()> {
 /// One member is a multipath head.
 fn each_member_of_a_raid_0_is_proven() -> Result<()> {
     const STRIPED: &str = "/tmp/array/copy";
-    unload_when_idle()?;
+    hide_devices()?;
     let script = "modprobe raid0
         mdadm --create /dev/md0 --run --level=0 --chunk=64 --raid-devices=2 $0 /dev/disk/head
         mkfs.ext4 -qF -b 4096 -O ^has_journal /dev/md0

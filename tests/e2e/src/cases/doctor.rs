@@ -249,7 +249,7 @@ fn acs_is_shown_where_it_redirects() -> Result<()> {
 }
 
 fn a_missing_module_is_named() -> Result<()> {
-    machine::unload_module()?;
+    machine::hide_devices()?;
     expect_advice(&agree(PLAIN, PACKED, "cpu")?, "module", "modprobe nvme_csd");
     Ok(())
 }

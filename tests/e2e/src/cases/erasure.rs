@@ -122,7 +122,7 @@ fn same_shards(paths: &[(&str, &str)], lengths: &[usize]) -> Result<()> {
     let mut sets = Vec::new();
     for &(path, folder) in paths {
         if path == "cpu" {
-            machine::unload_module()?;
+            machine::hide_devices()?;
         }
         let on_path = |job: Job| assert_eq!(job.report.path, path, "{job:?}");
         let all = shards(6, &[folder]);

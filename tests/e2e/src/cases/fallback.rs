@@ -18,7 +18,7 @@ tests! {
     a_device_without_a_cmb_goes_through_host_memory: [NO_CMB],
     a_device_without_a_route_goes_through_host_memory: [NO_ROUTE],
     a_device_on_a_fabric_goes_through_host_memory: [TCP],
-    the_cpu_does_the_job_without_the_module: [STANDARD],
+    the_cpu_does_the_job_without_a_device: [STANDARD],
     the_cpu_and_the_device_read_each_other_s_output: [STANDARD],
 }
 
@@ -79,8 +79,8 @@ fn no_peer_traffic() -> Result<()> {
     Ok(())
 }
 
-fn the_cpu_does_the_job_without_the_module() -> Result<()> {
-    machine::unload_module()?;
+fn the_cpu_does_the_job_without_a_device() -> Result<()> {
+    machine::hide_devices()?;
     for data in [Vec::new(), text(4 * MIB + 1)?] {
         let report = round_trip_between("/mnt/src", "/mnt/dst", "cpu", &data)?.report;
         assert!(
@@ -106,7 +106,7 @@ fn the_cpu_and_the_device_read_each_other_s_output() -> Result<()> {
     fs::write(PLAIN, &data)?;
     compress(PLAIN, PACKED)?;
 
-    machine::unload_module()?;
+    machine::hide_devices()?;
     run_on("cpu", &["decompress"], PACKED, UNPACKED)?;
     expect_file(UNPACKED, &data)?;
     run_on("cpu", &["compress"], PLAIN, "/mnt/dst/by-cpu.gz")?;

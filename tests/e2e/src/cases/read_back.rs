@@ -12,7 +12,8 @@ use crate::registry::tests;
 use crate::support::csdctl::{PLAIN, UNPACKED, expect_refusal, require_best};
 use crate::support::data::{MIB, expect_file, random, text};
 use crate::support::drive::Drive;
-use crate::support::faults::{arm, unload_when_idle};
+use crate::support::faults::arm;
+use crate::support::machine::hide_devices;
 
 tests! {
     a_lost_store_fails_every_job_that_reads_back_and_spoils_every_other: [STANDARD],
@@ -74,7 +75,7 @@ fn a_lost_store_fails_every_job_that_reads_back_and_spoils_every_other() -> Resu
 }
 
 fn a_lost_store_fails_a_copy_without_a_device() -> Result<()> {
-    unload_when_idle()?;
+    hide_devices()?;
     fs::write(PLAIN, random(MIB + 1))?;
     expect_caught(&format!("copy {PLAIN} {OUT}"), &[OUT])
 }

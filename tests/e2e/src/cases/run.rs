@@ -122,7 +122,7 @@ fn every_path_gives_the_same_lines_and_sums() -> Result<()> {
         ("cpu", "/mnt/src"),
     ] {
         if path == "cpu" {
-            machine::unload_module()?;
+            machine::hide_devices()?;
         }
         let file = &format!("{folder}/in");
         let expected = write_lines(file)?;

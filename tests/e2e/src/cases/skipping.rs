@@ -10,7 +10,8 @@ use nvme_csd_harness::command::Run;
 use crate::registry::tests;
 use crate::support::csdctl::{PACKED, PLAIN, require_best, run_on};
 use crate::support::data::{expect_file, expect_same, random};
-use crate::support::faults::{arm, unload_when_idle};
+use crate::support::faults::arm;
+use crate::support::machine::hide_devices;
 
 tests! {
     stored_chunks_are_verified_and_the_same_on_all_paths: [STANDARD],
@@ -49,7 +50,7 @@ fn stored_chunks_are_verified_and_the_same_on_all_paths() -> Result<()> {
         assert!(flipped.has_struck()?);
         expect_file(PACKED, &stored)?;
     }
-    unload_when_idle()?;
+    hide_devices()?;
     for format in formats {
         run_on("cpu", &compress(format), PLAIN, PACKED)?;
         expect_file(PACKED, &fs::read(reference(format))?)?;

@@ -4,13 +4,14 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
-use std::{process, thread};
+use std::{env, process, thread};
 
 use anyhow::{Context, Result, ensure};
 use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
 
 use super::data::names;
+use super::faults::unload_when_idle;
 
 /// An NVMe controller, by its current name.
 pub struct Controller {
@@ -83,6 +84,22 @@ pub fn load_module() -> Result<()> {
 
 pub fn unload_module() -> Result<()> {
     cmd!("rmmod", "nvme_csd").bytes().map(drop)
+}
+
+/// Leaves the devices to passthrough.
+pub fn without_module() -> Result<()> {
+    match module_is_loaded() {
+        true => unload_when_idle(),
+        false => Ok(()),
+    }
+}
+
+/// Leaves the rest of the test's jobs no device: unloads the module, and turns passthrough off.
+pub fn hide_devices() -> Result<()> {
+    without_module()?;
+    // SAFETY: A test has its own process, and calls this while it has only one thread.
+    unsafe { env::set_var("NVME_CSD_PASSTHROUGH", "off") };
+    Ok(())
 }
 
 /// Waits for something that happens in the background.

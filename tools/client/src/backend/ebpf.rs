@@ -37,8 +37,12 @@ impl Loadable {
         program.map_err(|why| Fault::Backend(format!("the program {why}")))
     }
 
+    pub(super) fn to_bytes(&self) -> Vec<u8> {
+        self.image.to_bytes()
+    }
+
     pub(super) fn on(&self, device: &Device, kind: &ProgramType) -> Result<device::Program, Fault> {
-        let loaded = device.load_program(kind, &self.image.to_bytes());
+        let loaded = device.load_program(kind, &self.to_bytes());
         loaded.map_err(|cause| Fault::Backend(format!("cannot load the program: {cause}")))
     }
 }

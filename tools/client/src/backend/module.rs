@@ -18,7 +18,7 @@ use crate::io::JobFile;
 use crate::report::Reason;
 
 /// How long a backend keeps its buffers while another job of its user waits.
-const TIME_SLICE: Duration = Duration::from_millis(500);
+pub(super) const TIME_SLICE: Duration = Duration::from_millis(500);
 /// The status that the driver reports as `ENOEXEC`.
 const INVALID_PROGRAM_DATA: u16 = 0x18e;
 
@@ -366,7 +366,7 @@ fn file_of(step: Step<'_>) -> Option<(&JobFile, &'static str)> {
 }
 
 /// Whose fault a failed operation is: a file's, a program's or the device's.
-fn blame(step: Step<'_>, failure: Failure) -> Fault {
+pub(super) fn blame(step: Step<'_>, failure: Failure) -> Fault {
     match (failure, file_of(step), step) {
         (Failure::File(errno), Some((file, action)), _) if errno != ENOMEM => {
             Fault::File(file.io_error(action, io::Error::from_raw_os_error(errno)))

@@ -5,6 +5,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
 use super::module::ModuleBackend;
+use super::passthrough::PassthroughBackend;
 use super::{Backend, Needs};
 use crate::device;
 use crate::options::Options;
@@ -20,7 +21,10 @@ pub(crate) fn nodes(options: &Options) -> Vec<PathBuf> {
 
 /// Opens `node` for a job, or says why the job cannot run there. The backend has no buffers yet.
 pub(crate) fn open(node: &Path, needs: &Needs<'_>) -> Result<Box<dyn Backend>, Reason> {
-    let mut backend: Box<dyn Backend> = Box::new(ModuleBackend::open(node)?);
+    let mut backend: Box<dyn Backend> = match device::passthrough::is_node(node) {
+        true => Box::new(PassthroughBackend::open(node)?),
+        false => Box::new(ModuleBackend::open(node)?),
+    };
     attach(&mut *backend, needs).map(|()| backend)
 }
 

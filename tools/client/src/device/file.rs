@@ -56,6 +56,8 @@ pub enum Staging {
     CmbDead,
     /// It is on md RAID 0 under an IOMMU, and a member of the array merges requests.
     Merging,
+    /// The device has a CMB, but the kernel does not offer it as peer-to-peer memory.
+    Kernel,
 }
 
 impl File {
@@ -162,6 +164,7 @@ impl fmt::Display for Staging {
             Self::Merging => {
                 "it is on md RAID 0 under an IOMMU, and the array's drives merge requests"
             }
+            Self::Kernel => "the kernel does not offer the device's CMB as peer-to-peer memory",
             Self::Unknown => "the driver gave a reason that is newer than this program",
         })
     }

@@ -33,6 +33,7 @@ pub use locks::Lease;
 pub(crate) use locks::{Lock, Locks};
 pub use namespace::{Data, Namespace};
 pub use open::Device;
+pub(crate) use open::MAX_PARAMS_BYTES;
 pub use replies::{ComputeLimits, Effects, Occupant, Slot};
 
 /// With the value `off`, this variable keeps jobs from using passthrough.
@@ -48,16 +49,24 @@ pub fn is_module_loaded() -> bool {
 /// That is every device while the module is not loaded. Once it is, it is those that the module
 /// waits for, because a job that began earlier still uses them.
 pub fn nodes() -> Vec<PathBuf> {
+    nodes_beside(&super::nodes().unwrap_or_default())
+}
+
+/// The same, given the module's nodes.
+pub(super) fn nodes_beside(bound: &[PathBuf]) -> Vec<PathBuf> {
     if std::env::var_os(SWITCH).is_some_and(|value| value == "off") {
         return Vec::new();
     }
-    let is_loaded = is_module_loaded();
-    if is_loaded && super::nodes().is_ok_and(|bound| !bound.is_empty()) {
-        return Device::open_nodes();
+    let open = Device::open_nodes();
+    if !bound.is_empty() {
+        // A search of sysfs would cost every job of the module more than it could gain.
+        return open;
     }
-    let (found, open) = (discover().into_iter(), Device::open_nodes());
+    let is_loaded = is_module_loaded();
     let is_in_use = |it: &Found| open.iter().any(|node| node == it.node()) || it.is_leased();
-    let found = found.filter(|it| !is_loaded || is_in_use(it));
+    let found = discover()
+        .into_iter()
+        .filter(|it| !is_loaded || is_in_use(it));
     found.map(|it| it.node().to_owned()).collect()
 }
 

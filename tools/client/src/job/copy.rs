@@ -1,14 +1,13 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Copying a file: one load and one store for each chunk.
 
-mod extents;
 mod through_cmb;
 
 use through_cmb::CopyError;
 
 use super::pair::{Pair, Written};
 use super::{Endpoint, Error, ErrorKind, Options, Reason, Report};
-use crate::backend::{Backend, Fault, Region, Step};
+use crate::backend::{self, Backend, Fault, Needs, Region, Step};
 use crate::device;
 use crate::io::{Content, JobFile};
 use crate::peer::Provider;
@@ -29,14 +28,24 @@ pub fn copy(
 }
 
 pub(super) fn write(pair: Pair<'_>) -> Result<Written<'_>, Error> {
-    let has_no_device =
+    let has_no_module =
         pair.options.devices.is_empty() && device::nodes().is_ok_and(|nodes| nodes.is_empty());
-    let Some(mut providers) = has_no_device
+    let Some(mut providers) = has_no_module
         .then(Provider::all)
         .filter(|all| !all.is_empty())
     else {
         return in_a_pipeline(pair);
     };
+    // A drive's CMB stands in unless a device takes both files peer-to-peer. That one stays open
+    // meanwhile, so that the job need not examine it and prove its routes again.
+    let nodes = device::passthrough::nodes();
+    let needs = Needs::new([&pair.source.file].into_iter().chain(pair.sink.file()), &[]);
+    let mut devices = nodes
+        .iter()
+        .filter_map(|node| backend::open(node, &needs).ok());
+    if let Some(_open) = devices.find(|device| device.staging().is_none()) {
+        return in_a_pipeline(pair);
+    }
     let size = pair.source.size();
     let reason = match through_cmb::copy(&pair.source, &pair.sink, &mut providers) {
         Ok(()) => {
@@ -44,6 +53,7 @@ pub(super) fn write(pair: Pair<'_>) -> Result<Written<'_>, Error> {
             return pair.finish(outcome.map(|()| size), Summary::default());
         }
         Err(CopyError::Failed(error)) => return pair.finish(Err(error), Summary::default()),
+        Err(CopyError::NotPeerToPeer(_)) if !nodes.is_empty() => return in_a_pipeline(pair),
         Err(CopyError::NotPeerToPeer(why)) => Reason::NoPeerMemory { why },
     };
     if pair.options.rules_out(&reason) {

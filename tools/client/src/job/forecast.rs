@@ -7,7 +7,8 @@ use std::path::Path;
 
 use super::compress::{Compress, Compression};
 use super::{Error, Options, Reason};
-use crate::backend::{Needs, Step};
+use crate::backend::{self, Needs, Step};
+use crate::device::Staging;
 use crate::io::{CHUNK_BYTES, JobFile, Sink, Source};
 use crate::pipeline::{Chunk, Job, Pipeline};
 
@@ -28,6 +29,17 @@ pub fn forecast<'a>(
     let options = Options::default();
     let pipeline = Pipeline::open(subject, needs, &options, None)?;
     Ok(pipeline.close().reason)
+}
+
+/// The PCIe hops from an open file's drive to the device at `node`, or why its data would be staged
+/// in host memory. `None` if no job could use that device.
+pub fn forecast_route(node: &Path, file: BorrowedFd<'_>) -> Option<Result<u32, Staging>> {
+    let file = JobFile::duplicate(file, None).ok()?;
+    let backend = backend::open(node, &Needs::new([&file], &[])).ok()?;
+    Some(match backend.staging() {
+        Some(Reason::Staged { why, .. }) => Err(why),
+        _ => Ok(backend.distance() as u32),
+    })
 }
 
 /// The same as [`forecast`], found by doing the start of the job: it takes the local memory that the

@@ -110,7 +110,7 @@ fn is_checksummed(disk: &Path) -> bool {
     has_metadata || attribute(disk.join("queue/stable_writes")) != "0"
 }
 
-fn entries(folder: &Path) -> Vec<PathBuf> {
+pub(super) fn entries(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).into_iter().flatten().flatten();
     let mut paths: Vec<_> = entries.map(|entry| entry.path()).collect();
     paths.sort();

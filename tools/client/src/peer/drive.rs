@@ -6,15 +6,17 @@
 
 use std::fs::File;
 use std::mem;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
-use std::path::PathBuf;
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::{Path, PathBuf};
 
 use nix::libc;
 use nix::sys::statfs::{EXT4_SUPER_MAGIC, XFS_SUPER_MAGIC, fstatfs};
 
-use super::controller::Controller;
-use super::disk::Disk;
-use super::extents;
+use super::controller::{Controller, Resets};
+use super::disk::{Disk, Member, entries};
+use super::{attribute, extents};
 use crate::device::Staging;
 
 /// A multiple of every [`Drive::unit`], and of every page size.
@@ -36,6 +38,8 @@ pub(crate) struct Drive {
     /// The block device's place in sysfs.
     block: PathBuf,
     disk: Disk,
+    /// Its controller's, if it is neither an array nor a multipath head.
+    resets: Option<Resets>,
     /// The filesystem's block size; `None` if the file is the block device.
     block_bytes: Option<u64>,
     /// I/O in whole units needs no help from the CPU.
@@ -63,8 +67,17 @@ impl Drive {
         }
 
         let block = PathBuf::from(format!("/sys/dev/block/{major}:{minor}"));
+        let disk = Disk::at(&block)?;
+        let has_paths = ["multipath", "../multipath"]
+            .iter()
+            .any(|it| !entries(&block.join(it)).is_empty());
+        let only = disk
+            .members
+            .first()
+            .filter(|_| disk.chunk_bytes.is_none() && !has_paths);
         Ok(Self {
-            disk: Disk::at(&block)?,
+            resets: only.map(|member| Resets::of(&member.controller.0)),
+            disk,
             block,
             block_bytes,
             unit,
@@ -75,10 +88,35 @@ impl Drive {
         self.disk.members.iter().map(|member| &member.controller)
     }
 
+    pub(super) fn members(&self) -> &[Member] {
+        &self.disk.members
+    }
+
+    pub(super) fn is_array(&self) -> bool {
+        self.disk.chunk_bytes.is_some()
+    }
+
+    /// Opens its block device for direct reads.
+    pub(super) fn open(&self) -> Option<File> {
+        let event = attribute(self.block.join("uevent"));
+        let name = event
+            .lines()
+            .find_map(|line| line.strip_prefix("DEVNAME="))?;
+        let mut options = File::options();
+        options
+            .read(true)
+            .custom_flags(libc::O_DIRECT)
+            .open(Path::new("/dev").join(name))
+            .ok()
+    }
+
     /// Whether it has the same members and paths as when it was examined, and none has been reset.
     pub(crate) fn is_unchanged(&self) -> bool {
         self.disk.members.iter().all(|it| it.resets.is_some())
-            && Disk::at(&self.block).is_ok_and(|disk| disk == self.disk)
+            && match &self.resets {
+                Some(resets) => resets.count_if_live() == self.disk.members[0].resets,
+                None => Disk::at(&self.block).is_ok_and(|disk| disk == self.disk),
+            }
     }
 
     /// Every command of a read in whole units covers a multiple of this, which is at most a page.
@@ -88,14 +126,21 @@ impl Drive {
         1 << cuts.fold(MIN_UNIT, |all, cut| all | cut).trailing_zeros()
     }
 
-    /// For each member that holds some of the first `end` bytes of `file`, the position of one such
-    /// byte. `None` if the filesystem does not say where they are.
-    pub(crate) fn position_on_each_member(&self, file: &File, end: u64) -> Option<Vec<u64>> {
+    /// For each member, the position of a byte of `range` that it holds, if it holds any. `None` if
+    /// the filesystem does not say where they are.
+    pub(crate) fn position_on_each_member(
+        &self,
+        file: &File,
+        mut range: Range<u64>,
+    ) -> Option<Vec<Option<u64>>> {
         let Some(chunk) = self.disk.chunk_bytes else {
-            return Some((0..end).take(1).collect());
+            return Some(vec![range.next()]);
         };
         let mut found = vec![None; self.disk.members.len()];
-        let mut position = 0;
+        let Range {
+            start: mut position,
+            end,
+        } = range;
         while position < end && found.contains(&None) {
             let (offset, length) = match self.block_bytes {
                 Some(_) => extents::locate(file, position)?,
@@ -106,7 +151,7 @@ impl Drive {
             found[member as usize].get_or_insert(position);
             position += length.min(chunk - offset % chunk);
         }
-        Some(found.into_iter().flatten().collect())
+        Some(found)
     }
 }
 

@@ -3,21 +3,26 @@
 
 use std::cmp::Reverse;
 use std::fs;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use super::controller::Controller;
 use super::{Drive, attribute, number};
 
 /// A controller with published peer-to-peer memory.
+#[derive(Clone, PartialEq, Eq)]
 pub(crate) struct Provider(pub(super) Controller);
 
 impl Provider {
     pub(crate) fn all() -> Vec<Self> {
         let entries = fs::read_dir("/sys/class/nvme").into_iter().flatten();
         let paths = entries.filter_map(|entry| fs::canonicalize(entry.ok()?.path()).ok());
-        let providers = paths.map(Controller).map(Self);
-        let is_published = |provider: &Self| attribute(provider.memory().join("published")) == "1";
-        providers.filter(is_published).collect()
+        paths.filter_map(|path| Self::at(&path)).collect()
+    }
+
+    /// The controller at this place in sysfs, if it is one.
+    pub(crate) fn at(controller: &Path) -> Option<Self> {
+        let provider = Self(Controller(controller.to_owned()));
+        (attribute(provider.memory().join("published")) == "1").then_some(provider)
     }
 
     /// Puts first those that share the most bridges with the drives.
@@ -39,6 +44,11 @@ impl Provider {
     pub(crate) fn name(&self) -> String {
         let name = self.0.0.file_name().unwrap_or_default();
         name.display().to_string()
+    }
+
+    /// The size of its CMB.
+    pub(super) fn size(&self) -> u64 {
+        number(self.memory().join("size")).unwrap_or(0)
     }
 
     /// The bytes of its CMB that are free.

@@ -14,7 +14,9 @@ use nix::libc::{self, c_void};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::uio::pread;
 
-use super::{MAX_UNIT, Provider};
+use super::{MAX_UNIT, Provider, Resets};
+use crate::device::Failure;
+use crate::device::passthrough::{Command, Namespace};
 
 /// Neither cleared memory nor the all-ones of a lost function.
 const CANARY: [u8; 8] = *b"nvme-csd";
@@ -43,8 +45,8 @@ pub(crate) enum TransferError {
 /// # Invariants
 ///
 /// `start` is a mapping of `length` bytes and then the canary, to which no reference exists.
-pub(crate) struct Window<'a> {
-    provider: &'a Provider,
+pub(crate) struct Window {
+    provider: Resets,
     start: *mut c_void,
     length: usize,
     /// The provider's count when it was mapped.
@@ -54,15 +56,16 @@ pub(crate) struct Window<'a> {
 }
 
 // SAFETY: A mapping belongs to the whole process.
-unsafe impl Send for Window<'_> {}
+unsafe impl Send for Window {}
 
-impl<'a> Window<'a> {
+impl Window {
     /// Allocates `length` bytes, and a page for the canary. It holds what its last user left.
-    pub(crate) fn map(provider: &'a Provider, length: usize) -> io::Result<Self> {
+    pub(crate) fn map(provider: &Provider, length: usize) -> io::Result<Self> {
         let mut options = File::options();
         let allocator = options.read(true).write(true).open(provider.allocator())?;
         let courier = File::from(memfd_create("canary", MFdFlags::MFD_CLOEXEC)?);
-        let resets = provider.0.resets();
+        let provider = Resets::of(&provider.0.0);
+        let resets = provider.count_if_live();
 
         let (whole, access) = (length + CANARY.len(), libc::PROT_READ | libc::PROT_WRITE);
         let fd = allocator.as_raw_fd();
@@ -79,7 +82,9 @@ impl<'a> Window<'a> {
             resets,
             courier,
         };
-        window.put(&[window.canary()], &CANARY)?;
+        window
+            .put(&[window.canary()], &CANARY)
+            .or(Err(Errno::EFAULT))?;
         Ok(window)
     }
 
@@ -87,39 +92,61 @@ impl<'a> Window<'a> {
         self.length
     }
 
+    /// Its provider's count of resets, for as long as it [is intact](Self::is_intact).
+    pub(crate) fn resets(&self) -> Option<u64> {
+        self.resets
+    }
+
     /// Whether it has kept all that was put in it. The canary shows a loss that the host has yet to
     /// hear of, and the count a reset that spared the memory but dropped writes to it.
     pub(crate) fn is_intact(&self) -> bool {
         self.resets.is_some()
-            && self.provider.0.resets() == self.resets
+            && self.provider.count_if_live() == self.resets
             && self
                 .get(&[self.canary()])
                 .is_ok_and(|found| found == CANARY)
     }
 
-    /// Has the drive of `from` fill its first `length` bytes. A random marker at each multiple of
-    /// `granule`, and at the end, shows any part that still holds older data.
+    /// Has the drive of `from` fill its first `length` bytes. The read goes on to a multiple of
+    /// `unit`, unless the file ends before that. Each of its commands starts at a `granule`.
     pub(crate) fn fill(
         &self,
         from: &File,
         position: u64,
         length: usize,
+        unit: usize,
         granule: usize,
     ) -> Result<(), TransferError> {
-        let starts = (0..length).step_by(granule).chain([length - MARKER_BYTES]);
+        let end = length.next_multiple_of(unit);
+        self.receive(length, granule, || {
+            repeat(length, |rest| {
+                let part = rest.start..end;
+                self.read(from, position + rest.start as u64, &[part])
+            })
+        })
+    }
+
+    /// Has `transfer` overwrite its first `length` bytes, which are not 0. A random marker at each
+    /// multiple of `granule`, and at the end, shows any part that still holds older data.
+    pub(crate) fn receive<E: From<TransferError>>(
+        &self,
+        length: usize,
+        granule: usize,
+        transfer: impl FnOnce() -> Result<(), E>,
+    ) -> Result<(), E> {
+        let last = (length - 1) / MARKER_BYTES * MARKER_BYTES;
+        let starts = (0..length).step_by(granule).chain([last]);
         let places: Vec<_> = starts.map(|start| start..start + MARKER_BYTES).collect();
         let marker = random(MARKER_BYTES);
         self.put(&places, &marker.repeat(places.len()))?;
         // The CPU's writes are posted too. Reading the last one keeps them ahead of the drive's.
         if self.get(&places[places.len() - 1..])? != marker {
-            return Err(TransferError::Unreachable);
+            return Err(TransferError::Unreachable.into());
         }
-        repeat(length, |rest| {
-            self.read(from, position + rest.start as u64, &[rest])
-        })?;
+        transfer()?;
         let found = self.get(&places)?;
         if found.chunks(MARKER_BYTES).any(|word| word == marker) {
-            return Err(TransferError::Dropped);
+            return Err(TransferError::Dropped.into());
         }
         Ok(())
     }
@@ -157,18 +184,42 @@ impl<'a> Window<'a> {
         (*found == sent).then_some(()).ok_or(TransferError::Dropped)
     }
 
+    /// Sends a command whose data is in the window, from `offset` on.
+    pub(crate) fn send(
+        &self,
+        to: &Namespace,
+        command: &Command,
+        offset: usize,
+    ) -> Result<u64, Failure> {
+        assert!(offset + command.data_bytes() <= self.length);
+        // SAFETY: The command's bytes are inside the mapping, to which no reference exists.
+        unsafe { to.send_at(command, self.start.cast::<u8>().wrapping_add(offset)) }
+    }
+
+    /// Has the CPU write `bytes` at `offset`.
+    pub(crate) fn set(&self, offset: usize, bytes: &[u8]) -> Result<(), TransferError> {
+        let part = offset..offset + bytes.len();
+        self.put(&[part], bytes)
+    }
+
+    /// Whether the CPU reads `bytes` at its start.
+    pub(crate) fn starts_with(&self, bytes: &[u8]) -> bool {
+        let part = 0..bytes.len();
+        self.get(&[part]).is_ok_and(|found| found == bytes)
+    }
+
     fn canary(&self) -> Range<usize> {
         self.length..self.length + CANARY.len()
     }
 
     /// Has the CPU spread `bytes` over `parts`.
-    fn put(&self, parts: &[Range<usize>], bytes: &[u8]) -> io::Result<()> {
+    fn put(&self, parts: &[Range<usize>], bytes: &[u8]) -> Result<(), TransferError> {
         self.courier.write_all_at(bytes, 0)?;
         Ok(self.by_courier(parts, Self::read).map(drop)?)
     }
 
     /// Has the CPU gather what `parts` hold.
-    fn get(&self, parts: &[Range<usize>]) -> io::Result<Vec<u8>> {
+    fn get(&self, parts: &[Range<usize>]) -> Result<Vec<u8>, TransferError> {
         let mut bytes = vec![0; self.by_courier(parts, Self::write)?];
         self.courier.read_exact_at(&mut bytes, 0)?;
         Ok(bytes)
@@ -179,13 +230,13 @@ impl<'a> Window<'a> {
         &self,
         parts: &[Range<usize>],
         transfer: impl Fn(&Self, &File, u64, &[Range<usize>]) -> nix::Result<usize>,
-    ) -> nix::Result<usize> {
+    ) -> io::Result<usize> {
         parts.chunks(MAX_PARTS).try_fold(0, |done, parts| {
             let length: usize = parts.iter().map(Range::len).sum();
             let moved = transfer(self, &self.courier, done as u64, parts)?;
             (moved == length)
                 .then_some(done + length)
-                .ok_or(Errno::EFAULT)
+                .ok_or(Errno::EFAULT.into())
         })
     }
 
@@ -215,7 +266,7 @@ impl<'a> Window<'a> {
     }
 }
 
-impl Drop for Window<'_> {
+impl Drop for Window {
     fn drop(&mut self) {
         // SAFETY: By the invariant this is the whole mapping, and nothing refers to it.
         unsafe { libc::munmap(self.start, self.length + CANARY.len()) };
@@ -250,7 +301,7 @@ fn offset(position: u64) -> nix::Result<libc::off_t> {
 }
 
 /// Bytes that no file holds, and that differ at each call.
-fn random(length: usize) -> Vec<u8> {
+pub(crate) fn random(length: usize) -> Vec<u8> {
     let key = RandomState::new();
     let words = (0u64..).flat_map(|index| key.hash_one(index).to_ne_bytes());
     words.take(length).collect()

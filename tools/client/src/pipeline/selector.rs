@@ -183,8 +183,12 @@ impl<'a> Selector<'a> {
 
     /// Adds the path that a backend's data has taken to the job's summary.
     pub(super) fn note_path(&self, backend: &dyn Backend) {
+        let summary = &mut self.state.lock().summary;
+        if let Some(node) = backend.node() {
+            summary.used(node);
+        }
         if let Some(reason) = backend.staging() {
-            reason.record(&mut self.state.lock().summary.reason);
+            reason.record(&mut summary.reason);
         }
     }
 
@@ -230,6 +234,10 @@ impl<'a> Selector<'a> {
     }
 
     pub(super) fn close(self, mut backend: Box<dyn Backend>) -> Summary {
+        // A job with nothing to do has run no chunk.
+        if let Some(node) = backend.node() {
+            self.state.lock().summary.used(node);
+        }
         if let Some(pool) = self.pool.filter(|_| backend.node().is_some())
             && backend.attach(&Needs::default()).is_ok()
         {

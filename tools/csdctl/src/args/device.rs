@@ -4,20 +4,30 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use nvme_csd::device;
+use nvme_csd::device::{self, passthrough};
 
 use crate::sysfs::Controller;
 
 /// The node that `name` leads to, with or without `/dev`, or else the one with that serial number.
 pub fn node(name: &str) -> Result<PathBuf, String> {
-    let nodes = device::nodes().unwrap_or_default();
+    let nodes = device::all_nodes().unwrap_or_default();
     let folder = Path::new(if name.contains('/') { "" } else { "/dev" });
     match fs::canonicalize(folder.join(name)) {
         Ok(node) if nodes.contains(&node) => Ok(node),
         _ => {
             let all = Controller::all().into_iter();
             let all = all.map(|controller| (controller.node(), controller.serial()));
-            by_serial(name, all.filter(|(node, _)| nodes.contains(node)))
+            let generic = passthrough::discover().into_iter();
+            let generic = generic.map(|it| {
+                (
+                    it.node().to_owned(),
+                    Controller::numbered(it.number).serial(),
+                )
+            });
+            by_serial(
+                name,
+                all.chain(generic).filter(|(node, _)| nodes.contains(node)),
+            )
         }
     }
 }

@@ -6,7 +6,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use nvme_csd::device::Staging;
+use nvme_csd::device::{Staging, passthrough};
 use nvme_csd::job::{self, Reason};
 
 use super::candidate::Candidate;
@@ -37,7 +37,11 @@ pub fn changes(
     subjects: &[Subject],
     reason: Option<&Reason>,
 ) -> Vec<Change> {
-    let mut found = for_machine(machine);
+    // Whoever can use a device by passthrough needs no module.
+    let mut found = match candidates.iter().any(|it| it.answers.is_ok()) {
+        true => for_kernel(machine),
+        false => for_machine(machine),
+    };
     if candidates.is_empty() {
         found.push(change!(
             "device",
@@ -81,8 +85,7 @@ pub fn changes(
     changes
 }
 
-fn for_machine(machine: &Machine) -> Vec<Change> {
-    let release = &machine.release;
+fn for_kernel(machine: &Machine) -> Vec<Change> {
     let mut changes = Vec::new();
     if machine.lacks("CONFIG_PCI_P2PDMA") {
         changes.push(change!(
@@ -90,6 +93,11 @@ fn for_machine(machine: &Machine) -> Vec<Change> {
             "Boot a kernel that was built with CONFIG_PCI_P2PDMA=y."
         ));
     }
+    changes
+}
+
+fn for_machine(machine: &Machine) -> Vec<Change> {
+    let (release, mut changes) = (&machine.release, for_kernel(machine));
     changes.push(if machine.module_loaded {
         return changes;
     } else if !machine.is_supported() {
@@ -121,6 +129,13 @@ fn for_device(machine: &Machine, candidate: &Candidate) -> Option<Change> {
     let controller = &candidate.controller;
     let name = controller.name();
     match &candidate.answers {
+        Err(cause) if passthrough::is_node(&candidate.node) => Some(match cause.kind() {
+            io::ErrorKind::PermissionDenied => change!(
+                "permission",
+                "Without the module, only root can use {name}. Run the job as root, or load the module."
+            ),
+            _ => change!("device", "{name} cannot be used: {cause}."),
+        }),
         Err(_) if !machine.module_loaded => None,
         Err(cause) => Some(for_node(controller, cause)),
         Ok(answers) if !answers.missing.is_empty() => Some(change!(

@@ -2,14 +2,16 @@
 //! A controller with a compute namespace, and what the driver says of it and of each subject.
 
 use std::io;
-use std::path::Path;
+use std::os::fd::AsFd;
+use std::path::{Path, PathBuf};
 
-use nvme_csd::device::{Device, Info, Staging};
+use nvme_csd::device::{Device, Info, Staging, passthrough};
+use nvme_csd::job;
 use nvme_csd_programs::{DEFLATE, DEFLATE_CHECK, INFLATE};
 
 use super::pci::Chain;
 use super::subject::Subject;
-use crate::list::size;
+use crate::list::{describe, size};
 use crate::sysfs::Controller;
 
 /// The number of PCIe hops, or why there is no peer-to-peer path.
@@ -17,6 +19,8 @@ pub type Route = Result<u32, Staging>;
 
 pub struct Candidate {
     pub controller: Controller,
+    /// The module's node for it, or the one for passthrough if a job would take that.
+    pub node: PathBuf,
     pub chain: Chain,
     pub answers: io::Result<Answers>,
 }
@@ -41,10 +45,21 @@ impl Answers {
 
 impl Candidate {
     pub fn all(subjects: &[Subject]) -> Vec<Self> {
-        let examine = |controller: Controller| Self {
-            chain: Chain::above(&controller.0),
-            answers: ask(&controller, subjects),
-            controller,
+        let (found, offered) = (passthrough::discover(), passthrough::nodes());
+        let examine = |controller: Controller| {
+            let generic = found
+                .iter()
+                .find(|it| Controller::numbered(it.number).0 == controller.0);
+            let generic = generic
+                .map(|it| it.node().to_owned())
+                .filter(|node| offered.contains(node));
+            let node = generic.unwrap_or_else(|| controller.node());
+            Self {
+                chain: Chain::above(&controller.0),
+                answers: ask(&node, subjects),
+                node,
+                controller,
+            }
         };
         let controllers = Controller::all().into_iter();
         let controllers = controllers.filter(Controller::is_computational);
@@ -92,8 +107,11 @@ impl Candidate {
             Ok(Answers { info, .. }) => format!("{} of CMB for staging", size(info.cmb_bytes)),
             Err(cause) => format!("cannot open: {cause}"),
         };
-        let (name, node) = (self.controller.name(), self.controller.node());
-        format!("{name}, {}: {state}", node.display())
+        let (name, node) = (self.controller.name(), self.node.display());
+        match passthrough::is_node(&self.node) {
+            true => format!("{name}, {node} by passthrough: {state}"),
+            false => format!("{name}, {node}: {state}"),
+        }
     }
 
     pub fn describe_route(&self, subject: usize) -> Option<String> {
@@ -105,19 +123,23 @@ impl Candidate {
     }
 }
 
-fn ask(controller: &Controller, subjects: &[Subject]) -> io::Result<Answers> {
-    let device = Device::open(controller.node())?;
-    let offered = device.programs()?;
+fn ask(node: &Path, subjects: &[Subject]) -> io::Result<Answers> {
+    let (info, offered, _) = describe(node)?;
+    let module = (!passthrough::is_node(node))
+        .then(|| Device::open(node))
+        .transpose()?;
     let needed = [&DEFLATE, &DEFLATE_CHECK, &INFLATE].into_iter();
     let missing = needed.filter(|program| !offered.contains(&program.id));
     let route = |subject: &Subject| {
         let file = subject.file.as_ref()?;
+        let Some(device) = &module else {
+            return job::forecast_route(node, file.as_fd());
+        };
         // An older module proves nothing, and refuses the call.
         let disproof = device.prove_file(file).ok().flatten();
         let file = device.add_file(file).ok()?;
         Some(disproof.or(file.staging()).map_or(Ok(file.distance()), Err))
     };
-    let info = device.info()?;
     let chain = |address| Chain::above(&Path::new("/sys/bus/pci/devices").join(address));
     Ok(Answers {
         lender: info.lender.as_ref().map(chain),

@@ -15,6 +15,7 @@ mod latency;
 mod native;
 mod network;
 mod offload;
+mod passthrough;
 mod scaling;
 mod ssds;
 mod table;
@@ -52,6 +53,7 @@ const BENCHMARKS: &[Benchmark] = &[
     scaling::SMALL_DEVICE,
     scaling::ENGINE_USE,
     network::BENCHMARK,
+    passthrough::BENCHMARK,
     latency::BENCHMARK,
     growth::BENCHMARK,
     database::BENCHMARK,

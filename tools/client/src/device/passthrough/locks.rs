@@ -20,9 +20,9 @@ pub(super) const MAX_MEMORY_BYTES: u64 = 1 << 48;
 /// Something other than memory that only one holder may change.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Lock {
-    /// Shared from the creation of a range set until it is locked. A search for leaked sets takes
-    /// it exclusively.
-    Creation,
+    /// Shared while a range set exists without its lock, just after it is created and just before
+    /// it is deleted. A search for leaked sets takes it exclusively.
+    Sets,
     /// The right to deactivate programs.
     Activation,
     /// The range set with this RSID.
@@ -47,7 +47,7 @@ pub struct Lease {
 impl Lock {
     fn bytes(self) -> Range<u64> {
         let (table, index) = match self {
-            Self::Creation => (0, 0),
+            Self::Sets => (0, 0),
             Self::Activation => (0, 1),
             Self::Set(set) => (1, set),
             Self::Active(index) => (2, index),

@@ -22,7 +22,7 @@ use crate::device::{Failure, Info, ProgramEntry, ProgramType, Transport};
 
 const MIN_MEMORY_BYTES: u64 = 64 << 10;
 /// The limit on a parameter block, which is the module's too.
-const MAX_PARAMS_BYTES: u32 = 4096;
+pub(crate) const MAX_PARAMS_BYTES: u32 = 4096;
 
 /// The devices that this process has open.
 static OPEN: Mutex<Vec<Weak<Device>>> = Mutex::new(Vec::new());
@@ -86,6 +86,11 @@ impl Device {
     /// The limits of its compute namespace.
     pub fn limits(&self) -> ComputeLimits {
         self.limits
+    }
+
+    /// The most that one command moves, with a buffer that starts on a page.
+    pub fn max_transfer_bytes(&self) -> usize {
+        self.info.max_transfer_bytes as usize
     }
 
     /// Whether it has Memory Fill.

@@ -13,10 +13,9 @@ use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, fallocate};
 use parking_lot::Mutex;
 
-use super::extents::{Extent, Extents};
 use crate::io::{JobFile, Sink, Source};
 use crate::job::{Error, ErrorKind, Name};
-use crate::peer::{Drive, MAX_UNIT, Provider, TransferError, Window};
+use crate::peer::{Drive, Extent, Extents, MAX_UNIT, Provider, TransferError, Window};
 use crate::pipeline::in_parallel;
 
 /// Enough that both drives are busy at once.
@@ -63,7 +62,7 @@ pub(super) fn copy(
 
     let unit = drives[0].unit.max(drives[1].unit);
     let end = size - size % unit;
-    let Some(positions) = drives[1].position_on_each_member(to.inner(), end) else {
+    let Some(positions) = drives[1].position_on_each_member(to.inner(), 0..end) else {
         let why = format!("the drives that hold {} are not known", Name(to.name()));
         return Err(CopyError::NotPeerToPeer(why));
     };
@@ -74,7 +73,11 @@ pub(super) fn copy(
         unit,
         granule: drives[0].granule(),
         end,
-        proofs: positions.iter().map(|at| at - at % unit).collect(),
+        proofs: positions
+            .iter()
+            .flatten()
+            .map(|at| at - at % unit)
+            .collect(),
     };
     job.through_any(providers)?;
 
@@ -170,7 +173,12 @@ impl<'a> Transfer<'a> {
         }
 
         let file = self.source.file.inner();
-        let extents = Mutex::new(Extents::new(file, self.unit, first.len() as u64, self.end));
+        let extents = Mutex::new(Extents::new(
+            file,
+            self.unit,
+            first.len() as u64,
+            0..self.end,
+        ));
         in_parallel(windows, |window| {
             let outcome =
                 iter::from_fn(|| extents.lock().next()).try_for_each(|extent| match extent {
@@ -186,7 +194,7 @@ impl<'a> Transfer<'a> {
     }
 
     /// One or more of the same size. They leave half of what is free to other users, if they can.
-    fn windows<'p>(&self, provider: &'p Provider) -> Result<Vec<Window<'p>>, CopyError> {
+    fn windows(&self, provider: &Provider) -> Result<Vec<Window>, CopyError> {
         let name = provider.name();
         let share = (provider.available() / 2 / WORKERS).min(MAX_WINDOW_BYTES);
         let mut bytes = (share.min(self.end) / MAX_UNIT).max(1) * MAX_UNIT;
@@ -211,14 +219,14 @@ impl<'a> Transfer<'a> {
 
     fn carry(
         &self,
-        window: &Window<'_>,
+        window: &Window,
         range: Range<u64>,
         provider: &Provider,
         drive: &Drive,
     ) -> Result<(), CopyError> {
         let (from, to) = (&self.source.file, self.to);
         let length = (range.end - range.start) as usize;
-        let read = window.fill(from.inner(), range.start, length, self.granule);
+        let read = window.fill(from.inner(), range.start, length, 1, self.granule);
         read.map_err(|error| blame(from, "read", provider, error))?;
         // A reset wipes the markers as well as the data.
         if !window.is_intact() {

@@ -10,12 +10,12 @@ use nix::unistd::{Whence, lseek};
 
 /// Whole units of a file. A unit that is partly a hole counts as data.
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Extent {
+pub(crate) enum Extent {
     Data(Range<u64>),
     Hole(Range<u64>),
 }
 
-pub(super) struct Extents<'a> {
+pub(crate) struct Extents<'a> {
     file: &'a File,
     unit: u64,
     most: u64,
@@ -25,19 +25,24 @@ pub(super) struct Extents<'a> {
 }
 
 impl<'a> Extents<'a> {
-    /// Up to `end`, with at most `most` bytes of data in each. Both are multiples of `unit`.
-    pub(super) fn new(file: &'a File, unit: u64, most: u64, end: u64) -> Self {
+    /// Those of `range`, with at most `most` bytes of data in each. All are multiples of `unit`.
+    pub(crate) fn new(file: &'a File, unit: u64, most: u64, range: Range<u64>) -> Self {
         Self {
             file,
             unit,
             most,
-            rest: 0..end,
+            rest: range,
             data_end: 0,
         }
     }
 
+    /// Where the last run of data that it found ends, which may be far beyond its range.
+    pub(super) fn data_end(&self) -> u64 {
+        self.data_end
+    }
+
     /// Gives no more.
-    pub(super) fn stop(&mut self) {
+    pub(crate) fn stop(&mut self) {
         self.rest.start = self.rest.end;
     }
 
@@ -71,42 +76,10 @@ impl Iterator for Extents<'_> {
             self.data_end = hole.max(start + 1).next_multiple_of(self.unit);
         }
         Some(Extent::Data(
-            self.take(self.data_end.min(start + self.most)),
+            self.take(self.data_end.min(start.saturating_add(self.most))),
         ))
     }
 }
 
 #[cfg(test)]
-mod tests {
-    use std::fs::File;
-    use std::os::unix::fs::FileExt;
-
-    use super::{Extent, Extents};
-    use crate::io::Scratch;
-
-    /// Which holes are seen depends on the filesystem, so this asks only for what must hold on all.
-    #[test]
-    fn extents_cover_the_file_in_whole_units_and_no_hole_has_data() {
-        const UNIT: u64 = 64 << 10;
-        let folder = Scratch::new();
-        let file = File::create_new(folder.path("sparse")).unwrap();
-        let written = [3 * UNIT - 1, 3 * UNIT, 4 * UNIT, 5 * UNIT, 20 * UNIT + 9000];
-        for position in written {
-            file.write_all_at(b"x", position).unwrap();
-        }
-        file.set_len(40 * UNIT + 5).unwrap();
-
-        let mut end = 0;
-        for extent in Extents::new(&file, UNIT, 2 * UNIT, 40 * UNIT) {
-            let (Extent::Data(range) | Extent::Hole(range)) = &extent;
-            let fits = match extent {
-                Extent::Data(_) => range.end - range.start <= 2 * UNIT,
-                Extent::Hole(_) => !written.iter().any(|position| range.contains(position)),
-            };
-            let follows = range.start == end && range.end > end && range.end % UNIT == 0;
-            assert!(fits && follows, "{extent:?}");
-            end = range.end;
-        }
-        assert_eq!(end, 40 * UNIT);
-    }
-}
+mod tests;
