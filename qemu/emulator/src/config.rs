@@ -3,6 +3,7 @@
 //! The `--csd` and `--ssd` options, and the devices that they describe.
 
 mod media;
+mod profile;
 mod settings;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +15,7 @@ use std::thread;
 use anyhow::{Context, Result, bail, ensure};
 use nvme_csd_ebpf::Mode;
 
+use crate::capabilities::Capabilities;
 use crate::counters::Counters;
 use crate::engines::EngineCount;
 use crate::fault::Faults;
@@ -23,10 +25,14 @@ use crate::subsystem::{Blueprint, Subsystem};
 use crate::timing::Timing;
 
 use media::Media;
+use profile::Profile;
 use settings::Settings;
 
 const COMPUTE_NSID: u32 = 2;
 const MEMORY_NSID: u32 = 3;
+
+/// A program index has 16 bits.
+const MAX_PROGRAMS: u32 = 1 << 16;
 
 const EBPF_MODES: [(&str, Option<Mode>); 4] = [
     ("fastest", Some(Mode::Fastest)),
@@ -41,6 +47,7 @@ enum Kind {
         memory: u64,
         engines: EngineCount,
         limits: ComputeLimits,
+        capabilities: Capabilities,
     },
     Ssd,
 }
@@ -85,6 +92,9 @@ impl Device {
     /// Parses the value of `--csd`.
     pub fn csd(text: &str) -> Result<Self> {
         let mut settings = Settings::parse(text)?;
+        let profile = Profile::apply(&mut settings)?;
+        let programs = profile.programs();
+        let entries = programs.count()..=MAX_PROGRAMS;
         let cores = thread::available_parallelism().map_or(2, NonZeroUsize::get);
         let usual = ComputeLimits::default();
         // When the user sets the engines to model a real drive, there is no short engine by
@@ -106,7 +116,11 @@ impl Device {
                 program_mebibytes: settings.number("maxpb", 1..=1024, usual.program_mebibytes)?,
                 load_granularity: settings.number("lpg", 0..=20, usual.load_granularity)?,
                 ebpf: settings.choice("ebpf", &EBPF_MODES)?,
+                programs,
+                list_entries: settings.optional_number("programs", entries)?,
+                fixed_indexes: settings.number("fixed-indexes", 0..=MAX_PROGRAMS, 0)?,
             },
+            capabilities: profile.capabilities(&mut settings)?,
         };
         let media = Media::of_csd(&mut settings)?;
         Self::new(settings, kind, media, 64 << 20)
@@ -194,18 +208,19 @@ impl Device {
 
     fn blueprint(&self, position: usize) -> Result<Blueprint> {
         let mut namespaces = self.media.open()?;
-        let (prefix, engines) = match &self.kind {
+        let (prefix, engines, capabilities) = match &self.kind {
             Kind::Computational {
                 memory,
                 engines,
                 limits,
+                capabilities,
             } => {
                 let compute = (COMPUTE_NSID, Definition::Compute(*limits));
                 let memory = (MEMORY_NSID, Definition::Memory(*memory));
                 namespaces.extend([compute, memory]);
-                ("CSD", *engines)
+                ("CSD", *engines, *capabilities)
             }
-            Kind::Ssd => ("SSD", EngineCount::default()),
+            Kind::Ssd => ("SSD", EngineCount::default(), Capabilities::default()),
         };
         Ok(Blueprint {
             serial: self
@@ -214,6 +229,7 @@ impl Device {
                 .unwrap_or_else(|| format!("{prefix}{position}")),
             max_transfer: self.max_transfer,
             engines,
+            capabilities,
             timing: self.timing,
             namespaces,
         })

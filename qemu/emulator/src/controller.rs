@@ -54,7 +54,7 @@ pub struct Controller {
 }
 
 impl Controller {
-    /// A controller with zeroed local memory, no active program and default features.
+    /// A controller with new local memory, no active program and default features.
     pub fn enable(subsystem: &Arc<Subsystem>, port: Port, sets: Selection) -> io::Result<Self> {
         let events = Arc::default();
         subsystem.attachments.report_to(&events);
@@ -73,7 +73,7 @@ impl Controller {
         match (request.queue, command.opcode()) {
             _ if command.is_fused() => request.complete(Err(Status::INVALID_FIELD)),
             (0, admin::EVENT_REQUEST) => self.events.request(request),
-            (0, admin::LOAD_PROGRAM) if self.supports(CommandSet::Compute) => {
+            (0, admin::LOAD_PROGRAM) if self.subsystem.loads_programs() => {
                 match self.namespaces.compute(command.nsid()) {
                     Ok(namespace) => namespace.load_program(request),
                     Err(status) => request.complete(Err(status)),
@@ -150,9 +150,13 @@ impl Controller {
             }
         }
         let opcode = request.command.opcode();
+        let capabilities = self.subsystem.capabilities;
         let copy_formats = || lock(&self.features).copy_formats();
         match self.namespaces.active(nsid) {
             Err(status) => request.complete(Err(status)),
+            Ok(namespace) if capabilities.lacks(namespace.command_set(), opcode) => {
+                request.complete(Err(Status::INVALID_OPCODE));
+            }
             Ok(Namespace::Block(disk))
                 if opcode == block::COPY && self.subsystem.is_computational() =>
             {

@@ -12,6 +12,7 @@
 
 mod attachments;
 pub mod buffer;
+pub mod capabilities;
 pub mod config;
 pub mod control;
 pub mod controller;

@@ -17,9 +17,9 @@ use crate::attachments::Attachments;
 use crate::nvme::{CommandSet, Status, require};
 
 pub use block::{Disk, Traits};
-pub use compute::ComputeLimits;
 pub(crate) use compute::ComputeNamespace;
-pub(crate) use copy::COPY_FORMATS;
+pub use compute::{ComputeLimits, ProgramSet};
+pub(crate) use copy::copy_formats;
 pub(crate) use local_memory::LocalMemory;
 pub(crate) use memory::MemoryNamespace;
 pub(crate) use reachability::{MEMORY as MEMORY_GROUP, association_log};
@@ -31,7 +31,7 @@ pub enum Definition {
     Block(Arc<Disk>),
     /// This many bytes of local memory for each controller.
     Memory(u64),
-    /// The built-in programs, with a table of them for each controller.
+    /// The device-defined programs, with a table of them for each controller.
     Compute(ComputeLimits),
 }
 

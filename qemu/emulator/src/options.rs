@@ -32,8 +32,9 @@ pub struct Options {
     pub control: Option<PathBuf>,
 
     /// A computational device; repeatable. Keys: block, cmb, compare, ebpf, engine-rate, engines,
-    /// images, latency, link-rate, lpg, maxact, maxmemr, maxmemrs, maxpb, mdts, memory, mrsg, port,
-    /// serial, sgl, short-engine, socket, sync, transport, unreachable
+    /// fill, fixed-indexes, images, latency, link-rate, lpg, maxact, maxmemr, maxmemrs, maxpb,
+    /// mdts, memory, memory-copy, mrsg, nvm-copy, port, profile, programs, serial, sgl,
+    /// shared-memory, short-engine, socket, sync, transport, unreachable
     #[arg(long, value_name = "KEY=VALUE[,KEY=VALUE]...", value_parser = Device::csd)]
     csd: Vec<Device>,
 

@@ -7,6 +7,7 @@ use std::io;
 use std::sync::{Arc, Mutex};
 
 use crate::attachments::Attachments;
+use crate::capabilities::Capabilities;
 use crate::counters::Counters;
 use crate::engines::{EngineCount, Engines};
 use crate::fault::Faults;
@@ -31,6 +32,8 @@ pub struct Blueprint {
     pub max_transfer: u64,
     /// How many programs run at once.
     pub engines: EngineCount,
+    /// The optional parts that it has, if it is computational.
+    pub capabilities: Capabilities,
     /// How slow it is.
     pub timing: Timing,
     /// The namespaces, by NSID.
@@ -51,6 +54,7 @@ pub struct Subsystem {
     /// What a front end gives to each [`Request`](crate::request::Request).
     pub resources: Arc<Resources>,
     pub(crate) namespaces: BTreeMap<u32, Definition>,
+    pub(crate) capabilities: Capabilities,
     pub(crate) attachments: Arc<Attachments>,
     /// Local memory that has survived a reset, for the next controller.
     spared: Mutex<Option<Arc<LocalMemory>>>,
@@ -74,19 +78,32 @@ impl Subsystem {
             engines: Arc::new(Engines::spawn(blueprint.engines)?),
             movers: Workers::spawn("mover", MOVERS)?,
         };
-        Ok(Self::with_resources(resources, blueprint.namespaces))
+        Ok(Self::with_resources(
+            resources,
+            blueprint.namespaces,
+            blueprint.capabilities,
+        ))
     }
 
     /// A subsystem for one host on a fabric. It shares the media and threads of `self`, but has
     /// its own logs and attachments, so that no host sees what another has done.
     pub(crate) fn for_host(&self) -> Arc<Self> {
-        Self::with_resources(self.resources.for_host(), self.namespaces.clone())
+        Self::with_resources(
+            self.resources.for_host(),
+            self.namespaces.clone(),
+            self.capabilities,
+        )
     }
 
-    fn with_resources(resources: Resources, namespaces: BTreeMap<u32, Definition>) -> Arc<Self> {
+    fn with_resources(
+        resources: Resources,
+        namespaces: BTreeMap<u32, Definition>,
+        capabilities: Capabilities,
+    ) -> Arc<Self> {
         Arc::new(Self {
             resources: Arc::new(resources),
             namespaces,
+            capabilities,
             attachments: Arc::default(),
             spared: Mutex::default(),
             compiler: Mutex::default(),
@@ -115,7 +132,10 @@ impl Subsystem {
         let spared = lock(&self.spared).take();
         let local_memory = match spared.filter(|memory| memory.len() >= memory_len) {
             Some(memory) => memory,
-            None => LocalMemory::new(memory_len, self.resources.movers.clone())?,
+            None => {
+                let movers = self.resources.movers.clone();
+                LocalMemory::new(memory_len, self.capabilities.zeroes_memory, movers)?
+            }
         };
         let attachments = Arc::clone(&self.attachments);
         Ok(Namespaces::new(
@@ -126,7 +146,7 @@ impl Subsystem {
         ))
     }
 
-    /// Keeps `memory` for the next controller, which would otherwise start with zeros.
+    /// Keeps `memory` for the next controller, which would otherwise start with new memory.
     pub(crate) fn spare_memory(&self, memory: &Arc<LocalMemory>) {
         *lock(&self.spared) = Some(Arc::clone(memory));
     }
@@ -143,6 +163,13 @@ impl Subsystem {
     pub(crate) fn is_computational(&self) -> bool {
         let is_compute = |definition| matches!(definition, &Definition::Compute(_));
         self.namespaces.values().any(is_compute)
+    }
+
+    /// Whether it has the Load Program command.
+    pub(crate) fn loads_programs(&self) -> bool {
+        let loads =
+            |it: &Definition| matches!(it, Definition::Compute(limits) if limits.has_load());
+        self.namespaces.values().any(loads)
     }
 
     /// The highest valid NSID (NN).

@@ -34,6 +34,13 @@ impl<'a> Settings<'a> {
         })
     }
 
+    /// Adds the values of `defaults` for the keys that have none.
+    pub(super) fn add_defaults(&mut self, defaults: Self) {
+        for (key, value) in defaults.unread {
+            self.unread.entry(key).or_insert(value);
+        }
+    }
+
     pub(super) fn has(&self, key: &str) -> bool {
         self.unread.contains_key(key)
     }
@@ -69,15 +76,20 @@ impl<'a> Settings<'a> {
         allowed: RangeInclusive<T>,
         default: T,
     ) -> Result<T> {
-        let number = self
-            .take(key)
-            .map_or(Some(default), |text| text.parse().ok());
-        number
-            .filter(|number| allowed.contains(number))
-            .with_context(|| {
-                let (least, most) = allowed.into_inner();
-                format!("{key} must be a number from {least} to {most}")
-            })
+        Ok(self.optional_number(key, allowed)?.unwrap_or(default))
+    }
+
+    pub(super) fn optional_number<T: FromStr + PartialOrd + Display>(
+        &mut self,
+        key: &'static str,
+        allowed: RangeInclusive<T>,
+    ) -> Result<Option<T>> {
+        let parse = |text: &str| {
+            let number = text.parse().ok().filter(|number| allowed.contains(number));
+            let (least, most) = (allowed.start(), allowed.end());
+            number.with_context(|| format!("{key} must be a number from {least} to {most}"))
+        };
+        self.take(key).map(parse).transpose()
     }
 
     pub(super) fn size(

@@ -7,7 +7,7 @@ use super::features::WARNING_TEMPERATURE;
 use crate::events::REQUEST_LIMIT;
 use crate::fault::Topic;
 use crate::health::ERROR_ENTRIES;
-use crate::namespace::{COPY_FORMATS, MEMORY_GROUP, Namespace};
+use crate::namespace::{MEMORY_GROUP, Namespace, copy_formats};
 use crate::nvme::fields::{put, put_text};
 use crate::nvme::{ALL_NAMESPACES, CommandSet, Outcome, PAGE, Status, VERSION, require};
 use crate::request::Request;
@@ -21,6 +21,7 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
     let command = &request.command;
     let nsid = command.nsid();
     let namespaces = &controller.namespaces;
+    let capabilities = controller.subsystem.capabilities;
     let set = controller.command_set(command.bits(11, 31, 24));
     let set = set.ok_or(Status::INVALID_FIELD);
     let mut page = vec![0; PAGE];
@@ -29,7 +30,7 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
         0x00 => match namespaces.find(nsid)? {
             Some(Namespace::Block(disk)) => {
                 disk.identify(&mut page);
-                if controller.subsystem.is_computational() {
+                if controller.subsystem.is_computational() && capabilities.nvm_copy {
                     disk.identify_copy(&mut page, controller.subsystem.resources.max_transfer);
                 }
                 page[30] = is_shared(controller, nsid)?.into(); // NMIC
@@ -48,7 +49,9 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
         0x05 => match (set?, namespaces.find(nsid)?) {
             (CommandSet::Memory, Some(Namespace::Memory(memory))) => {
                 memory.identify(&mut page);
-                memory.identify_copy(&mut page);
+                if capabilities.memory_copy {
+                    memory.identify_copy(&mut page);
+                }
                 request.falsify(Topic::MemoryNamespace, &mut page);
             }
             (CommandSet::Compute, Some(Namespace::Compute(compute))) => {
@@ -89,10 +92,11 @@ pub(super) fn identify(controller: &Controller, request: &Request) -> Outcome {
     Ok(0)
 }
 
-/// On a fabric, the hosts have blocks in common and nothing else.
+/// On a fabric, the hosts have blocks in common, but each has its own local memory.
 fn is_shared(controller: &Controller, nsid: u32) -> Result<bool, Status> {
     Ok(match controller.namespaces.find(nsid)? {
         Some(Namespace::Block(disk)) => disk.is_shared() || controller.port.fabric.is_some(),
+        Some(Namespace::Memory(_)) => controller.subsystem.capabilities.shared_memory,
         _ => false,
     })
 }
@@ -117,8 +121,9 @@ fn describe_controller(controller: &Controller, page: &mut [u8]) {
     let Controller {
         subsystem, port, ..
     } = controller;
+    let capabilities = subsystem.capabilities;
     let model = if subsystem.is_computational() {
-        "nvme-csd emulated computational device"
+        capabilities.model
     } else {
         "nvme-csd emulated SSD"
     };
@@ -127,7 +132,7 @@ fn describe_controller(controller: &Controller, page: &mut [u8]) {
     put_text(page, 4, 20, &subsystem.resources.serial);
     put_text(page, 24, 40, model);
     put_text(page, 64, 8, FIRMWARE);
-    if controller.namespaces.disks().any(|disk| disk.is_shared()) {
+    if capabilities.shared_memory || controller.namespaces.disks().any(|disk| disk.is_shared()) {
         page[76] = 0b11; // CMIC: the subsystem may have several ports and controllers.
     }
     page[77] = (subsystem.resources.max_transfer / PAGE as u64).ilog2() as u8; // MDTS
@@ -150,8 +155,8 @@ fn describe_controller(controller: &Controller, page: &mut [u8]) {
     page[525] = 0b110 | u8::from(has_cache); // VWC: Flush takes the broadcast NSID.
     if subsystem.is_computational() {
         page[134] = 0b11; // CRCAP: reachability is reported, and groups are fixed.
-        page[521] = 1; // ONCS: Copy.
-        put(page, 534, COPY_FORMATS.to_le_bytes());
+        page[521] = capabilities.nvm_copy.into(); // ONCS: Copy.
+        put(page, 534, copy_formats(capabilities).to_le_bytes());
     }
     put(page, 536, port.sgl_support.to_le_bytes());
     put(page, 768, subsystem.nqn());

@@ -87,6 +87,8 @@ fn supported_logs(set: CommandSet, has_groups: bool) -> Vec<u8> {
 }
 
 fn effects(controller: &Controller, set: CommandSet) -> Vec<u8> {
+    const ADMIN_TABLE: usize = 0;
+    const IO_TABLE: usize = 1024;
     const SUPPORTED: u8 = 0b01;
     const CHANGES_CONTENTS: u8 = 0b11;
     const ADMIN: &[u8] = &[
@@ -97,40 +99,41 @@ fn effects(controller: &Controller, set: CommandSet) -> Vec<u8> {
         admin::GET_FEATURES,
         admin::EVENT_REQUEST,
     ];
+    let capabilities = controller.subsystem.capabilities;
     let mut log = vec![0; PAGE];
     let mut mark = |table: usize, opcodes: &[u8], effects: u8| {
-        for &opcode in opcodes {
+        let exists = |&&opcode: &&u8| table != IO_TABLE || !capabilities.lacks(set, opcode);
+        for &opcode in opcodes.iter().filter(exists) {
             log[table + 4 * usize::from(opcode)] = effects;
         }
     };
-    mark(0, ADMIN, SUPPORTED);
-    mark(0, controller.port.admin_opcodes, SUPPORTED);
-    mark(1024, &[FLUSH], SUPPORTED);
+    mark(ADMIN_TABLE, ADMIN, SUPPORTED);
+    mark(ADMIN_TABLE, controller.port.admin_opcodes, SUPPORTED);
+    mark(IO_TABLE, &[FLUSH], SUPPORTED);
     match set {
         CommandSet::Block => {
             let writes = [block::WRITE, block::WRITE_ZEROES, block::DATASET_MANAGEMENT];
-            mark(1024, &[block::READ], SUPPORTED);
+            mark(IO_TABLE, &[block::READ], SUPPORTED);
             if controller.namespaces.can_compare() {
-                mark(1024, &[block::COMPARE], SUPPORTED);
+                mark(IO_TABLE, &[block::COMPARE], SUPPORTED);
             }
             if controller.subsystem.is_computational() {
-                mark(1024, &[block::COPY], CHANGES_CONTENTS);
+                mark(IO_TABLE, &[block::COPY], CHANGES_CONTENTS);
             }
-            mark(1024, &writes, CHANGES_CONTENTS);
+            mark(IO_TABLE, &writes, CHANGES_CONTENTS);
         }
         CommandSet::Memory => {
             let writes = [memory::WRITE, memory::FILL, memory::COPY];
-            mark(1024, &[memory::READ], SUPPORTED);
-            mark(1024, &writes, CHANGES_CONTENTS);
+            mark(IO_TABLE, &[memory::READ], SUPPORTED);
+            mark(IO_TABLE, &writes, CHANGES_CONTENTS);
         }
         CommandSet::Compute => {
-            let management = [
-                admin::LOAD_PROGRAM,
-                admin::PROGRAM_ACTIVATION,
-                admin::RANGE_SET,
-            ];
-            mark(0, &management, SUPPORTED);
-            mark(1024, &[compute::EXECUTE], SUPPORTED);
+            if controller.subsystem.loads_programs() {
+                mark(ADMIN_TABLE, &[admin::LOAD_PROGRAM], SUPPORTED);
+            }
+            let management = [admin::PROGRAM_ACTIVATION, admin::RANGE_SET];
+            mark(ADMIN_TABLE, &management, SUPPORTED);
+            mark(IO_TABLE, &[compute::EXECUTE], SUPPORTED);
         }
     }
     log

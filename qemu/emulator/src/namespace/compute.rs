@@ -5,6 +5,7 @@
 mod compiler;
 mod execute;
 mod load;
+mod plain;
 mod programs;
 mod range_sets;
 mod resident;
@@ -22,6 +23,7 @@ use crate::sync::lock;
 use crate::workers::Workers;
 
 use compiler::Compiler;
+pub use programs::ProgramSet;
 use programs::ProgramTable;
 use range_sets::{DESCRIPTOR_LEN, RangeSet, RangeSets};
 
@@ -45,6 +47,21 @@ pub struct ComputeLimits {
     pub load_granularity: u8,
     /// How eBPF is run. Without it, no program can be downloaded.
     pub ebpf: Option<Mode>,
+    /// The device-defined programs.
+    pub programs: ProgramSet,
+    /// The length of the Program List, if not the usual one. It has room for `programs`, which
+    /// then take its highest indexes.
+    pub list_entries: Option<u32>,
+    /// How many of the empty indexes, from the lowest, refuse a download.
+    pub fixed_indexes: u32,
+}
+
+impl ComputeLimits {
+    /// Whether Load Program exists. Beside the built-in programs it always does, even if it takes
+    /// no type of program.
+    pub(crate) fn has_load(&self) -> bool {
+        self.ebpf.is_some() || self.programs == ProgramSet::BuiltIn
+    }
 }
 
 impl Default for ComputeLimits {
@@ -57,6 +74,9 @@ impl Default for ComputeLimits {
             program_mebibytes: 64,
             load_granularity: 2,
             ebpf: Some(Mode::Fastest),
+            programs: ProgramSet::BuiltIn,
+            list_entries: None,
+            fixed_indexes: 0,
         }
     }
 }
@@ -74,7 +94,7 @@ impl ComputeNamespace {
     pub(crate) fn new(limits: ComputeLimits, compiler: Workers) -> Arc<Self> {
         Arc::new(Self {
             limits,
-            programs: Mutex::new(ProgramTable::built_in()),
+            programs: Mutex::new(ProgramTable::new(&limits)),
             compiler: Compiler::new(compiler),
             range_sets: Mutex::default(),
             held_data: Mutex::default(),
@@ -86,8 +106,10 @@ impl ComputeNamespace {
         put(page, 2, self.limits.range_sets.to_le_bytes());
         put(page, 4, self.limits.granularity.to_le_bytes());
         page[6] = self.limits.ranges;
-        put(page, 8, self.limits.program_mebibytes.to_le_bytes());
-        page[16] = self.limits.load_granularity;
+        if self.limits.has_load() {
+            put(page, 8, self.limits.program_mebibytes.to_le_bytes());
+            page[16] = self.limits.load_granularity;
+        }
     }
 
     pub(crate) fn program_log(&self) -> Vec<u8> {

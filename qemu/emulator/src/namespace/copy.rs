@@ -8,6 +8,7 @@ use super::block::{Disk, Extent};
 use super::local_memory::{Lease, Span, overlap};
 use super::memory::MemoryNamespace;
 use super::{Namespace, Namespaces};
+use crate::capabilities::Capabilities;
 use crate::fault::{Payload, Point};
 use crate::nvme::fields::{put, u16_at, u32_at, u64_at};
 use crate::nvme::{Outcome, Status, require};
@@ -15,14 +16,23 @@ use crate::request::Request;
 
 const FROM_BLOCKS: u32 = 2;
 const FROM_MEMORY: u32 = 4;
-/// The descriptor formats on offer, one bit each.
-pub(crate) const COPY_FORMATS: u16 = (1 << FROM_BLOCKS) | (1 << FROM_MEMORY);
+/// The descriptor formats that are implemented, one bit each.
+const COPY_FORMATS: u16 = (1 << FROM_BLOCKS) | (1 << FROM_MEMORY);
 const DESCRIPTOR_LEN: usize = 32;
 
 /// The limit on one Memory Copy (MCMCL) and on each of its sources (MCMSSRL).
 const MAX_BYTES: u32 = 1 << 30;
 /// The limit on the sources of either command (MCMSRC and MSRC).
 const MAX_SOURCES: u32 = 128;
+
+/// The descriptor formats that a device's copy commands take (OCFS).
+pub(crate) fn copy_formats(capabilities: Capabilities) -> u16 {
+    if capabilities.memory_copy {
+        COPY_FORMATS
+    } else {
+        u16::from(capabilities.nvm_copy) << FROM_MEMORY
+    }
+}
 
 impl Disk {
     /// The limit on one NVM Copy (MCL) and on each of its sources (MSSRL): that of a Write.

@@ -6,7 +6,7 @@
 //! overlap. So each command first claims its bytes, and one that finds them taken is set aside,
 //! without holding up a thread, until they are free.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::{Arc, Mutex};
 use std::{io, mem, slice};
@@ -19,6 +19,10 @@ use crate::workers::Workers;
 /// Bytes of local memory.
 pub(super) type Span = Range<usize>;
 
+/// Noise is written in blocks of this size, when a command first claims a byte of one. So a large
+/// memory costs nothing until it is used.
+const NOISE_BLOCK: usize = 64 << 10;
+
 struct Waiter {
     spans: Vec<Span>,
     resume: Box<dyn FnOnce(Lease) + Send>,
@@ -29,6 +33,8 @@ struct Claims {
     /// The end of each leased span, by its start. None is empty and none overlaps another.
     held: BTreeMap<usize, usize>,
     waiting: Vec<Waiter>,
+    /// In a memory that starts with noise, the number of each block that has ever been claimed.
+    touched: BTreeSet<usize>,
 }
 
 impl Claims {
@@ -48,14 +54,17 @@ impl Claims {
 
 pub(crate) struct LocalMemory {
     mapping: Mapping,
+    /// It starts with zeros, not with noise.
+    is_zeroed: bool,
     claims: Mutex<Claims>,
     movers: Workers,
 }
 
 impl LocalMemory {
-    pub(crate) fn new(len: usize, movers: Workers) -> io::Result<Arc<Self>> {
+    pub(crate) fn new(len: usize, is_zeroed: bool, movers: Workers) -> io::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             mapping: Mapping::anonymous(len.max(1))?,
+            is_zeroed,
             claims: Mutex::default(),
             movers,
         }))
@@ -73,6 +82,9 @@ impl LocalMemory {
     ) {
         let spans = union(spans);
         let mut claims = lock(&self.claims);
+        if !self.is_zeroed {
+            self.write_noise(&mut claims, &spans);
+        }
         if claims.try_take(&spans) {
             drop(claims);
             let memory = Arc::clone(self);
@@ -80,6 +92,21 @@ impl LocalMemory {
         } else {
             let resume = Box::new(resume);
             claims.waiting.push(Waiter { spans, resume });
+        }
+    }
+
+    /// Fills the blocks of `spans` that were never claimed before.
+    fn write_noise(&self, claims: &mut Claims, spans: &[Span]) {
+        let blocks = |span: &Span| span.start / NOISE_BLOCK..span.end.div_ceil(NOISE_BLOCK);
+        for block in spans.iter().flat_map(blocks) {
+            // No lease covers any part of an untouched block, so nothing else uses these bytes.
+            if claims.touched.insert(block)
+                && let Some(bytes) = self.mapping.span((block * NOISE_BLOCK) as u64, NOISE_BLOCK)
+            {
+                let mut noise = vec![0; bytes.len()];
+                fastrand::fill(&mut noise);
+                bytes.copy_from(&noise);
+            }
         }
     }
 }

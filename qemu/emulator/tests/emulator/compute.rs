@@ -2,7 +2,7 @@
 
 //! The Computational Programs command set.
 
-use nvme_csd_emulator::namespace::ComputeLimits;
+use nvme_csd_emulator::namespace::{ComputeLimits, ProgramSet};
 
 use crate::direct_host::{DirectHost, MAX_TRANSFER, MEMORY_LEN};
 use crate::wire::{
@@ -18,6 +18,9 @@ const TIGHT: ComputeLimits = ComputeLimits {
     program_mebibytes: 0x102,
     load_granularity: 12,
     ebpf: None,
+    programs: ProgramSet::BuiltIn,
+    list_entries: None,
+    fixed_indexes: 0,
 };
 
 #[test]

@@ -6,6 +6,8 @@ use std::sync::mpsc::{self, Receiver, Sender};
 use std::sync::{Arc, Mutex};
 
 use nvme_csd_emulator::buffer::{Buffer, Direction};
+use nvme_csd_emulator::capabilities::Capabilities;
+use nvme_csd_emulator::config::{self, HostBridge};
 use nvme_csd_emulator::controller::{Controller, Port, Selection};
 use nvme_csd_emulator::counters::Counters;
 use nvme_csd_emulator::engines::EngineCount;
@@ -63,6 +65,7 @@ impl Device {
             serial: "TEST".into(),
             max_transfer: MAX_TRANSFER.into(),
             engines,
+            capabilities: Capabilities::default(),
             timing,
             namespaces: namespaces.into(),
         };
@@ -70,6 +73,23 @@ impl Device {
         let subsystem = Subsystem::new(blueprint, Arc::clone(&counters), Arc::clone(&faults));
         Self {
             subsystem: subsystem.unwrap(),
+            counters,
+            faults,
+        }
+    }
+
+    /// The device that `--csd SETTINGS` describes.
+    pub fn configured(settings: &str) -> Self {
+        let device = config::Device::csd(&format!("transport=tcp,serial=TEST,{settings}"));
+        let (counters, faults) = (Arc::default(), Arc::default());
+        let built = config::build(
+            &[device.unwrap()],
+            &HostBridge::default(),
+            &counters,
+            &faults,
+        );
+        Self {
+            subsystem: built.unwrap().remote.remove(0),
             counters,
             faults,
         }
@@ -155,6 +175,10 @@ impl DirectHost {
         Self::on(Device::new(limits, 1, 512), Selection::All)
     }
 
+    pub fn configured(settings: &str) -> Self {
+        Self::on(Device::configured(settings), Selection::All)
+    }
+
     pub fn on(device: Device, sets: Selection) -> Self {
         let port = Port {
             vendor: 0,
@@ -234,6 +258,18 @@ impl DirectHost {
 
     pub fn run(&self, index: u16, cparam1: u64, ranges: &[(u64, u32)]) -> Reply {
         self.start_program(index, cparam1, ranges).wait().0
+    }
+
+    /// Runs a program as passthrough must: on a stored set of these ranges, with no program data.
+    pub fn run_on_set(&self, index: u16, cparams: [u64; 2], ranges: &[(u64, u32)]) -> Reply {
+        let describe = |&(start, len): &(u64, u32)| wire::range(MEMORY, start, len);
+        let descriptors: Vec<_> = ranges.iter().flat_map(describe).collect();
+        let set = self.admin(wire::create_set(ranges.len() as u32), &descriptors);
+        let set = set.unwrap() as u32;
+        let sqe = wire::execute(index, set, 0, 0);
+        let reply = self.io(sqe.qword(10, cparams[0]).qword(12, cparams[1]), &[]);
+        assert_eq!(self.admin(wire::delete_set(set), &[]), Ok(0));
+        reply
     }
 
     /// Keeps one general engine busy until the result is dropped.

@@ -12,7 +12,7 @@ const EBPF: u32 = 0xc0 << 16;
 const EXIT: [u8; 8] = [0x95, 0, 0, 0, 0, 0, 0, 0];
 
 /// `r0 = *(u32 *)(r1 + 0); r0 += r3`, in an image of `len` bytes.
-fn adder(len: usize) -> Vec<u8> {
+pub fn adder(len: usize) -> Vec<u8> {
     let code = [
         [0x61, 0x10, 0, 0, 0, 0, 0, 0],
         [0x0f, 0x30, 0, 0, 0, 0, 0, 0],
@@ -29,7 +29,7 @@ fn piece(index: u16, size: usize, offset: usize, len: usize) -> Sqe {
     command.dword(15, offset as u32)
 }
 
-fn load(host: &DirectHost, index: u16, image: &[u8]) -> Reply {
+pub fn load(host: &DirectHost, index: u16, image: &[u8]) -> Reply {
     host.admin(piece(index, image.len(), 0, image.len()), image)
 }
 

@@ -14,9 +14,10 @@ use nvme_csd_emulator::control::Control;
 use crate::choices::Choices;
 
 const KEYS: &str = "serial mdts sgl cmb memory engines mrsg maxmemr maxmemrs maxact image block \
-    images engine-rate link-rate latency ebpf maxpb lpg sync unreachable short-engine";
+    images engine-rate link-rate latency ebpf maxpb lpg sync unreachable short-engine profile \
+    fill memory-copy nvm-copy programs fixed-indexes shared-memory";
 const VALUES: &str = "1 0 2 20 129 512 4096 65535 on off 8K 2m 64M 3M 1G 1024G -1 80us 10001ms \
-    18446744073709551615 18446744073709551616 17179869184G";
+    18446744073709551615 18446744073709551616 17179869184G plain";
 const REQUESTS: &str = "counters,fault,fault clear,fault corrupt,fault hold,fault reset,\
     fault keep-memory,fault lie,fault lie no-memory";
 const OPTIONS: &str = "--after,--every,--after 1,--every=3,--at command,--at write,--on CSD0,\

@@ -136,17 +136,22 @@ impl Run {
         let paced = request.resources.pace.start_run();
         let program = &self.program;
         let mut ranges = lease.slices(&self.ranges.spans)?;
-        let result = program.run(self.call(&mut ranges, command))?;
+        let call = program.resolve(self.call(&mut ranges, command))?;
+        // The run gets a second borrow, because `call` is needed afterwards.
+        let result = program.run(Call {
+            ranges: &mut *call.ranges,
+            ..call
+        })?;
+        let output = || program.output(&call, result);
         if let Some(paced) = paced {
-            let lengths: Vec<_> = ranges.iter().map(|range| range.len()).collect();
-            let output = program.output(&self.call(&mut ranges, command), result);
-            let bytes = run_bytes(&lengths, output.map_or(0, |output| output.bytes));
+            let lengths: Vec<_> = call.ranges.iter().map(|range| range.len()).collect();
+            let bytes = run_bytes(&lengths, output().map_or(0, |output| output.bytes));
             paced.finish(bytes, || request.is_abandoned());
         }
         if !corrupt {
             return Ok(result);
         }
-        let output = program.output(&self.call(&mut ranges, command), result);
+        let output = output();
         match output.and_then(|output| ranges.get_mut(output.range)?.get_mut(output.bytes / 2)) {
             Some(byte) => *byte ^= 1,
             None => return Ok(result ^ 1),

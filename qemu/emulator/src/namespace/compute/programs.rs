@@ -2,14 +2,40 @@
 
 //! The program table.
 
+use std::iter;
 use std::sync::Arc;
 
 use nvme_csd_programs::PROGRAMS;
 
-use super::ALL;
+use super::plain::PlainProgram;
 use super::resident::Resident;
+use super::{ALL, ComputeLimits};
 use crate::nvme::fields::put;
 use crate::nvme::{Status, require};
+
+/// The programs that a device defines.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProgramSet {
+    /// This project's, which have identifiers.
+    BuiltIn,
+    /// The plain device's, which have none.
+    Plain,
+}
+
+impl ProgramSet {
+    pub(crate) fn count(self) -> u32 {
+        self.residents().len() as u32
+    }
+
+    /// In order of their indexes. The built-in programs are reversed, so that a host which guesses
+    /// an index fails at once.
+    fn residents(self) -> Vec<Resident> {
+        match self {
+            Self::BuiltIn => PROGRAMS.iter().rev().map(Resident::BuiltIn).collect(),
+            Self::Plain => PlainProgram::ALL.map(Resident::Plain).into(),
+        }
+    }
+}
 
 /// What the first piece of a downloaded program says of it.
 #[derive(Clone, Copy)]
@@ -32,7 +58,7 @@ enum State {
 }
 
 struct Slot {
-    /// `None` for a built-in program.
+    /// `None` for a device-defined program.
     label: Option<Label>,
     state: State,
 }
@@ -59,28 +85,55 @@ impl State {
 }
 
 /// Programs by index (PIND).
-pub(super) struct ProgramTable(Vec<Option<Slot>>);
+pub(super) struct ProgramTable {
+    entries: Vec<Option<Slot>>,
+    /// No lower index takes a download.
+    first_downloadable: usize,
+}
 
 impl ProgramTable {
-    /// The built-in programs, inactive. They are in reverse order, so that a host which guesses an
-    /// index fails at once. The gaps between them take downloaded programs.
-    pub(super) fn built_in() -> Self {
-        let slots = PROGRAMS.iter().rev().map(|program| Slot {
-            label: None,
-            state: State::inactive(Resident::BuiltIn(program)),
+    /// The device-defined programs, all inactive.
+    pub(super) fn new(limits: &ComputeLimits) -> Self {
+        let programs = limits.programs.residents().into_iter();
+        let slots = programs.map(|program| {
+            Some(Slot {
+                label: None,
+                state: State::inactive(program),
+            })
         });
-        Self(slots.flat_map(|slot| [None, Some(slot)]).collect())
+        let entries: Vec<_> = match (limits.list_entries, limits.programs) {
+            (Some(len), _) => {
+                // Index FFFFh stays empty, because two commands take it to mean every program.
+                let end = len.min(ALL.into()) as usize;
+                let before = iter::repeat_with(|| None).take(end.saturating_sub(slots.len()));
+                let entries = before.chain(slots).chain([None]);
+                entries.take(len as usize).collect()
+            }
+            // The gaps take downloaded programs.
+            (None, ProgramSet::BuiltIn) => slots.flat_map(|slot| [None, slot]).collect(),
+            (None, ProgramSet::Plain) => slots.collect(),
+        };
+        let mut empty = (0..entries.len()).filter(|&index| entries[index].is_none());
+        let first_downloadable = empty.nth(limits.fixed_indexes as usize);
+        Self {
+            first_downloadable: first_downloadable.unwrap_or(entries.len()),
+            entries,
+        }
     }
 
     fn entry(&mut self, index: u16) -> Result<&mut Option<Slot>, Status> {
-        let entry = self.0.get_mut(usize::from(index));
+        let entry = self.entries.get_mut(usize::from(index));
         entry.ok_or(Status::INVALID_PROGRAM_INDEX)
     }
 
     fn downloadable(&mut self, index: u16) -> Result<&mut Option<Slot>, Status> {
+        let is_fixed = usize::from(index) < self.first_downloadable || index == ALL;
         let entry = self.entry(index)?;
-        let built_in = entry.as_ref().is_some_and(|slot| slot.label.is_none());
-        require(!built_in, Status::INDEX_NOT_DOWNLOADABLE)?;
+        let is_device_defined = entry.as_ref().is_some_and(|slot| slot.label.is_none());
+        require(
+            !is_fixed && !is_device_defined,
+            Status::INDEX_NOT_DOWNLOADABLE,
+        )?;
         Ok(entry)
     }
 
@@ -93,7 +146,7 @@ impl ProgramTable {
     }
 
     pub(super) fn activate(&mut self, index: u16, limit: u16) -> Result<(), Status> {
-        let slots = self.0.iter().flatten();
+        let slots = self.entries.iter().flatten();
         let count = slots.filter(|slot| slot.state.is_active()).count();
         let (_, active) = self.ready(index)?;
         let has_room = *active || count < limit.into();
@@ -104,7 +157,7 @@ impl ProgramTable {
 
     pub(super) fn deactivate(&mut self, index: u16) -> Result<(), Status> {
         let programs: Vec<_> = match index {
-            ALL => (self.0.iter_mut().flatten())
+            ALL => (self.entries.iter_mut().flatten())
                 .filter_map(|slot| match &mut slot.state {
                     State::Ready { program, active } => Some((&*program, active)),
                     _ => None,
@@ -129,7 +182,7 @@ impl ProgramTable {
 
     /// Takes an empty index for a program. All downloaded ones together may have `room` bytes.
     pub(super) fn reserve(&mut self, index: u16, label: Label, room: usize) -> Result<(), Status> {
-        let labels = self.0.iter().flatten().filter_map(|slot| slot.label);
+        let labels = self.entries.iter().flatten().filter_map(|slot| slot.label);
         let used: usize = labels.map(|label| label.len).sum();
         let entry = self.downloadable(index)?;
         require(entry.is_none(), Status::PROGRAM_IN_USE)?;
@@ -177,10 +230,10 @@ impl ProgramTable {
     pub(super) fn unload(&mut self, index: u16) -> Result<(), Status> {
         if index == ALL {
             let is_downloaded = |slot: &Slot| slot.label.is_some();
-            let mut slots = self.0.iter().flatten();
+            let mut slots = self.entries.iter().flatten();
             let busy = slots.any(|slot| is_downloaded(slot) && slot.state.in_use());
             require(!busy, Status::PROGRAM_IN_USE)?;
-            for entry in &mut self.0 {
+            for entry in &mut self.entries {
                 entry.take_if(|slot| is_downloaded(slot));
             }
             return Ok(());
@@ -194,9 +247,9 @@ impl ProgramTable {
     }
 
     pub(super) fn log(&self) -> Vec<u8> {
-        let mut log = vec![0; 64 * (1 + self.0.len())];
-        put(&mut log, 0, (self.0.len() as u32).to_le_bytes());
-        for (descriptor, slot) in log.chunks_exact_mut(64).skip(1).zip(&self.0) {
+        let mut log = vec![0; 64 * (1 + self.entries.len())];
+        put(&mut log, 0, (self.entries.len() as u32).to_le_bytes());
+        for (descriptor, slot) in log.chunks_exact_mut(64).skip(1).zip(&self.entries) {
             if let Some(slot) = slot {
                 slot.describe(descriptor);
             }

@@ -4,12 +4,14 @@
 
 use std::sync::Arc;
 
-use nvme_csd_programs::{Call, Output, Program};
+use nvme_csd_programs::{Call, Failure, Output, Program};
 
+use super::plain::PlainProgram;
 use crate::nvme::{Outcome, Status};
 
 pub(super) enum Resident {
     BuiltIn(&'static Program),
+    Plain(PlainProgram),
     Ebpf(Arc<nvme_csd_ebpf::Program>),
 }
 
@@ -18,7 +20,7 @@ impl Resident {
     pub(super) fn id(&self) -> Option<u64> {
         match self {
             Self::BuiltIn(program) => Some(program.id),
-            Self::Ebpf(_) => None,
+            Self::Plain(_) | Self::Ebpf(_) => None,
         }
     }
 
@@ -26,21 +28,37 @@ impl Resident {
     /// the host's time-out.
     const LONGEST_RUN: std::time::Duration = std::time::Duration::from_secs(5);
 
+    /// The call as this program sees it. The plain device knows nothing of parameter ranges.
+    pub(super) fn resolve<'call, 'memory>(
+        &self,
+        call: Call<'call, 'memory>,
+    ) -> Result<Call<'call, 'memory>, Status> {
+        match self {
+            Self::Plain(_) => Ok(call),
+            Self::BuiltIn(_) | Self::Ebpf(_) => call.resolve_parameter_range().map_err(status_of),
+        }
+    }
+
     pub(super) fn run(&self, call: Call<'_, '_>) -> Outcome {
-        let outcome = match self {
-            Self::BuiltIn(program) => program.run(call).map_err(|failure| failure.status()),
+        match self {
+            Self::BuiltIn(program) => program.run(call).map_err(status_of),
+            Self::Plain(program) => program.run(call).ok_or(Status::INVALID_FIELD),
             Self::Ebpf(program) => program
                 .run_within(call, Self::LONGEST_RUN)
-                .map_err(|fault| fault.status()),
-        };
-        outcome.map_err(Status)
+                .map_err(|fault| Status(fault.status())),
+        }
     }
 
     /// What a run wrote, where the program's contract says.
     pub(super) fn output(&self, call: &Call<'_, '_>, result: u64) -> Option<Output> {
         match self {
             Self::BuiltIn(program) => program.output(call, result),
+            Self::Plain(program) => program.output(result),
             Self::Ebpf(_) => None,
         }
     }
+}
+
+fn status_of(failure: Failure) -> Status {
+    Status(failure.status())
 }
