@@ -7,6 +7,8 @@
 top=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
 cache=${CSD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/nvme-csd}
 kernel_series=7.3
+# The folders of modules that are kept from Debian 13's own kernel. All of them would take a minute to index.
+lts_drivers=(arch block crypto drivers/{block,char,md,net/net_failover.*,net/virtio_net.*,nvme,virtio} fs lib net/{9p,core,tls})
 
 say() { printf 'rig: %s\n' "$*" >&2; }
 die() { say "$@"; exit 1; }
@@ -27,10 +29,12 @@ root_view=(bwrap --dev-bind / / --bind "$root/usr" /usr --ro-bind "$root/etc" /e
 in_root() { "${root_view[@]}" "$@"; }
 
 # Sets release, source and, for the kernel named by $1, kernel_dir, image, modules (where the checkout's
-# modules are built) and kbuild (the make command for it). The root must exist.
+# modules are built), kbuild (the make command for it) and drivers (the tree whose lib/modules has the
+# kernel's own modules). The root must exist.
 select_kernel() {
 	release=$(<"$root/etc/rig-kernel-release")
 	source=$cache/linux-$release
+	drivers=$root
 	local compilers
 	compilers=$(<"$root/etc/rig-compilers")
 	case $1 in
@@ -44,7 +48,14 @@ select_kernel() {
 		image=$kernel_dir/arch/x86/boot/bzImage
 		kbuild=(make LLVM=1) # Rust with KASAN needs clang.
 		;;
-	*) die "unknown kernel '$1': choose stock or debug" ;;
+	lts)
+		kernel_dir=$cache/lts-$(key <<<"${lts_drivers[*]}")
+		image=$kernel_dir/vmlinuz
+		drivers=$kernel_dir
+		# Debian decides the release, so it is known only after the download.
+		release=$(cat "$kernel_dir/release" 2>/dev/null || true)
+		;;
+	*) die "unknown kernel '$1': choose stock, debug or lts" ;;
 	esac
 	modules=$top/target/module/$1
 }
@@ -56,4 +67,6 @@ select_system() {
 	system=$cache/system-$release-$(key <<<"$depends")
 }
 
-print_paths() { printf '%s\n' "root=$root" "release=$release" "source=$source" "image=$image" "modules=$modules"; }
+print_paths() {
+	printf '%s\n' "root=$root" "release=$release" "source=$source" "image=$image" "modules=$modules" "drivers=$drivers"
+}

@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The tests. Each starts with empty SSDs, an empty /tmp, no fault armed and the module loaded.
+//! The tests. Each starts with empty SSDs, an empty /tmp, no fault armed and, unless its rig boots without it,
+//! the module loaded.
 
 mod allocation_failure;
 mod bad_input;
@@ -43,6 +44,7 @@ mod offload_ioctls;
 mod offload_jobs;
 mod other_formats;
 mod peer_to_peer;
+mod plain_device;
 mod power_cut;
 mod proofs;
 mod read_back;
@@ -93,6 +95,7 @@ pub const MODULES: &[&[Test]] = &[
     run_bad_programs::TESTS,
     doctor::TESTS,
     nvme_cli::TESTS,
+    plain_device::TESTS,
     monitoring::TESTS,
     ioctl_files::TESTS,
     ioctl_chains::TESTS,

@@ -13,7 +13,7 @@ use nvme_csd_harness::{checkout, sample};
 use crate::executor::{self, Verdict};
 use crate::guest::Guest;
 use crate::registry::{self, Test};
-use crate::rigs::{HOST, LEAKS, Rig};
+use crate::rigs::{HOST, LEAKS, LTS, Rig};
 
 pub type Schedule = Vec<(&'static Rig, Vec<&'static Test>)>;
 
@@ -39,7 +39,8 @@ pub fn schedule(filters: &[String]) -> Result<Schedule> {
 }
 
 pub fn move_to_the_debug_kernel(schedule: &mut Schedule) {
-    for (rig, _) in schedule.iter_mut().filter(|(rig, _)| **rig != HOST) {
+    let can_move = |rig: &Rig| *rig != HOST && rig.kernel != LTS.kernel;
+    for (rig, _) in schedule.iter_mut().filter(|(rig, _)| can_move(rig)) {
         *rig = Box::leak(Box::new(Rig {
             kernel: "debug",
             ..**rig

@@ -21,9 +21,10 @@ const PATIENCE: Duration = Duration::from_secs(1800);
 
 /// The guest's side.
 pub fn serve() -> Result<()> {
+    let with_module = support::machine::module_is_loaded();
     answer(&Verdict::Passed)?;
     for name in io::stdin().lines() {
-        support::tidy()?;
+        support::tidy(with_module)?;
         answer(&executor::run(&name?)?)?;
     }
     Ok(())

@@ -35,7 +35,7 @@ struct Options {
     /// Run the tests with the computational devices across the network
     #[arg(long)]
     over_tcp: bool,
-    /// Give every rig the debug kernel
+    /// Give every rig but lts the debug kernel
     #[arg(long)]
     on_debug: bool,
     /// How many rigs run at once

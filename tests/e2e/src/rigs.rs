@@ -144,6 +144,19 @@ pub const TCP: Rig = stock(
 /// CSD0 is on PCIe, and CSD1 is across the network.
 pub const NEAR_AND_FAR: Rig = stock("near-and-far", &["--tcp-devices=1"]);
 
+/// A device with few features and none of our programs.
+pub const PLAIN: Rig = stock("plain", &["--csd=profile=plain"]);
+
+/// The module is in /rig/modules, and is not loaded when a test starts.
+pub const NO_MODULE: Rig = stock("no-module", &["--no-module"]);
+
+/// Debian 13's own kernel, which has no module and no peer-to-peer DMA.
+pub const LTS: Rig = Rig {
+    name: "lts",
+    kernel: "lts",
+    options: &[],
+};
+
 const fn stock(name: &'static str, options: &'static [&'static str]) -> Rig {
     Rig {
         name,

@@ -13,6 +13,7 @@ pub mod loaded;
 pub mod machine;
 pub mod members;
 pub mod namespace;
+pub mod nvme_cli;
 pub mod partition;
 pub mod raw;
 pub mod route;
@@ -29,8 +30,9 @@ use anyhow::Result;
 use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
 
-/// Undoes what the last test did, even if it failed halfway.
-pub fn tidy() -> Result<()> {
+/// Undoes what the last test did, even if it failed halfway. `with_module` says whether the rig boots with the
+/// module loaded.
+pub fn tidy(with_module: bool) -> Result<()> {
     let mut folders = vec![PathBuf::from("/tmp")];
     for disk in fs::read_dir("/dev/disk")? {
         folders.push(PathBuf::from("/mnt").join(disk?.file_name()));
@@ -46,8 +48,9 @@ pub fn tidy() -> Result<()> {
         }
     }
     cmd!("rigctl", "fault", "clear").succeed()?;
-    if !machine::module_is_loaded() {
-        machine::load_module()?;
+    match (with_module, machine::module_is_loaded()) {
+        (true, false) => machine::load_module(),
+        (false, true) => machine::unload_module(),
+        _ => Ok(()),
     }
-    Ok(())
 }

@@ -29,7 +29,9 @@ pub fn native(program: &str) -> Command {
 /// Builds all that a guest with this kernel needs, so that runs can do without building.
 pub fn build(kernel: &str) -> Result<()> {
     cmd!(path("qemu/programs")).show()?;
-    cmd!(path("qemu/module"), kernel).show()?;
+    // The lts kernel cannot have the module.
+    let script = if kernel == "lts" { "setup" } else { "module" };
+    cmd!(path("qemu").join(script), kernel).show()?;
     Ok(())
 }
 

@@ -3,11 +3,11 @@
 //! the emulator against something other than the driver.
 
 use std::fs;
-use std::process::Command;
+use std::path::Path;
 
 use anyhow::{Context, Result};
 use nvme_csd_harness::cmd;
-use nvme_csd_harness::command::{Run, stderr};
+use nvme_csd_harness::command::Run;
 use serde_json::Value;
 
 use crate::registry::tests;
@@ -15,91 +15,20 @@ use crate::support::csdctl::round_trip;
 use crate::support::data::{MIB, expect_same, names, random, text};
 use crate::support::loaded::{answering, count_in_device};
 use crate::support::machine::{self, Controller};
+use crate::support::nvme_cli::{
+    CSI_COMPUTE, CSI_MEMORY, DATA_FILE, Namespace, memory_write, result, sending,
+};
 
 tests! {
     list_shows_the_ssds: [STANDARD],
     id_ctrl_and_smart_log_work_on_every_controller: [STANDARD],
-    local_memory_can_be_written_filled_and_read: [STANDARD],
+    local_memory_can_be_written_filled_and_read: [STANDARD, NO_MODULE, LTS],
+    the_lts_kernel_is_6_12_with_drivers_but_no_peer_memory: [LTS],
     a_program_runs_by_passthrough_and_the_module_works_on: [STANDARD, TCP],
     a_program_loads_by_passthrough_and_the_next_module_clears_it: [STANDARD],
 }
 
-const CSI_MEMORY: u64 = 3;
-const CSI_COMPUTE: u64 = 4;
 const CRC32_PROGRAM: u64 = 0x0243_5344_0000_0004;
-const DATA_FILE: &str = "/tmp/data";
-
-/// A namespace of the first computational device.
-struct Namespace {
-    id: u32,
-    node: String,
-}
-
-impl Namespace {
-    fn with_command_set(csi: u64) -> Result<Self> {
-        let controller = Controller::csd()?;
-        for name in names(controller.sysfs())?
-            .iter()
-            .filter(|name| name.starts_with("nvme"))
-        {
-            let attribute = |file| fs::read_to_string(controller.sysfs().join(name).join(file));
-            if attribute("csi")?.trim() == csi.to_string() {
-                return Ok(Self {
-                    id: attribute("nsid")?.trim().parse()?,
-                    node: name.replace("nvme", "/dev/ng"),
-                });
-            }
-        }
-        anyhow::bail!("the device has no namespace of command set {csi}")
-    }
-
-    /// `nvme SUBCOMMAND` on this namespace, with numeric options.
-    fn nvme(&self, subcommand: &str, options: &[(&str, u32)]) -> Command {
-        let mut command = cmd!(
-            "nvme",
-            subcommand,
-            &self.node,
-            format!("--namespace-id={}", self.id)
-        );
-        command.args(
-            options
-                .iter()
-                .map(|(name, value)| format!("--{name}={value}")),
-        );
-        command
-    }
-}
-
-/// Makes a passthrough command carry data to the device.
-fn sending(mut command: Command, data: &[u8]) -> Result<Command> {
-    fs::write(DATA_FILE, data)?;
-    command
-        .args(["--write", "--input-file", DATA_FILE])
-        .arg(format!("--data-len={}", data.len()));
-    Ok(command)
-}
-
-/// Dword 0 of a passthrough command's completion.
-fn result(mut command: Command) -> Result<u32> {
-    let message = stderr(&command.succeed()?);
-    let (_, hex) = message
-        .trim()
-        .rsplit_once("0x")
-        .with_context(|| format!("no result in: {message}"))?;
-    Ok(u32::from_str_radix(hex, 16)?)
-}
-
-fn memory_write(memory: &Namespace, start: u32, data: &[u8]) -> Result<()> {
-    let write = memory.nvme(
-        "io-passthru",
-        &[
-            ("opcode", 0x05),
-            ("cdw10", start),
-            ("cdw12", data.len().try_into()?),
-        ],
-    );
-    result(sending(write, data)?).map(drop)
-}
 
 fn list_shows_the_ssds() -> Result<()> {
     let list: Value = cmd!("nvme", "list", "--output-format=json").json()?;
@@ -155,6 +84,15 @@ fn local_memory_can_be_written_filled_and_read() -> Result<()> {
         &read.args(["--read", "--raw-binary"]).succeed()?.stdout,
         &data,
     )
+}
+
+fn the_lts_kernel_is_6_12_with_drivers_but_no_peer_memory() -> Result<()> {
+    let release = fs::read_to_string("/proc/sys/kernel/osrelease")?;
+    assert!(release.starts_with("6.12."), "{release}");
+    assert!(!Controller::csd()?.sysfs().join("device/p2pmem").exists());
+    cmd!("modprobe", "loop").succeed()?;
+    assert!(Path::new("/dev/loop-control").exists());
+    Ok(())
 }
 
 fn a_program_runs_by_passthrough_and_the_module_works_on() -> Result<()> {

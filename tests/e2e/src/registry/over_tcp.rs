@@ -6,12 +6,13 @@ use anyhow::{Result, ensure};
 use super::Test;
 use crate::driver::Schedule;
 use crate::rigs::{
-    CASCADE, FALSE_ROUTE, HOST, IOMMU_BRIDGE, LENDER, NEAR_AND_FAR, NO_CMB, NO_ROUTE, Rig, SERVER,
-    TCP,
+    CASCADE, FALSE_ROUTE, HOST, IOMMU_BRIDGE, LENDER, LTS, NEAR_AND_FAR, NO_CMB, NO_MODULE,
+    NO_ROUTE, PLAIN, Rig, SERVER, TCP,
 };
 
-/// These start guests of their own, differ from another rig only on PCIe, or have both transports.
-const OTHER_RIGS: [Rig; 9] = [
+/// These start guests of their own, differ from another rig only on PCIe, have both transports, or test
+/// which way the data takes on PCIe.
+const OTHER_RIGS: &[Rig] = &[
     HOST,
     CASCADE,
     LENDER,
@@ -21,6 +22,9 @@ const OTHER_RIGS: [Rig; 9] = [
     SERVER,
     IOMMU_BRIDGE,
     FALSE_ROUTE,
+    PLAIN,
+    NO_MODULE,
+    LTS,
 ];
 
 /// What only PCIe has, and the start of the name of each test that is about it.

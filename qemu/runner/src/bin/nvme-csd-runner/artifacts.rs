@@ -20,6 +20,8 @@ pub struct Artifacts {
     pub initramfs: PathBuf,
     /// Kbuild's output folder.
     pub modules: PathBuf,
+    /// The tree that has the kernel's own modules: the root, unless the kernel came separately.
+    pub drivers: PathBuf,
 }
 
 impl Artifacts {
@@ -31,9 +33,10 @@ impl Artifacts {
         let kernel = match options.kernel {
             Kernel::Stock => "stock",
             Kernel::Debug => "debug",
+            Kernel::Lts => "lts",
         };
         let paths = process::output(Command::new(scripts.join("initramfs")).arg(kernel))?;
-        if !options.no_build {
+        if options.kernel.has_module() && !options.no_build {
             process::output(Command::new(scripts.join("module")).arg(kernel))?;
         }
         let path = |name: &str| {
@@ -50,6 +53,7 @@ impl Artifacts {
             kernel: path("image")?,
             initramfs: path("initramfs")?,
             modules: path("modules")?,
+            drivers: path("drivers")?,
         })
     }
 

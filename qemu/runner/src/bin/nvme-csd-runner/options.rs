@@ -122,10 +122,18 @@ pub struct Options {
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 pub enum Kernel {
-    /// Debian's own
+    /// Debian's own, from backports
     Stock,
     /// With KUnit, KASAN and lockdep
     Debug,
+    /// Debian 13's default, 6.12. It has no Rust and no peer-to-peer DMA, so there is no module
+    Lts,
+}
+
+impl Kernel {
+    pub fn has_module(self) -> bool {
+        self != Self::Lts
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

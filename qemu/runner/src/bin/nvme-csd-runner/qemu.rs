@@ -52,6 +52,9 @@ pub fn start(
     let root = options.root.as_ref().unwrap_or(&artifacts.root);
     qemu.folder("root", root, false);
     qemu.folder("rig", &scratch.stage(), false);
+    if artifacts.drivers != artifacts.root {
+        qemu.folder("drivers", &artifacts.drivers.join("usr/lib/modules"), false);
+    }
     for folder in options.folders() {
         qemu.folder(
             &format!("mnt-{}", folder.name),

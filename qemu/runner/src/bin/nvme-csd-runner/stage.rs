@@ -62,7 +62,7 @@ fn plan(options: &Options, have_module: bool) -> Plan {
         remote_devices: options.remote_devices(),
         host_nqn: options.host_nqn.clone(),
         block_nsids: options.block_nsids(),
-        load_module: have_module && !options.no_module,
+        load_module: have_module && options.kernel.has_module() && !options.no_module,
     }
 }
 
