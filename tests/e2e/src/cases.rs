@@ -46,6 +46,7 @@ mod other_formats;
 mod peer_to_peer;
 mod plain_device;
 mod power_cut;
+mod profiles;
 mod proofs;
 mod read_back;
 mod resets;
@@ -57,6 +58,7 @@ mod runner_faults;
 mod servers;
 mod shared_target;
 mod skipping;
+mod small_memory;
 mod soak;
 mod spreading;
 mod stale_data;
@@ -80,6 +82,8 @@ pub const MODULES: &[&[Test]] = &[
     verification::TESTS,
     read_back::TESTS,
     large_chunks::TESTS,
+    small_memory::TESTS,
+    profiles::TESTS,
     layers::TESTS,
     library::TESTS,
     bad_input::TESTS,

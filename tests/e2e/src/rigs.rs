@@ -53,6 +53,8 @@ pub const ODD_LIMITS: Rig = stock(
     ],
 );
 
+pub const SMALL_MEMORY: Rig = stock("small-memory", &["--csd=memory=1M"]);
+
 pub const NO_CMB: Rig = stock("no-cmb", &["--csd=cmb=0"]);
 
 /// A device with no CMB, and two drives that have one: `lender` under the switch, and `far` beyond
@@ -105,7 +107,7 @@ pub const IOMMU_BRIDGE: Rig = stock(
 pub const FALSE_ROUTE: Rig = stock("false-route", &["--iommu", "--ssd=qemu"]);
 
 /// Two computational devices, of which CSD0 is further from the SSDs. An open node gets 6 MiB of
-/// either, which is too little to compress a whole chunk. The guest can suspend.
+/// either, which is too little for a member of 4 MiB that did not shrink. The guest can suspend.
 pub const CASCADE: Rig = stock(
     "cascade",
     &[

@@ -11,6 +11,7 @@ mod limits;
 mod module;
 mod open;
 mod passthrough;
+mod profile;
 mod store;
 mod wait_queue;
 
@@ -24,6 +25,9 @@ pub(crate) use faulty::Faulty;
 pub(crate) use limits::Limits;
 use nvme_csd_programs::{CRC32C, Failure, Program};
 pub(crate) use open::{attach, nodes, open, rank};
+#[cfg(test)]
+pub(crate) use profile::tests as vendor;
+pub(crate) use profile::{LazyProfiles, Profile};
 pub(crate) use wait_queue::{LONGEST_WAIT, WaitQueue, Waiter};
 
 use crate::device::{Info, ProgramEntry};
@@ -69,6 +73,12 @@ pub trait Backend: Send {
         &[]
     }
 
+    /// The profile by which it runs some built-in programs, if it needs one.
+    #[doc(hidden)]
+    fn profile(&self) -> Option<&Profile> {
+        None
+    }
+
     /// The PCIe hops between its device and the job's files, added up.
     #[doc(hidden)]
     fn distance(&self) -> u64 {
@@ -106,6 +116,11 @@ pub trait Backend: Send {
 }
 
 impl dyn Backend + '_ {
+    /// Whether its device has this program, without a profile.
+    fn has(&self, program: &Program) -> bool {
+        self.programs().iter().any(|it| it.id == Some(program.id))
+    }
+
     /// The limits of its device.
     pub(crate) fn limits(&self) -> Option<Limits> {
         self.info().map(Limits::of)
@@ -130,6 +145,8 @@ pub struct Needs<'a> {
     /// It runs an eBPF program, on an input, a state and an output.
     pub(crate) ebpf: bool,
     pub(crate) require_p2p: bool,
+    /// What may stand in for programs that a device lacks.
+    pub(crate) profiles: LazyProfiles<'a>,
 }
 
 impl<'a> Needs<'a> {

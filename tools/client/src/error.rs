@@ -133,6 +133,15 @@ pub enum ErrorKind {
     /// A [custom](crate::job::custom) job cannot take its input, in its own words.
     #[error("{0}")]
     Input(String),
+    /// The file is a profile, and cannot be read, is not valid or is not true of its device.
+    #[error("{}{why}", .line.map_or(String::new(), |line| format!("line {line}: ")))]
+    #[non_exhaustive]
+    Profile {
+        /// Where the fault is, counted from 1.
+        line: Option<usize>,
+        /// The cause, in words.
+        why: String,
+    },
     /// The computation on the CPU failed its check, or could not be done.
     #[error("failed on the CPU: {why}; try again")]
     #[non_exhaustive]

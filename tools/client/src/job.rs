@@ -6,6 +6,7 @@
 //! all, with the mode, times and owner of its source as far as that is allowed. [`Endpoint`] has the
 //! other kinds. A source is never changed. To add a job of your own, see [`custom`].
 
+mod bare;
 mod compress;
 mod copy;
 pub mod custom;

@@ -25,6 +25,8 @@ pub struct Options {
     pub force: bool,
     /// The nodes of the only devices to use, each named once. With none, a job spreads over all.
     pub devices: Vec<PathBuf>,
+    /// Profiles of vendors' programs, which take precedence over those that are installed.
+    pub profiles: Vec<PathBuf>,
     /// The most chunks of a job in flight on each device, instead of what its limits suggest.
     pub depth: Option<NonZero<usize>>,
     /// Read each destination again from its drive before publishing it, and fail with

@@ -12,6 +12,7 @@ mod selector;
 mod sequencer;
 mod workers;
 
+use std::iter;
 use std::ops::{ControlFlow, Range};
 use std::path::Path;
 
@@ -26,9 +27,12 @@ pub(crate) use workers::in_parallel;
 
 use crate::backend::{Backend, CpuBackend, Fault, Needs};
 use crate::error::Error;
-use crate::io::{JobFile, ROUND_BYTES, Sink, Source};
+use crate::io::{CHUNK_BYTES, JobFile, ROUND_BYTES, Sink, Source};
 use crate::options::Options;
 use crate::report::{Reason, Summary};
+
+/// No job cuts its source any finer: this is one block of most filesystems.
+const MIN_CHUNK_BYTES: usize = 4 << 10;
 
 /// What to do with each chunk of a source.
 pub trait Job: Sync {
@@ -83,6 +87,26 @@ impl<'a> Pipeline<'a> {
         self.backend.node().is_some()
     }
 
+    /// What the ranges of a profile's programs start at a multiple of; `None` with no profile.
+    pub(crate) fn profile_alignment(&self) -> Option<usize> {
+        let info = self.backend.profile().and(self.backend.info());
+        info.map(|info| info.alignment as usize)
+    }
+
+    /// Whether the device lets a worker hold these buffers. The CPU always does.
+    pub(crate) fn fits(&self, buffers: &[usize]) -> bool {
+        self.backend.limits().is_none_or(|it| it.allow(buffers))
+    }
+
+    /// The longest chunk whose `buffers` fit the device, found by halving `most`. If none does, the
+    /// job will have to leave the device, and so has no reason to shorten its chunks.
+    pub(crate) fn chunk_bytes(&self, most: usize, buffers: impl Fn(usize) -> Vec<usize>) -> usize {
+        let halve = |&bytes: &usize| Some(bytes / 2).filter(|&half| half >= MIN_CHUNK_BYTES);
+        let mut lengths = iter::successors(Some(most), halve);
+        let fitting = lengths.find(|&bytes| self.fits(&buffers(bytes)));
+        fitting.unwrap_or(most)
+    }
+
     /// Accepts a lesser path, unless it is ruled out.
     pub(crate) fn settle_for(&self, reason: Reason) -> Result<(), Error> {
         self.selector.settle_for(reason)
@@ -105,7 +129,8 @@ impl<'a> Pipeline<'a> {
             && self.selector.nodes().len() == 1
     }
 
-    /// Runs `job` on each chunk of `source`, and gives the last cursor.
+    /// Runs `job` on each chunk of `source`, and gives the last cursor. The chunks are shorter than
+    /// `cut` says if the device has no room for those.
     ///
     /// With a pipe at either end it works in rounds, which bounds the memory. `after_round` gets the
     /// part of the source that a round covered, while that can still be read.
@@ -113,10 +138,16 @@ impl<'a> Pipeline<'a> {
         &mut self,
         job: &J,
         (source, sink): (&Source, &Sink<'_>),
-        cut: Cut,
+        mut cut: Cut,
         mut cursor: J::Cursor,
         after_round: impl Fn(Range<u64>) -> Result<(), Error>,
     ) -> Result<J::Cursor, Error> {
+        let known = source.fill(0, ROUND_BYTES + 1)?;
+        let buffers = |bytes: usize| job.buffers(known.min(bytes as u64) as usize);
+        let fitting = self.chunk_bytes(CHUNK_BYTES, buffers);
+        if fitting < CHUNK_BYTES {
+            cut = Cut::even(fitting);
+        }
         let mut start = 0;
         loop {
             // One more byte tells whether the round's last chunk is the source's.

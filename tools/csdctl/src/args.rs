@@ -79,6 +79,9 @@ pub struct Common {
     /// Use only this device, by node, link or serial number; repeatable [default: all]
     #[arg(long, value_name = "DEVICE", value_parser = device::node)]
     device: Vec<PathBuf>,
+    /// Use this profile of a vendor's programs before the installed ones; repeatable
+    #[arg(long, value_name = "FILE")]
+    profile: Vec<PathBuf>,
     /// Chunks of a job in flight on each device, 1 to 64 [default: by its limits]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
     depth: Option<u8>,
@@ -92,6 +95,7 @@ impl Common {
         options.devices = BTreeSet::from_iter(self.device.clone())
             .into_iter()
             .collect();
+        options.profiles = self.profile.clone();
         options.depth = self.depth.and_then(|depth| NonZero::new(depth.into()));
         options
     }

@@ -22,6 +22,12 @@ const MAX_PADDING: usize = (u16::MAX - SUBFIELD_HEADER_BYTES - SIZES_BYTES) as u
 const EMPTY_BLOCKS: &[u8] = [[0, 0, 0, 0xff, 0xff]; 3].as_flattened();
 const _: () = assert!(MAX_PADDING + EMPTY_BLOCKS.len() >= MAX_PAD_UNIT);
 
+/// A final deflate block that holds nothing.
+const EMPTY_STREAM: [u8; 2] = [3, 0];
+const MIN_EMPTY_BYTES: usize = HEADER_BYTES + EMPTY_STREAM.len() + TRAILER_BYTES;
+/// The longest empty member that a [`Wrapping`] adds.
+pub const MAX_EMPTY_BYTES: usize = MIN_EMPTY_BYTES + 20;
+
 /// The sizes in a member's header. If read from a file, they are unverified until the member has
 /// been decoded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +73,7 @@ impl Header {
     }
 
     /// Where the deflate stream starts.
-    pub(crate) fn stream_offset(self) -> usize {
+    pub fn stream_offset(self) -> usize {
         HEADER_BYTES + usize::from(self.padding)
     }
 
@@ -82,6 +88,79 @@ impl Header {
         bytes[20..].copy_from_slice(&self.input_bytes.to_le_bytes());
         bytes
     }
+}
+
+/// What makes a member of a deflate stream that cannot be moved, since it is in a device's memory.
+///
+/// A transfer from there starts at a dword, so the padding alone cannot make up for a stream of any
+/// length. An empty member after this one does the rest.
+#[derive(Debug)]
+pub struct Wrapping {
+    /// The member's first bytes. Zeros follow them, up to the stream.
+    pub header: [u8; HEADER_BYTES],
+    /// Where the stream starts in the member.
+    pub stream_offset: usize,
+    /// What follows the stream: the trailer, and the empty member if one is needed.
+    pub after: Vec<u8>,
+}
+
+impl Wrapping {
+    /// For a stream that starts `skew` bytes after a dword. The whole is a multiple of `unit`, which
+    /// is a power of two from 64 to [`MAX_PAD_UNIT`], or 0 at the end of a file. Sizes are below 2 GiB.
+    pub fn new(
+        input_bytes: usize,
+        crc: u32,
+        stream_bytes: usize,
+        skew: usize,
+        unit: usize,
+    ) -> Self {
+        let lengths = [0].into_iter().chain(MIN_EMPTY_BYTES + 1..=MAX_EMPTY_BYTES);
+        let mut choices = lengths.map(|empty| (padding(stream_bytes + empty, unit), empty));
+        let (padding, empty_bytes) = match unit {
+            // A padded member cannot be the last.
+            0 => (skew, if skew > 0 { MIN_EMPTY_BYTES } else { 0 }),
+            _ => choices
+                .find(|&(padding, _)| padding % 4 == skew && padding <= MAX_PADDING)
+                .expect("one in four has the skew, and the longest of those leaves little padding"),
+        };
+        let header = Header {
+            member_bytes: (HEADER_BYTES + padding + stream_bytes + TRAILER_BYTES) as u32,
+            input_bytes: input_bytes as u32,
+            padding: padding as u16,
+        };
+        let mut after = [crc, header.input_bytes].map(u32::to_le_bytes).concat();
+        after.extend(empty(empty_bytes).unwrap_or_default());
+        Self {
+            header: header.to_bytes(),
+            stream_offset: header.stream_offset(),
+            after,
+        }
+    }
+}
+
+/// The header of the empty member that `bytes` start with, if it is one that a [`Wrapping`] adds.
+/// Such a member is sound, and needs no decoding.
+pub fn leading_empty(bytes: &[u8]) -> Option<Header> {
+    let header = Header::parse(bytes)?;
+    let whole = empty(header.member_bytes as usize)?;
+    bytes.starts_with(&whole).then_some(header)
+}
+
+fn empty(length: usize) -> Option<Vec<u8>> {
+    let padding = length.checked_sub(MIN_EMPTY_BYTES);
+    let padding = padding.filter(|_| length <= MAX_EMPTY_BYTES)?;
+    let header = Header {
+        member_bytes: length as u32,
+        input_bytes: 0,
+        padding: padding as u16,
+    };
+    let parts: [&[u8]; 4] = [
+        &header.to_bytes(),
+        &vec![0; padding],
+        &EMPTY_STREAM,
+        &trailer(&[]),
+    ];
+    Some(parts.concat())
 }
 
 fn padding(stream_bytes: usize, unit: usize) -> usize {
@@ -112,8 +191,13 @@ pub const fn bound(input_bytes: usize, unit: usize) -> usize {
 pub fn joint_crc(trailers: &[[u8; TRAILER_BYTES]]) -> u32 {
     trailers.iter().fold(0, |before, &trailer| {
         let fields = u64::from_le_bytes(trailer);
-        zlib_rs::crc32::crc32_combine(before, fields as u32, fields >> 32)
+        crc32_combine(before, fields as u32, (fields >> 32) as usize)
     })
+}
+
+/// The CRC-32 of two consecutive parts, from that of each.
+pub fn crc32_combine(first: u32, second: u32, second_bytes: usize) -> u32 {
+    zlib_rs::crc32::crc32_combine(first, second, second_bytes as u64)
 }
 
 pub(crate) fn trailer(input: &[u8]) -> [u8; TRAILER_BYTES] {

@@ -25,7 +25,6 @@ tests! {
     a_route_that_loses_data_is_named: [STANDARD],
     each_file_is_judged_in_its_own_direction: [SERVER],
     a_job_that_would_fail_still_gets_an_answer: [STANDARD],
-    too_little_local_memory_is_named: [CASCADE],
     a_good_pair_needs_no_change_and_is_not_touched: [STANDARD, QEMU_SSD],
     the_tree_is_the_one_that_lspci_shows: [STANDARD, NO_ROUTE],
     tmpfs_is_named: [STANDARD],
@@ -126,16 +125,6 @@ fn a_job_that_would_fail_still_gets_an_answer() -> Result<()> {
         doctor.arg("--require=p2p").attempt()?.status.code(),
         Some(1)
     );
-    Ok(())
-}
-
-fn too_little_local_memory_is_named() -> Result<()> {
-    // A small file fits, and a folder stands for a large one.
-    fs::write(PLAIN, "data")?;
-    assert_eq!(expect_true_verdict(PLAIN, PACKED)?["path"], "p2p");
-    let verdict: Value = cmd!("csdctl", "doctor", "--json", "/mnt/src", PACKED).json()?;
-    assert_eq!(verdict["path"], "cpu");
-    expect_advice(&verdict, "device", "local memory");
     Ok(())
 }
 

@@ -98,6 +98,7 @@ fn make_install_builds_nothing_and_uninstall_undoes_it() -> Result<()> {
         "opt/csd/bin/csdctl",
         "opt/csd/include/linux/nvme_csd.h",
         "opt/csd/include/nvme_csd_bpf.h",
+        "opt/csd/share/nvme-csd/profiles/plain.toml",
         "opt/csd/share/nvme-csd/programs/entropy.o",
         "opt/csd/share/man/man1/csdctl-doctor.1",
         "opt/csd/share/bash-completion/completions/csdctl",

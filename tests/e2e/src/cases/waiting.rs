@@ -11,8 +11,8 @@ use nvme_csd_harness::command::{Run, stderr};
 use nvme_csd_harness::job::Report;
 
 use crate::registry::tests;
-use crate::support::csdctl::{PACKED, PLAIN, expect_gunzip, run_on};
-use crate::support::data::{MIB, text};
+use crate::support::csdctl::{PLAIN, UNPACKED, expect_gunzip, run_on};
+use crate::support::data::{MIB, expect_file, random, text};
 use crate::support::machine::{Controller, wait_until};
 use crate::support::raw::Node;
 use crate::support::user::{self, ALICE, BOB, as_user};
@@ -139,12 +139,17 @@ fn a_job_that_can_never_fit_does_not_wait() -> Result<()> {
     let small = Job::start(0, 0)?;
     wait_until("the small job is in line", || Ok(waiting()? == 1))?;
 
-    // It is more than half of the memory, but less than all.
-    let (large, data) = ("/mnt/src/large", text(4 * MIB)?);
+    // Bob may not use the device, so he writes one member of 4 MiB. To decode that takes more than
+    // half of the memory, but less than all.
+    let (large, packed, data) = ("/mnt/src/large", "/tmp/large.gz", random(4 * MIB));
     fs::write(large, &data)?;
-    let job = run_on("cpu", &["compress", "-l1"], large, PACKED)?;
+    let mut compress = user::command(BOB, "csdctl");
+    compress
+        .args(["compress", "-l1", large, packed])
+        .succeed()?;
+    let job = run_on("cpu", &["decompress"], packed, UNPACKED)?;
     assert!(job.notes.contains("too little local memory"), "{job:?}");
     drop(hogs);
     small.finish()?;
-    expect_gunzip(PACKED, &data)
+    expect_file(UNPACKED, &data)
 }

@@ -17,6 +17,10 @@ pub struct Limits {
     transfer_bytes: u64,
     /// What one job may hold. That leaves three quarters of the local memory to others.
     job_bytes: u64,
+    /// What one backend may hold.
+    backend_bytes: u64,
+    /// Each buffer is rounded up to a multiple of this.
+    alignment: u64,
 }
 
 impl Limits {
@@ -26,6 +30,8 @@ impl Limits {
         Self {
             transfer_bytes: window.min(info.max_transfer_bytes.into()),
             job_bytes: info.memory_bytes / 4,
+            backend_bytes: info.max_memory_bytes,
+            alignment: info.alignment.into(),
         }
     }
 
@@ -36,6 +42,12 @@ impl Limits {
             _ => DEPTH + DEPTH / 2,
         };
         self.chunks_that_fit(buffers).clamp(MIN_DEPTH, wanted) as usize
+    }
+
+    /// Whether one backend may hold these buffers.
+    pub(crate) fn allow(self, buffers: &[usize]) -> bool {
+        let round = |&size: &usize| (size.max(1) as u64).next_multiple_of(self.alignment);
+        buffers.iter().map(round).sum::<u64>() <= self.backend_bytes
     }
 
     /// Whether one job's part of the memory holds enough chunks with these buffers.
@@ -58,6 +70,8 @@ mod tests {
             let limits = Limits {
                 transfer_bytes,
                 job_bytes,
+                backend_bytes: 2 * job_bytes,
+                alignment: 4,
             };
             limits.max_depth(&[4 << 20, 4 << 20])
         };

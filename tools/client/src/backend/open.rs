@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use super::module::ModuleBackend;
 use super::passthrough::PassthroughBackend;
+use super::profile::Profiled;
 use super::{Backend, Needs};
 use crate::device;
 use crate::options::Options;
@@ -25,6 +26,12 @@ pub(crate) fn open(node: &Path, needs: &Needs<'_>) -> Result<Box<dyn Backend>, R
         true => Box::new(PassthroughBackend::open(node)?),
         false => Box::new(ModuleBackend::open(node)?),
     };
+    if !needs.programs.iter().all(|program| backend.has(program))
+        && let Some((info, profiles)) = backend.info().zip(needs.profiles.get().ok())
+        && let Some(profile) = profiles.matching(info)
+    {
+        backend = Box::new(Profiled::new(backend, profile));
+    }
     attach(&mut *backend, needs).map(|()| backend)
 }
 
@@ -36,12 +43,17 @@ pub(crate) fn attach(backend: &mut dyn Backend, needs: &Needs<'_>) -> Result<(),
     backend.attach(needs)
 }
 
-/// The least is the best: peer-to-peer counts first, then the device's load, and then the PCIe hops
-/// to the job's files. Every chunk in flight holds local memory, so that shows the load.
+/// The least is the best: peer-to-peer counts first, then doing without a profile, then the device's
+/// load, and then the PCIe hops to the job's files. Every chunk in flight holds local memory, so that shows the load.
 pub(crate) fn rank(backend: &dyn Backend) -> impl Ord + Copy + use<> {
     let used = |info: &device::Info| info.memory_bytes.saturating_sub(info.memory_free);
     let load = backend.info().map_or(0, used) / LOAD_UNIT_BYTES;
-    (backend.staging().is_some(), load, backend.distance())
+    (
+        backend.staging().is_some(),
+        backend.profile().is_some(),
+        load,
+        backend.distance(),
+    )
 }
 
 pub(super) fn unusable(node: &Path, why: impl Display) -> Reason {
@@ -53,9 +65,15 @@ fn objection(backend: &dyn Backend, needs: &Needs<'_>) -> Option<String> {
     let info = backend.info()?;
     let (most, alignment) = (info.max_operands as usize, u64::from(info.alignment));
     let count = if needs.ebpf { 3 } else { needs.operands };
-    let has = |id| backend.programs().iter().any(|it| it.id == Some(id));
-    if let Some(missing) = needs.programs.iter().find(|program| !has(program.id)) {
-        Some(format!("it has no {} program", missing.name))
+    let profile = backend.profile();
+    let has = |program| backend.has(program) || profile.is_some_and(|it| it.stands_in_for(program));
+    if let Some(missing) = needs.programs.iter().find(|program| !has(program)) {
+        let nor = match (profile, needs.profiles.get()) {
+            (Some(profile), _) => format!("{} maps none that would do", profile.file()),
+            (None, Ok(profiles)) => profiles.mismatch(info),
+            (None, Err(_)) => "a profile is wrong".into(),
+        };
+        Some(format!("it has no {} program, and {nor}", missing.name))
     } else if count > most {
         Some(format!(
             "a program gets at most {most} ranges, and this job needs {count}"

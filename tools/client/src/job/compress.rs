@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Compressing a file: one member for each 4 MiB.
+//! Compressing a file: one member for each 4 MiB, or for each chunk if a device needs shorter ones.
 
 use nvme_csd_programs::member::MAX_PAD_UNIT;
 use nvme_csd_programs::{
@@ -7,11 +7,12 @@ use nvme_csd_programs::{
     SKIP_INCOMPRESSIBLE, ZSTD, ZSTD_CHECK,
 };
 
+use super::bare;
 use super::pair::{Pair, Written};
 use super::{Endpoint, Error, ErrorKind, Options, Report};
 use crate::backend::{Backend, Fault, Region, Step};
-use crate::io::{CHUNK_BYTES, Content};
-use crate::pipeline::{Chunk, Cut, Job, LARGE, Ticket};
+use crate::io::{CHUNK_BYTES, Content, JobFile};
+use crate::pipeline::{Chunk, Cut, Job, LARGE, Pipeline, Ticket};
 
 /// Above it, commands are a small part of a job's cost, and a queue of large chunks could time out.
 const MAX_LARGE_CHUNK_LEVEL: u8 = 6;
@@ -84,9 +85,10 @@ pub(super) fn write<'a>(pair: Pair<'a>, how: &Compression) -> Result<Written<'a>
         return Err(pair.source.file.error(problem));
     }
     pair.run(how.programs().0, |pipeline, source, sink| {
-        let job = Compress::new(how, pipeline.store_alignment(sink.file()));
+        let job = Compress::on(pipeline, how, sink.file());
         let (mut cut, buffers) = (Cut::default(), job.buffers(LARGE as usize * CHUNK_BYTES));
         if how.level <= MAX_LARGE_CHUNK_LEVEL
+            && job.profile_alignment.is_none()
             && !(source.is_pipe() || sink.is_pipe())
             && pipeline.suits_large_chunks(cut.count(source.size()), &buffers)
         {
@@ -99,6 +101,8 @@ pub(super) fn write<'a>(pair: Pair<'a>, how: &Compression) -> Result<Written<'a>
 pub(super) struct Compress<'a> {
     how: &'a Compression,
     pad_unit: usize,
+    /// That of the job's first device, if it has a profile.
+    profile_alignment: Option<usize>,
 }
 
 impl Job for Compress<'_> {
@@ -128,9 +132,21 @@ impl Job for Compress<'_> {
 }
 
 impl<'a> Compress<'a> {
-    pub(super) fn new(how: &'a Compression, store_alignment: usize) -> Self {
-        let pad_unit = store_alignment.clamp(MIN_PAD_UNIT, MAX_PAD_UNIT);
-        Self { how, pad_unit }
+    /// For the device that `pipeline` has chosen.
+    pub(super) fn on(pipeline: &Pipeline<'_>, how: &'a Compression, to: Option<&JobFile>) -> Self {
+        Self::new(
+            how,
+            pipeline.store_alignment(to),
+            pipeline.profile_alignment(),
+        )
+    }
+
+    fn new(how: &'a Compression, store_alignment: usize, profile_alignment: Option<usize>) -> Self {
+        Self {
+            how,
+            pad_unit: store_alignment.clamp(MIN_PAD_UNIT, MAX_PAD_UNIT),
+            profile_alignment,
+        }
     }
 
     /// Makes the chunk's members, and checks them if asked to.
@@ -140,6 +156,19 @@ impl<'a> Compress<'a> {
         chunk: Chunk<'_>,
     ) -> Result<Region, Fault> {
         let pad_unit = if chunk.is_last { 0 } else { self.pad_unit };
+        let framing = backend.profile().and_then(|it| it.framing(&DEFLATE));
+        if let Some(framing) = framing.filter(|_| self.how.format == Format::Gzip) {
+            let settings = bare::Settings {
+                framing,
+                level: self.how.level,
+                verify: self.how.verify,
+                pad_unit,
+            };
+            let plain = Region::start_of(PLAIN, chunk.length);
+            let room = Region::start_of(PACKED, self.bound(chunk.length, pad_unit));
+            backend.run(&[chunk.load(PLAIN)])?;
+            return bare::compress(backend, plain, room, settings);
+        }
         match self.pack_padded(backend, chunk, pad_unit) {
             // Later members then start off a block and go through host memory, which beats the CPU.
             Err(Fault::Program(_, Failure::InvalidField)) if pad_unit > PORTABLE_PAD_UNIT => {
@@ -183,7 +212,9 @@ impl<'a> Compress<'a> {
     /// The most that the members of this much input can take.
     fn bound(&self, bytes: usize, pad_unit: usize) -> usize {
         let each = self.how.format.bound(bytes.min(CHUNK_BYTES), pad_unit);
-        each * bytes.div_ceil(CHUNK_BYTES).max(1)
+        let for_profile = |alignment| bare::room(bytes, pad_unit, alignment);
+        let all = each * bytes.div_ceil(CHUNK_BYTES).max(1);
+        all.max(self.profile_alignment.map_or(0, for_profile))
     }
 }
 

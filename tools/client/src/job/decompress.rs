@@ -23,6 +23,8 @@ use crate::pipeline::Pipeline;
 const MAX_PLAIN_BYTES: usize = CHUNK_BYTES;
 const MAX_PACKED_BYTES: usize = Format::Zstd.bound(MAX_PLAIN_BYTES, MAX_PAD_UNIT);
 const _: () = assert!(Format::Gzip.bound(MAX_PLAIN_BYTES, MAX_PAD_UNIT) <= MAX_PACKED_BYTES);
+/// Members that a small device writes are padded to this, unless the filesystem needs more.
+const USUAL_PAD_UNIT: usize = 4096;
 /// After a batch has come to nothing, the next is tried only this much further on.
 const BACK_OFF_BYTES: u64 = 64 << 10;
 
@@ -53,6 +55,15 @@ impl Boundary {
             plain: self.plain + u64::from(plain),
             member_due,
         }
+    }
+}
+
+/// The most that a member of this much input can take. Below the usual size, memory is scarce, so
+/// this leaves less room for padding.
+fn most_packed(plain_bytes: usize) -> usize {
+    match plain_bytes {
+        MAX_PLAIN_BYTES.. => MAX_PACKED_BYTES,
+        _ => Format::Zstd.bound(plain_bytes, USUAL_PAD_UNIT),
     }
 }
 
@@ -87,7 +98,8 @@ impl<'a> Round<'a> {
 
 /// Decompresses `src` to `dst`. It is gzip, zstd or lz4 by its content, whoever made it.
 ///
-/// The device decodes each member or frame that holds at most 4 MiB, and the CPU any other.
+/// The device decodes each member or frame that holds at most 4 MiB and fits its local memory, and
+/// the CPU any other.
 pub fn decompress(
     src: impl Into<Endpoint>,
     dst: impl Into<Endpoint>,
@@ -127,7 +139,7 @@ fn decode(
         let mut reached = at;
         if let Some(sizes) = sizes {
             reached = members::decode(pipeline, &round()?, at, sizes)?;
-        } else if pipeline.has_device() && !is_other_format && at.packed >= next_batch {
+        } else if takes_batches(pipeline) && !is_other_format && at.packed >= next_batch {
             reached = round()?.batches(pipeline, at)?;
             if reached.packed == at.packed {
                 next_batch = at.packed + BACK_OFF_BYTES;
@@ -145,6 +157,11 @@ fn decode(
         sink.commit(at.plain)?;
     }
     Ok(at.plain)
+}
+
+/// A profile's inflate does not say where a stream ends, which is where the next member starts.
+fn takes_batches(pipeline: &Pipeline<'_>) -> bool {
+    pipeline.has_device() && pipeline.profile_alignment().is_none()
 }
 
 /// Decodes the one member that `stream` is looking at.

@@ -56,17 +56,18 @@ pub fn rehearse(
         true => usize::MAX,
         false => source.size() as usize,
     };
-    // Only a second member shows whether the first was padded to a block.
-    let stores = u64::from(is_scratch(&to)?) * if size > CHUNK_BYTES { 2 } else { 1 };
-
     let (how, options) = (Compression::default(), Options::default());
     let needs = Needs::new([&source.file, &to], how.programs().0);
     let mut pipeline = Pipeline::open(src.0, needs, &options, None)?;
-    let job = Compress::new(&how, pipeline.store_alignment(Some(&to)));
-    let sample = 0..source.size().min(SAMPLE_BYTES);
+    let job = Compress::on(&pipeline, &how, Some(&to));
+    let buffers = |chunk_bytes| job.buffers(size.min(chunk_bytes));
+    let chunk_bytes = pipeline.chunk_bytes(CHUNK_BYTES, buffers);
+    // Only a second member shows whether the first was padded to a block.
+    let stores = u64::from(is_scratch(&to)?) * if size > chunk_bytes { 2 } else { 1 };
+    let sample = 0..source.size().min(SAMPLE_BYTES).min(chunk_bytes as u64);
     let sink = Sink::Nowhere;
     let sample = Chunk::new(&source, &sink, sample, u64::MAX);
-    pipeline.for_each(&job.buffers(size.min(CHUNK_BYTES)), 1, |backend, _| {
+    pipeline.for_each(&buffers(chunk_bytes), 1, |backend, _| {
         let member = job.pack(backend, sample)?;
         let store = |index| Step::Store(member, &to, index * member.length as u64);
         (0..stores).try_for_each(|index| backend.run(&[store(index)]).map(drop))

@@ -48,7 +48,7 @@ pub struct Invocation {
     /// What `csd_argument` gives the program.
     pub arguments: Vec<OsString>,
     /// How much of the source one run gets, apart from the end of its last record. It is a power of
-    /// two within [`Self::CHUNK_BYTES`].
+    /// two within [`Self::CHUNK_BYTES`]. A device with little local memory gets less.
     pub chunk_bytes: usize,
     /// Read a reflink of the source, where one can be made. This is the default.
     pub snapshot: bool,

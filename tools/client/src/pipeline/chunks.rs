@@ -14,30 +14,49 @@ pub(crate) const HEAD: u64 = 4;
 /// It ends with at least this many, so that a device's engines finish together.
 pub(crate) const TAIL: u64 = 8;
 
-/// How many of a job's chunks are large. A job fixes that when it starts.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Cut(u64);
+/// How long a job's chunks are. A job fixes that when it starts.
+#[derive(Clone, Copy)]
+pub(crate) struct Cut {
+    /// The length of those that are not large.
+    bytes: u64,
+    /// How many are large.
+    large: u64,
+}
+
+impl Default for Cut {
+    fn default() -> Self {
+        Self::even(CHUNK_BYTES)
+    }
+}
 
 impl Cut {
+    /// No large chunks.
+    pub(super) fn even(bytes: usize) -> Self {
+        let bytes = bytes as u64;
+        Self { bytes, large: 0 }
+    }
+
     /// As many large chunks as a source of this size allows.
     pub(crate) fn large(size: u64) -> Self {
-        Self(Self(0).count(size).saturating_sub(HEAD + TAIL) / LARGE)
+        let usual = Self::default();
+        let large = usual.count(size).saturating_sub(HEAD + TAIL) / LARGE;
+        Self { large, ..usual }
     }
 
     /// An empty source has one chunk.
     pub(crate) fn count(self, size: u64) -> u64 {
-        size.div_ceil(CHUNK_BYTES as u64).max(1) - self.0 * (LARGE - 1)
+        size.div_ceil(self.bytes).max(1) - self.large * (LARGE - 1)
     }
 
     pub(super) fn range(self, index: u64, size: u64) -> Range<u64> {
-        let large_before = |index: u64| index.saturating_sub(HEAD).min(self.0);
-        let start = |index| (index + large_before(index) * (LARGE - 1)) * CHUNK_BYTES as u64;
+        let large_before = |index: u64| index.saturating_sub(HEAD).min(self.large);
+        let start = |index| (index + large_before(index) * (LARGE - 1)) * self.bytes;
         start(index)..size.min(start(index + 1))
     }
 
     /// The length of the longest chunk.
     pub(super) fn longest(self, size: u64) -> usize {
-        size.min(CHUNK_BYTES as u64 * if self.0 > 0 { LARGE } else { 1 }) as usize
+        size.min(self.bytes * if self.large > 0 { LARGE } else { 1 }) as usize
     }
 }
 
@@ -46,7 +65,8 @@ impl Cut {
 pub struct Chunk<'a> {
     /// Where it starts in the source.
     pub position: u64,
-    /// It is a multiple of 4 MiB unless this is the last chunk, and 0 only if the source is empty.
+    /// Usually 4 MiB. It is a multiple of 4 KiB unless this is the last chunk, and 0 only if the
+    /// source is empty.
     pub length: usize,
     /// Whether the source ends with it.
     pub is_last: bool,

@@ -9,7 +9,9 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
-use crate::backend::{self, Backend, CpuBackend, LONGEST_WAIT, Needs, WaitQueue, Waiter, rank};
+use crate::backend::{
+    self, Backend, CpuBackend, LONGEST_WAIT, LazyProfiles, Limits, Needs, WaitQueue, Waiter, rank,
+};
 use crate::error::{Error, ErrorKind};
 use crate::options::Options;
 use crate::report::{DataPath, Reason, Retries, Summary};
@@ -18,7 +20,8 @@ use crate::report::{DataPath, Reason, Retries, Summary};
 /// Linux waits 10 seconds before it connects again to a device that it has lost.
 const PATIENCE: Duration = Duration::from_secs(12);
 const POLL: Duration = Duration::from_millis(50);
-/// A backend that will go to a [`Pool`] has no smaller buffer, so that most later files fit.
+/// A backend that will go to a [`Pool`] has no smaller buffer, so that most later files fit,
+/// unless its device is small.
 const POOLED_BUFFER_BYTES: usize = 256 << 10;
 
 /// Backends that the jobs of a batch leave for each other. Opening a node and allocating buffers
@@ -53,6 +56,7 @@ impl<'a> Selector<'a> {
         pool: Option<&'a Pool>,
     ) -> Self {
         needs.require_p2p = options.require == Some(DataPath::P2p);
+        needs.profiles = LazyProfiles::new(&options.profiles);
         Self {
             subject,
             needs,
@@ -82,6 +86,7 @@ impl<'a> Selector<'a> {
                 _ => {}
             }
         }
+        self.needs.profiles.check()?;
         if let Err(limit @ Reason::UserLimit { .. }) = best {
             best = self.search(None, &[], limit, || {});
         }
@@ -103,11 +108,10 @@ impl<'a> Selector<'a> {
         // failure did not count then.
         let no_device = self.state.lock().no_device.clone();
         no_device.map_or(Ok(()), |reason| self.settle_for(reason))?;
-        let least = self
-            .pool
-            .and(backend.node())
-            .map_or(0, |_| POOLED_BUFFER_BYTES);
-        match backend.allocate(&Vec::from_iter(buffers.iter().map(|&size| size.max(least)))) {
+        let pooled = Vec::from_iter(buffers.iter().map(|&size| size.max(POOLED_BUFFER_BYTES)));
+        let has_room = |limits: Limits| limits.has_room(&pooled);
+        let is_pooled = self.pool.is_some() && backend.limits().is_some_and(has_room);
+        match backend.allocate(if is_pooled { &pooled } else { buffers }) {
             Ok(()) => Ok(()),
             Err(reason) => self.replace(backend, buffers, reason, || {}),
         }

@@ -325,8 +325,8 @@ fn for_reason(reason: &Reason) -> Option<Change> {
     Some(match reason {
         Reason::MemoryTooSmall { node, .. } => change!(
             "device",
-            "A job may hold half of the local memory of {}, and compressing a file of 4 MiB or more \
-             needs just over 8 MiB. Use a device with more.",
+            "A job may hold half of the local memory of {}, and that is too little even for the \
+             shortest chunk. Use a device with more.",
             node.display()
         ),
         Reason::MemoryFull { node, .. } | Reason::UserLimit { node, .. } => change!(

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The built things that a run uses.
 
-use std::env;
 use std::path::PathBuf;
 use std::process::Command;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
 
@@ -55,6 +55,12 @@ impl Artifacts {
             modules: path("modules")?,
             drivers: path("drivers")?,
         })
+    }
+
+    /// The profiles that are installed with `csdctl`.
+    pub fn profiles(&self) -> Result<Vec<PathBuf>> {
+        let entries = fs::read_dir(self.scripts.with_file_name("tools/profiles"))?;
+        entries.map(|entry| Ok(entry?.path())).collect()
     }
 
     /// A program of the Debian root, to run on the host.

@@ -14,12 +14,16 @@ use crate::terminal;
 
 const PROGRAMS: [&str; 3] = ["rig-init", "csdctl", "rigctl"];
 
-/// Stages the programs, the modules and the plan.
+/// Stages the programs, the profiles, the modules and the plan.
 pub fn prepare(options: &Options, artifacts: &Artifacts, scratch: &Scratch) -> Result<Plan> {
     let stage = scratch.stage();
     let programs = PROGRAMS.iter().map(|name| artifacts.programs.join(name));
     let programs = programs.filter(|path| !options.no_build || path.exists());
     copy(programs.chain(options.program.clone()), &stage.join("bin"))?;
+    copy(
+        artifacts.profiles()?,
+        &stage.join("share/nvme-csd/profiles"),
+    )?;
     let modules = built_modules(&artifacts.modules);
     let names = modules.iter().filter_map(|module| module.file_name());
     let order: String = names.map(|name| format!("{}\n", name.display())).collect();

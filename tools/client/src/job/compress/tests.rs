@@ -25,7 +25,7 @@ fn compress_with(
     let sink = Sink::InPlace(scratch.file("dst", b""));
     let mut how = Compression::default();
     (how.level, how.verify) = (1, verify);
-    let job = Compress::new(&how, MAX_PAD_UNIT);
+    let job = Compress::new(&how, MAX_PAD_UNIT, None);
     let plan = (&*job.buffers(CHUNK_BYTES), 0, retries);
     let (outcome, _) = run_serially(&mut Faulty::new(&[], hook), plan, |backend, ticket| {
         let [start, end] = [0, 1].map(|n| size.min((ticket.index() + n) * CHUNK_BYTES as u64));

@@ -8,7 +8,7 @@ use std::ops::ControlFlow;
 use nvme_csd_programs::Skips;
 
 use super::unpack::{self, Lengths};
-use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Round};
+use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Round, most_packed};
 use crate::backend::{Backend, Fault, Region, Step};
 use crate::job::Error;
 use crate::pipeline::{Flow, Pipeline, Ticket};
@@ -28,21 +28,28 @@ impl Round<'_> {
         pipeline: &mut Pipeline<'_>,
         at: Boundary,
     ) -> Result<Boundary, Error> {
-        let buffers = [DWORD + self.loadable(at), DWORD + MAX_PLAIN_BYTES];
+        let buffers = |plain| vec![DWORD + self.loadable(at, plain), DWORD + plain];
+        let plain = pipeline.chunk_bytes(MAX_PLAIN_BYTES, buffers);
         let start = (at, FIRST_LOAD_BYTES);
-        let end = pipeline.run(&buffers, 1, start, |backend, ticket| {
-            self.batch(backend, ticket)
+        let end = pipeline.run(&buffers(plain), 1, start, |backend, ticket| {
+            self.batch(backend, ticket, plain)
         });
         Ok(end?.0)
     }
 
-    fn loadable(&self, at: Boundary) -> usize {
-        (self.end - at.packed).min(MAX_PACKED_BYTES as u64) as usize
+    fn loadable(&self, at: Boundary, plain_bytes: usize) -> usize {
+        (self.end - at.packed).min(most_packed(plain_bytes) as u64) as usize
     }
 
-    fn batch(&self, backend: &mut dyn Backend, ticket: &mut Ticket<'_, Cursor>) -> Flow<Cursor> {
+    /// Decodes at most `room` bytes.
+    fn batch(
+        &self,
+        backend: &mut dyn Backend,
+        ticket: &mut Ticket<'_, Cursor>,
+        room: usize,
+    ) -> Flow<Cursor> {
         let cursor @ (at, load_bytes) = ticket.receive()?;
-        let most = self.loadable(at);
+        let most = self.loadable(at, room);
         if most == 0 || ticket.index() >= self.max_chunks() {
             return Ok(ControlFlow::Break(cursor));
         }
@@ -52,7 +59,7 @@ impl Round<'_> {
             let to = Region::start_of(PACKED, usize::from(skips.packed) + packed);
             let position = at.packed - u64::from(skips.packed);
             backend.run(&[Step::Load(&self.source.file, position, to)])?;
-            let plain = MAX_PLAIN_BYTES;
+            let plain = room;
             unpack::run(backend, self.format, skips, Lengths { packed, plain })
         };
         let mut used = decode(load_bytes.min(most))?;
@@ -64,7 +71,7 @@ impl Round<'_> {
         };
         self.store(backend, at.plain, used.plain)?;
         let next = at.after(used.packed as u32, used.plain as u32, false);
-        let to_fill = used.packed as u64 * MAX_PLAIN_BYTES as u64 / used.plain.max(1) as u64;
+        let to_fill = used.packed as u64 * room as u64 / used.plain.max(1) as u64;
         let load_bytes = to_fill.clamp(MIN_LOAD_BYTES as u64, MAX_PACKED_BYTES as u64) as usize;
         self.source.meter.reach(next.packed);
         ticket.pass((next, load_bytes))?;

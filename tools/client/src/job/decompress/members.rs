@@ -11,16 +11,25 @@ use nvme_csd_programs::member::{self, HEADER_BYTES, TRAILER_BYTES};
 use nvme_csd_programs::{CRC32, Failure, Format, Framing, GUNZIP, INFLATE, Program, Sizes, Skips};
 
 use super::unpack::{self, Lengths};
-use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Round};
+use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Round, most_packed};
 use crate::backend::{Backend, CpuBackend, Fault, Region, Step};
-use crate::job::Error;
+use crate::job::{Error, bare};
 use crate::pipeline::{Flow, HEAD, LARGE, Pipeline, TAIL, Ticket};
+
+/// What is loaded after a member: an empty one, which is passed over, and the next header.
+const LOOKAHEAD_BYTES: usize = member::MAX_EMPTY_BYTES + HEADER_BYTES;
+const LARGEST: Lengths = Lengths {
+    packed: MAX_PACKED_BYTES,
+    plain: MAX_PLAIN_BYTES,
+};
 
 #[derive(Clone, Copy)]
 struct Cursor {
     at: Boundary,
     /// What the member there claims, if that fits the buffers.
     header: Option<Sizes>,
+    /// The largest member that does.
+    largest: Lengths,
 }
 
 /// The last bytes of a member: for gzip, its CRC-32 and its length.
@@ -42,33 +51,44 @@ pub(super) fn decode(
     first: Sizes,
 ) -> Result<Boundary, Error> {
     let left = round.end - at.packed;
-    if !suits(first, left) {
+    if !suits(first, LARGEST, left) {
         return Ok(at);
     }
-    let packed = left.min((MAX_PACKED_BYTES + HEADER_BYTES) as u64) as usize;
     let is_alone = u64::from(first.member_bytes) == left;
-    let plain = if is_alone {
-        first.input_bytes as usize
-    } else {
-        MAX_PLAIN_BYTES
+    let buffers = |largest: Lengths| {
+        let packed = left.min((largest.packed + LOOKAHEAD_BYTES) as u64) as usize;
+        let plain = is_alone.then_some(first.input_bytes as usize);
+        [packed, plain.unwrap_or(largest.plain)]
     };
-    let large = [packed, plain].map(|bytes| bytes * LARGE as usize);
+    // A small device takes members like the first. A larger one ends the run, and starts the next.
+    let like_first = Lengths {
+        packed: most_packed(first.input_bytes as usize).max(first.member_bytes as usize),
+        plain: first.input_bytes as usize,
+    };
+    let mut choices = [LARGEST, like_first].into_iter();
+    let fitting = choices.find(|&largest| pipeline.fits(&buffers(largest)));
+    let largest = fitting.unwrap_or(LARGEST);
+    let large = buffers(largest).map(|bytes| bytes * LARGE as usize);
     let is_stream = round.source.is_pipe() || round.sink.is_pipe();
     let header = Some(first);
-    let mut cursor = Cursor { at, header };
+    let mut cursor = Cursor {
+        at,
+        header,
+        largest,
+    };
     if !is_stream && pipeline.suits_large_chunks(round.members_left(cursor), &large) {
         cursor = round.run(pipeline, &large, cursor, LARGE)?;
     }
     // Large chunks stop before one that has a bad member. Single members show which that is.
     if cursor.header.is_some() {
-        cursor = round.run(pipeline, &[packed, plain], cursor, 1)?;
+        cursor = round.run(pipeline, &buffers(largest), cursor, 1)?;
     }
     Ok(cursor.at)
 }
 
-fn suits(header: Sizes, bytes_left: u64) -> bool {
-    u64::from(header.member_bytes) <= bytes_left.min(MAX_PACKED_BYTES as u64)
-        && header.input_bytes as usize <= MAX_PLAIN_BYTES
+fn suits(header: Sizes, largest: Lengths, bytes_left: u64) -> bool {
+    u64::from(header.member_bytes) <= bytes_left.min(largest.packed as u64)
+        && header.input_bytes as usize <= largest.plain
 }
 
 impl Round<'_> {
@@ -108,7 +128,11 @@ impl Round<'_> {
             return stop;
         }
         let is_large = ticket.index() >= HEAD && self.members_left(cursor) >= TAIL + most;
-        let count = if is_large { most } else { 1 };
+        let count = if is_large && !is_bare(backend) {
+            most
+        } else {
+            1
+        };
         ticket.weight = count as f64 / most as f64;
         let loaded = match self.load(backend, cursor, count) {
             // It may have read further than the members go.
@@ -150,13 +174,13 @@ impl Round<'_> {
             let (at, Some(header)) = (loaded.next.at, loaded.next.header) else {
                 break;
             };
-            let length = loaded.lengths.packed + header.member_bytes as usize;
-            let end = all.min((length + HEADER_BYTES) as u64) as usize;
+            let length = (at.packed - first.at.packed) as usize + header.member_bytes as usize;
+            let end = all.min((length + LOOKAHEAD_BYTES) as u64) as usize;
             let start = length.saturating_sub(TRAILER_BYTES) & !3;
             let mut chain = Vec::new();
             if filled < end {
                 // The members to come are probably about as large, and a load costs more than its bytes.
-                let guess = (header.member_bytes as usize * 9 / 8).min(MAX_PACKED_BYTES);
+                let guess = (header.member_bytes as usize * 9 / 8).min(first.largest.packed);
                 let offset = filled & !3;
                 filled = all.min((end + more as usize * guess) as u64) as usize;
                 let position = first.at.packed + offset as u64;
@@ -168,16 +192,26 @@ impl Round<'_> {
             }
             chain.push(Step::Fetch(packed(start..end)));
             let fetched = backend.run(&chain)?.swap_remove(chain.len() - 1).data;
-            let (member, after) = fetched.split_at(length - start);
+            let (member, mut after) = fetched.split_at(length - start);
 
             let trailer = member.last_chunk().copied();
             loaded.trailers.push(trailer.unwrap_or_default());
             loaded.lengths.packed = length;
             loaded.lengths.plain += header.input_bytes as usize;
+            let mut at = at.after(header.member_bytes, header.input_bytes, header.padded);
+            // It starts off a block, so a load of its own would go through host memory.
+            if let Some(empty) =
+                member::leading_empty(after).filter(|_| self.format == Format::Gzip)
+            {
+                at = at.after(empty.member_bytes, 0, empty.is_padded());
+                after = &after[empty.member_bytes as usize..];
+            }
             let claim = self.format.sizes(after);
+            let header = claim.filter(|&next| suits(next, first.largest, self.end - at.packed));
             loaded.next = Cursor {
-                header: claim.filter(|&next| suits(next, all - length as u64)),
-                at: at.after(header.member_bytes, header.input_bytes, header.padded),
+                at,
+                header,
+                ..first
             };
         }
         Ok(loaded)
@@ -202,11 +236,18 @@ impl Round<'_> {
 
     /// Whether the CPU, which reads the members for itself, can decode them.
     fn is_sound(&self, first: Cursor, count: u64) -> Result<bool, Fault> {
-        let sizes = [MAX_PACKED_BYTES + HEADER_BYTES, MAX_PLAIN_BYTES];
+        let sizes = [first.largest.packed + LOOKAHEAD_BYTES, first.largest.plain];
         let mut cpu = CpuBackend::with_buffers(&sizes.map(|size| size * count as usize));
         let loaded = self.load(&mut cpu, first, count)?;
         Ok(self.expand(&mut cpu, &loaded)?.is_some())
     }
+}
+
+/// Whether its inflate is a vendor's, which takes one bare stream at a time.
+fn is_bare(backend: &dyn Backend) -> bool {
+    backend
+        .profile()
+        .is_some_and(|it| it.framing(&INFLATE).is_some())
 }
 
 /// `program` checks each member's CRC, but only a separate run shows what its output holds afterwards.
@@ -217,6 +258,9 @@ fn inflate(
 ) -> Result<Option<Region>, Fault> {
     let packed = Region::start_of(PACKED, loaded.lengths.packed);
     let plain = Region::start_of(PLAIN, loaded.lengths.plain);
+    if let (true, &[trailer]) = (is_bare(backend), &loaded.trailers[..]) {
+        return Ok(bare::decompress(backend, packed, trailer, plain)?.then_some(plain));
+    }
     let cparams = if program.id == GUNZIP.id {
         Skips::default().cparams()
     } else {

@@ -25,7 +25,7 @@ const MAX_BLOCKS: usize = 64;
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     layout: Layout,
-    overlap: Overlap,
+    spacing: Spacing,
     /// The stripe that is at the start of the buffers.
     base: u64,
     /// Its stripes, counted from `base`.
@@ -33,20 +33,30 @@ pub(super) struct Span {
     end: usize,
 }
 
-/// What neighbouring spans have in common.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Overlap {
-    None,
+/// How a set is cut into spans.
+#[derive(Clone, Copy)]
+pub(super) struct Spacing {
+    /// The most stripes in a span.
+    pub(super) stripes: usize,
     /// A peer-to-peer store starts at a block of the filesystem, but the format aligns stripes only to
     /// pages. So for larger blocks, each span also holds the first stripe of the next, and stores
     /// from the first multiple of 64 KiB in its own stripes up to the first in the next span's.
-    OneStripe,
+    pub(super) overlaps: bool,
 }
 
-impl Overlap {
+impl Spacing {
+    /// Spans as long as any job's, which do not overlap.
+    pub(super) fn widest(layout: Layout) -> Self {
+        let stripes = 1 << (WORKER_BYTES / BLOCK_BYTES / layout.shards()).ilog2();
+        Self {
+            stripes: MAX_BLOCKS.min(stripes),
+            overlaps: false,
+        }
+    }
+
     /// The stripes from the start of one span to that of the next.
-    pub(super) fn stride(self, layout: Layout) -> usize {
-        Span::blocks_for(layout) - usize::from(self == Self::OneStripe)
+    fn stride(self) -> usize {
+        self.stripes - usize::from(self.overlaps)
     }
 }
 
@@ -63,45 +73,46 @@ pub(super) fn for_each(
     (needs.operands, needs.alignment) = (layout.shards() + 1, Some(BLOCK_BYTES as u64));
     let mut pipeline = Pipeline::open(subject, needs, options, None)?;
     let has_large_blocks = |&file: &&JobFile| pipeline.store_alignment(Some(file)) > PAGE_BYTES;
-    let overlap = match destinations.iter().any(has_large_blocks) {
-        true => Overlap::OneStripe,
-        false => Overlap::None,
+    let mut spacing = Spacing::widest(layout);
+    let buffers = |bytes: usize| {
+        let stripes = bytes.div_ceil(BLOCK_BYTES);
+        Span::new(layout, Spacing { stripes, ..spacing }, 0).buffers()
     };
-    let spans = stripes.div_ceil(overlap.stride(layout) as u64);
-    pipeline.for_each(&Span::buffers(layout), spans, |backend, index| {
-        work(backend, Span::new(layout, overlap, index))
+    spacing.stripes = pipeline.chunk_bytes(spacing.stripes * BLOCK_BYTES, buffers) / BLOCK_BYTES;
+    spacing.overlaps = spacing.stripes > 1 && destinations.iter().any(has_large_blocks);
+    let buffers = Span::new(layout, spacing, 0).buffers();
+    let spans = stripes.div_ceil(spacing.stride() as u64);
+    pipeline.for_each(&buffers, spans, |backend, index| {
+        work(backend, Span::new(layout, spacing, index))
     })?;
     Ok(pipeline.close())
 }
 
 impl Span {
-    pub(super) fn new(layout: Layout, overlap: Overlap, index: u64) -> Self {
-        let most = Self::blocks_for(layout) as u64;
-        let base = index * overlap.stride(layout) as u64;
+    pub(super) fn new(layout: Layout, spacing: Spacing, index: u64) -> Self {
+        let most = spacing.stripes as u64;
+        let base = index * spacing.stride() as u64;
         let end = (layout.blocks() - base).min(most) as usize;
         Self {
             layout,
-            overlap,
+            spacing,
             base,
             start: 0,
             end,
         }
     }
 
-    fn blocks_for(layout: Layout) -> usize {
-        (1 << (WORKER_BYTES / BLOCK_BYTES / layout.shards()).ilog2()).min(MAX_BLOCKS)
-    }
-
-    pub(super) fn buffers(layout: Layout) -> Vec<usize> {
-        let first = Self::new(layout, Overlap::None, 0);
-        let mut sizes = vec![first.region(0).length; layout.shards()];
-        sizes.push(layout.shards() * first.end * CHECKSUM_BYTES);
+    /// The buffers for it. No span needs larger ones than the first.
+    pub(super) fn buffers(self) -> Vec<usize> {
+        let shards = self.layout.shards();
+        let mut sizes = vec![self.region(0).length; shards];
+        sizes.push(shards * self.end * CHECKSUM_BYTES);
         sizes
     }
 
     /// The part of it that the next span does not hold too.
     pub(super) fn own(self) -> Self {
-        self.before(self.base + self.overlap.stride(self.layout) as u64)
+        self.before(self.base + self.spacing.stride() as u64)
     }
 
     /// Its stripes, by their places in the buffers.
@@ -190,10 +201,10 @@ impl Span {
         backend: &mut dyn Backend,
         parts: impl IntoIterator<Item = (Region, &'a JobFile, u64)>,
     ) -> Result<(), Fault> {
-        let unit = if self.overlap == Overlap::None {
-            PAGE_BYTES
-        } else {
+        let unit = if self.spacing.overlaps {
             BLOCK_BYTES
+        } else {
+            PAGE_BYTES
         };
         let mut chain = Vec::new();
         for (from, file, position) in parts {

@@ -14,7 +14,7 @@ use proptest::{prop_assert, prop_oneof, proptest};
 
 use super::layout::{BLOCK_BYTES, Layout};
 use super::reader::Reader;
-use super::span::{Overlap, Span};
+use super::span::{Spacing, Span};
 use super::{Condition, Set, encode};
 use crate::backend::{Backend, CpuBackend, Done, Fault, Faulty, Region, Step};
 use crate::io::Scratch;
@@ -55,8 +55,10 @@ impl Encoded {
         let (reader, out) = (Reader::new(&set), self.scratch.file("out", b""));
         let mut backend = Faulty::new(&[], hook);
         let mut attempt = || {
-            backend.allocate(&Span::buffers(set.layout())).unwrap();
-            let span = Span::new(set.layout(), Overlap::None, 0);
+            backend
+                .allocate(&first_span(set.layout()).buffers())
+                .unwrap();
+            let span = first_span(set.layout());
             set.decode_span(&mut backend, &reader, span, &out)
         };
         let result = (1..attempts).fold(attempt(), |result, _| result.or_else(|_| attempt()));
@@ -69,6 +71,10 @@ impl Encoded {
             fs::read(out.name()).unwrap(),
         )
     }
+}
+
+fn first_span(layout: Layout) -> Span {
+    Span::new(layout, Spacing::widest(layout), 0)
 }
 
 /// A hook that spoils a few bytes of a buffer after each run of `culprit`.
@@ -89,9 +95,9 @@ fn spoil(
 fn wrong_parity_fails_its_check() {
     let scratch = Scratch::new();
     let layout = Layout::new(2, 2, 5000).unwrap();
-    let mut backend = Faulty::new(&Span::buffers(layout), spoil(&PARITY_GENERATE, 3));
+    let mut backend = Faulty::new(&first_span(layout).buffers(), spoil(&PARITY_GENERATE, 3));
     let src = scratch.file("src", &[1; 5000]);
-    let span = Span::new(layout, Overlap::None, 0);
+    let span = first_span(layout);
     let result = encode::generate(&mut backend, &src, layout, span);
     assert!(matches!(result, Err(Fault::Program(_, Difference))));
 }
@@ -189,9 +195,13 @@ fn overlapping_spans_store_each_byte_once_at_aligned_positions_and_count_damage_
             }
             Ok(())
         };
-        let mut backend = Faulty::new(&Span::buffers(layout), hook);
+        let mut backend = Faulty::new(&first_span(layout).buffers(), hook);
         for index in 0..layout.blocks().div_ceil(3) {
-            let span = Span::new(layout, Overlap::OneStripe, index);
+            let spacing = Spacing {
+                overlaps: true,
+                ..Spacing::widest(layout)
+            };
+            let span = Span::new(layout, spacing, index);
             set.decode_span(&mut backend, &reader, span, &out).unwrap();
         }
         assert!(

@@ -74,6 +74,7 @@ impl<'a> Job<'a> {
     /// Runs the pipeline over the whole source, and gives its size. It starts again, with larger
     /// buffers, at a chunk whose last record or whose output did not fit.
     pub(super) fn stream(&mut self, pipeline: &mut Pipeline<'_>) -> Result<u64, Error> {
+        self.fit(pipeline)?;
         let (mut start, round) = (0, ROUND_CHUNKS * self.chunk_bytes);
         loop {
             // One more byte tells whether the round's last window ends the source.
@@ -98,13 +99,27 @@ impl<'a> Job<'a> {
         }
     }
 
+    /// Shortens the chunks if the device has no room for them.
+    fn fit(&mut self, pipeline: &Pipeline<'_>) -> Result<(), Error> {
+        self.size = self.view.fill(0, self.chunk_bytes + self.room.lookahead)?;
+        let first = |bytes| Room::first(self.program.records, bytes);
+        let buffers = |bytes| self.buffers_for(bytes as u64, first(bytes as u64)).to_vec();
+        let bytes = pipeline.chunk_bytes(self.chunk_bytes as usize, buffers) as u64;
+        (self.room, self.chunk_bytes, self.batch_bytes) = (first(bytes), bytes, bytes);
+        Ok(())
+    }
+
     pub(super) fn buffers(&self) -> [usize; 3] {
-        let window = (self.chunk_bytes + self.room.lookahead).min(self.size - self.part.start);
+        self.buffers_for(self.chunk_bytes, self.room)
+    }
+
+    fn buffers_for(&self, chunk_bytes: u64, room: Room) -> [usize; 3] {
+        let window = (chunk_bytes + room.lookahead).min(self.size - self.part.start);
         let carried = self.store_unit.unwrap_or(0);
         [
             carried.max(window as usize),
             self.program.state_bytes.next_multiple_of(4),
-            carried + self.output_room(),
+            carried + room.output as usize * usize::from(self.program.chunk_emits),
         ]
     }
 

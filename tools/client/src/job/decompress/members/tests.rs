@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Large chunks on a backend that misbehaves.
 
-use nvme_csd_programs::member::HEADER_BYTES;
 use nvme_csd_programs::{Call, DEFLATE, Format, Framing, Members};
 
-use super::Cursor;
+use super::{Cursor, LARGEST, LOOKAHEAD_BYTES};
 use crate::backend::{CpuBackend, Done, Fault, Faulty, Step};
 use crate::io::{Scratch, Sink, Source};
 use crate::job::ErrorKind;
@@ -34,7 +33,15 @@ fn members_done(
     let source = Source::of(Scratch::new().file("src", &packed)).unwrap();
     let (at, header) = (Boundary::START, Format::Gzip.sizes(&packed));
     let round = Round::at(at, &source, &Sink::Nowhere, Format::Gzip).unwrap();
-    let plan = (&[4 * EACH; 2][..], Cursor { at, header }, 1);
+    let plan = (
+        &[4 * EACH; 2][..],
+        Cursor {
+            at,
+            header,
+            largest: LARGEST,
+        },
+        1,
+    );
     let mut loads = 0;
     let backend = &mut Faulty::new(&[], |cpu, step, done| {
         loads += u64::from(matches!(step, Step::Load(..)));
@@ -57,7 +64,7 @@ fn a_retry_that_finds_other_headers_ends_the_run_where_its_chunk_began() {
         let (mut byte, mut reset) = (Some(byte), Some(Fault::Backend("reset".into())));
         let done = members_done(|_, step, done| {
             if let Step::Fetch(_) = step {
-                let at = done.data.len().saturating_sub(HEADER_BYTES) + 22;
+                let at = done.data.len().saturating_sub(LOOKAHEAD_BYTES) + 22;
                 byte.take().inspect(|&byte| done.data[at] = byte);
             }
             let fails = |_: &mut Fault| matches!(step, Step::Execute(..));

@@ -7,7 +7,7 @@ use proptest::test_runner::RngSeed;
 use proptest::{prop_assert, prop_assert_eq, prop_oneof, proptest};
 
 use super::{BODY_BYTES, Flaw, Identity, Layout, PAGE_BYTES, Page};
-use crate::job::ec::span::Span;
+use crate::job::ec::span::{Spacing, Span};
 
 fn sample() -> Page {
     let identity = Identity {
@@ -85,7 +85,7 @@ proptest! {
             let layout = identity.layout;
             prop_assert_eq!(identity.describe(index), page);
             prop_assert!(index < layout.shards() && i64::try_from(layout.shard_bytes()).is_ok());
-            let buffers = Span::buffers(layout);
+            let buffers = Span::new(layout, Spacing::widest(layout), 0).buffers();
             prop_assert!(buffers.iter().sum::<usize>() < 25 << 20);
         }
     }

@@ -1,0 +1,166 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! Checking a profile against its device: each program gets small inputs, and the CPU knows the
+//! answers. A wrong CRC, for example, would pass every later check and give a file that gzip refuses.
+
+use nvme_csd_programs::sha256::{DIGEST_BYTES, FIRST, LAST, STATE_BYTES};
+use nvme_csd_programs::{DEFLATE, INFLATE, Program};
+
+use super::{Mapping, Problem, Profile, Role};
+use crate::backend::{Backend, CpuBackend, Fault, Region, Step, Target};
+use crate::device::{self, ProgramEntry};
+use crate::error::Error;
+
+/// The least that a probe needs.
+pub(super) const BUFFERS: [usize; 2] = [ROOM.length; 2];
+
+const ROOM: Region = Region {
+    buffer: 1,
+    offset: 0,
+    length: 512,
+};
+/// The length of each sample, and the level at which it is compressed.
+const SAMPLES: [(usize, u8); 2] = [(201, 1), (78, 9)];
+/// A device's passing fault is not the profile's.
+const ATTEMPTS: usize = 3;
+
+impl Profile {
+    /// Checks each program that it maps, and gives their names with the outcomes.
+    pub(crate) fn probe(&self, device: &mut dyn Backend) -> Vec<(&'static str, Result<(), Error>)> {
+        let outcome = |mapping: &Mapping| {
+            let allocated = device.allocate(&BUFFERS);
+            let allocated = allocated.map_err(|reason| Fault::Backend(reason.to_string()));
+            let outcome = allocated.and_then(|()| self.probe_one(mapping, device));
+            let outcome = outcome.map_err(|fault| match fault {
+                Fault::File(error) => error,
+                Fault::Backend(why) => self.blame(mapping, &why),
+                other => self.blame(mapping, &format!("{other:?}")),
+            });
+            (mapping.role.program().name, outcome)
+        };
+        self.mappings.iter().map(outcome).collect()
+    }
+
+    /// It overwrites the start of the first two buffers. A wrong answer is a [`Fault::File`].
+    pub(super) fn probe_one(
+        &self,
+        mapping: &Mapping,
+        device: &mut dyn Backend,
+    ) -> Result<(), Fault> {
+        let is_named = |entry: &ProgramEntry| match mapping.target {
+            Target::Index(index) => entry.index == index,
+            target => entry.id.map(Target::Id) == Some(target),
+        };
+        if !device.programs().iter().any(is_named) {
+            let why = "the device has no such program; `csdctl programs` lists those it has";
+            return Err(self.blame(mapping, why).into());
+        }
+        let mut why = String::new();
+        for _ in 0..ATTEMPTS {
+            let mut samples = SAMPLES.into_iter();
+            why = match samples.try_for_each(|sample| mapping.probe(device, sample)) {
+                Err(Fault::Input(why)) => why,
+                Err(Fault::Status(status)) => {
+                    format!("it fails with {}", device::Failure::Device(status))
+                }
+                outcome => return outcome,
+            };
+        }
+        Err(self.blame(mapping, &why).into())
+    }
+
+    fn blame(&self, mapping: &Mapping, why: &str) -> Error {
+        let name = mapping.role.program().name;
+        Error::from(Problem {
+            file: self.file.clone(),
+            line: Some(mapping.line),
+            why: format!("this program does not work as {name}: {why}"),
+        })
+    }
+}
+
+impl Mapping {
+    /// A wrong answer is a [`Fault::Input`].
+    fn probe(&self, device: &mut dyn Backend, (length, level): (usize, u8)) -> Result<(), Fault> {
+        let sample = Vec::from_iter((0..length).map(|i| (i * i % 23 + length) as u8));
+        let (plain, framing) = (Region::start_of(0, length), self.framing);
+        let program = self.role.program();
+        let fetch = |device: &mut dyn Backend, length: u32| match length as usize {
+            length @ 1.. if length <= ROOM.length => device.fetch(ROOM.part(0..length)),
+            _ => Err(Fault::Input(format!(
+                "it says that it wrote {length} bytes"
+            ))),
+        };
+        match self.role {
+            Role::Deflate => {
+                device.run(&[Step::Put(&sample, plain)])?;
+                let written = self.run(device, plain, ROOM, framing.cparam1_with_level(level))?;
+                let stream = fetch(device, written)?;
+                let (result, output) = on_the_cpu(&INFLATE, &stream, framing.cparam1());
+                let expected = u64::from(written) << 32 | length as u64;
+                let is_right = result == Some(expected) && output.starts_with(&sample);
+                expect(is_right, "its output does not decode to its input")
+            }
+            Role::Inflate => {
+                let (result, output) =
+                    on_the_cpu(&DEFLATE, &sample, framing.cparam1_with_level(level));
+                let stream = &output[..result.unwrap_or(0) as usize];
+                let packed = Region::start_of(0, stream.len());
+                device.run(&[Step::Put(stream, packed)])?;
+                let written = self.run(device, packed, ROOM, 0)?;
+                let is_right = fetch(device, written)? == sample;
+                expect(is_right, "its output is not what the stream holds")?;
+                match self.run(device, packed.part(0..stream.len() - 1), ROOM, 0) {
+                    Err(Fault::Status(_)) => Ok(()),
+                    outcome => outcome.and(expect(false, "it accepts a stream that is cut off")),
+                }
+            }
+            Role::Crc32 | Role::Crc32c => {
+                device.run(&[Step::Put(&sample, plain)])?;
+                let found = self.run(device, plain, plain, 0)?;
+                let expected = on_the_cpu(program, &sample, 0).0.unwrap_or(0);
+                let why = format!("it gives {found:#010x} where {expected:#010x} is right");
+                expect(u64::from(found) == expected, &why)
+            }
+            Role::Sha256 => {
+                let steps: &[_] = match self.keeps_state() {
+                    true => &[(FIRST, STATE_BYTES), (0, STATE_BYTES), (LAST, DIGEST_BYTES)],
+                    false => &[(FIRST | LAST, DIGEST_BYTES)],
+                };
+                let state = ROOM.part(0..STATE_BYTES);
+                let cpu: &mut dyn Backend = &mut CpuBackend::with_buffers(&BUFFERS);
+                cpu.run(&[Step::Put(&sample, plain)])?;
+                device.run(&[Step::Put(&sample, plain)])?;
+                steps.iter().try_for_each(|&(flags, bytes)| {
+                    cpu.run(&[Step::Execute(program, &[plain, state], [flags, 0])])?;
+                    self.run(device, plain, state, flags)?;
+                    let written = state.part(0..bytes);
+                    let is_right = device.fetch(written)? == cpu.fetch(written)?;
+                    expect(is_right, "its digest or its state is wrong")
+                })
+            }
+        }
+    }
+}
+
+/// The built-in program's result, if it succeeds, and what its output range then holds.
+fn on_the_cpu(program: &'static Program, input: &[u8], cparam1: u64) -> (Option<u64>, Vec<u8>) {
+    let (mut input, mut output) = (input.to_vec(), vec![0; ROOM.length]);
+    let count = if [DEFLATE.id, INFLATE.id].contains(&program.id) {
+        2
+    } else {
+        1
+    };
+    let result = program.run(nvme_csd_programs::Call {
+        ranges: &mut [&mut input[..], &mut output[..]][..count],
+        cparam1,
+        cparam2: 0,
+        data: &[],
+    });
+    (result.ok(), output)
+}
+
+fn expect(is_right: bool, why: &str) -> Result<(), Fault> {
+    is_right
+        .then_some(())
+        .ok_or_else(|| Fault::Input(why.into()))
+}
