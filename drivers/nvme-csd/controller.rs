@@ -10,8 +10,10 @@ mod extents;
 mod memory;
 pub(crate) mod namespaces;
 pub(crate) mod programs;
+pub(crate) mod shared_memory;
 mod slots;
 mod users;
+mod zeroes;
 
 use crate::{
     cmb::CmbPool,
@@ -33,9 +35,6 @@ use kernel::{
 };
 use namespaces::Namespaces;
 use users::Users;
-
-/// The address in local memory of the 8 bytes that a route proof uses for test data.
-pub(crate) const TEST_ADDRESS: u64 = 8;
 
 /// Lock order: `renewal`, `activation` or `proving`, then any of the others, which nest with nothing.
 #[pin_data]
@@ -59,9 +58,10 @@ pub(crate) struct Controller {
     /// Held while a new epoch is set up.
     #[pin]
     renewal: Mutex<()>,
-    /// Held while programs are activated or deactivated.
+    /// The indexes that are thought to be active, the latest last. Held while programs are
+    /// activated or deactivated.
     #[pin]
-    activation: Mutex<()>,
+    activation: Mutex<KVVec<u16>>,
     /// Set while the holder of `activation` looks for room, so that no further run starts.
     crowded: AtomicFlag,
     /// Held while local memory holds test data.
@@ -80,12 +80,7 @@ pub(crate) struct Controller {
 impl Controller {
     /// Sets up a controller. This writes to the local memory, so no other may be using that.
     pub(crate) fn attach(namespaces: Namespaces, identity: Identity) -> Outcome<Arc<Self>> {
-        // Buffers come after the canary and the test data.
-        let unit = namespaces.compute_limits.range_unit;
-        let space = unit.up(TEST_ADDRESS + 8)..unit.down(namespaces.memory_limits.bytes);
-        if space.is_empty() {
-            return Err(Failure::Protocol("the memory holds under two range units"));
-        }
+        let space = namespaces.buffer_space();
         let pool = CmbPool::new(&namespaces.memory)?;
         let epoch = Epoch::begin(0, &namespaces, &identity)?;
         let controller = pin_init!(Self {
@@ -99,7 +94,7 @@ impl Controller {
             users <- new_mutex!(Users::default()),
             epoch <- new_spinlock!(epoch),
             renewal <- new_mutex!(()),
-            activation <- new_mutex!(()),
+            activation <- new_mutex!(KVVec::new()),
             crowded: AtomicFlag::new(false),
             proving <- new_mutex!(()),
             neighbours <- new_mutex!(KVec::new()),

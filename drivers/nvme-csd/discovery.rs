@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Binds each controller that has a compute namespace and memory for it, and unbinds it again.
+//!
+//! Without the module, a process can use local memory by passthrough. It opens the memory
+//! namespace's generic device first, and goes on only if the module is then not loaded. The module
+//! binds a controller only once nobody has that device open. So whichever comes second sees the other.
 
 use crate::{
     chain::devices,
     controller::{
-        namespaces::{identify, Namespaces},
+        namespaces::{identify, Namespaces, Unusable},
         Controller,
     },
     failure::{Failure, Outcome},
@@ -25,13 +29,16 @@ use crate::{
 use kernel::{
     impl_has_work, new_mutex, new_work,
     prelude::*,
-    str::CString,
-    sync::{Arc, ArcBorrow, Mutex},
+    str::{BStr, CString},
+    sync::{
+        atomic::{AtomicFlag, Full, Release},
+        Arc, ArcBorrow, Mutex,
+    },
     time::{delay::fsleep, Delta, Instant, Monotonic},
     workqueue::{Work, WorkItem},
 };
 
-/// The pause before a scan is repeated, for a controller that is resetting or still draining.
+/// The pause before a scan is repeated, for a controller that is resetting, draining or in use.
 const RETRY_PAUSE: Delta = Delta::from_millis(250);
 /// How long failed attempts to bind may take in all. A controller that stalls on a command is reset
 /// at every attempt. The wait for one that is away does not count: the inbox driver bounds that.
@@ -51,6 +58,8 @@ pub(crate) struct Registry {
     /// Only the scan takes this.
     #[pin]
     progress: Mutex<Progress>,
+    /// Whether the next run of `scan` has more to do than to look at [`Progress::in_use`].
+    is_due: AtomicFlag,
     #[pin]
     scan: Work<Self>,
 }
@@ -58,6 +67,8 @@ pub(crate) struct Registry {
 #[derive(Default)]
 struct Progress {
     nodes: KVec<Node<Session>>,
+    /// The memory namespaces that a process has open. Their controllers get no command meanwhile.
+    in_use: KVec<Arc<Namespace>>,
     /// The time spent so far on attempts to bind that failed with a transient error.
     wasted_ms: i64,
 }
@@ -80,6 +91,7 @@ impl Discovery {
         let registry = pin_init!(Registry {
             present <- new_mutex!(Present::default()),
             progress <- new_mutex!(Progress::default()),
+            is_due: AtomicFlag::new(false),
             scan <- new_work!("Registry::scan"),
         });
         let watch = Watch::start(Arc::pin_init(registry, GFP_KERNEL)?)?;
@@ -154,23 +166,42 @@ impl WorkItem for Registry {
     type Pointer = Arc<Self>;
 
     fn run(this: Arc<Self>) {
-        let settled = this.scan(&mut this.progress.lock());
+        let mut progress = this.progress.lock();
+        let is_due = this.is_due.xchg(false, Full);
+        let was_released = this.forget_released(&mut progress.in_use);
+        let settled = !(is_due || was_released) || this.scan(&mut progress);
+        let is_waiting = !progress.in_use.is_empty();
+        drop(progress);
         if !settled {
+            this.is_due.store(true, Release);
+        }
+        if !settled || is_waiting {
             // Not delayed work, whose timer unloading would not wait for.
             fsleep(RETRY_PAUSE);
-            Self::request_scan(this.as_arc_borrow());
+            SCAN.enqueue(this);
         }
     }
 }
 
 impl Registry {
     fn request_scan(this: ArcBorrow<'_, Self>) {
+        this.is_due.store(true, Release);
         SCAN.enqueue(Arc::from(this));
+    }
+
+    /// Drops the namespaces that have been closed or removed, and says whether there were any.
+    fn forget_released(&self, in_use: &mut KVec<Arc<Namespace>>) -> bool {
+        let before = in_use.len();
+        in_use.retain(|memory| {
+            let is_present = self.present.lock().has(memory.disk());
+            is_present && memory.is_open() == Ok(true)
+        });
+        in_use.len() < before
     }
 
     /// Gives false if something has to be tried again.
     fn scan(&self, progress: &mut Progress) -> bool {
-        let nodes = &mut progress.nodes;
+        let Progress { nodes, in_use, .. } = progress;
         let mut unfinished = false;
         devices::prune();
         nodes.retain(|node| !node.device().is_gone());
@@ -191,9 +222,9 @@ impl Registry {
         for namespaces in all.chunk_by(|a, b| a.shares_controller(b)) {
             // A device needs two namespaces. If there is only one, the other may be added later.
             let [first, _, ..] = namespaces else { continue };
-            if nodes
-                .iter()
-                .any(|node| node.device().namespaces.compute.shares_controller(first))
+            let mut bound = nodes.iter().map(|node| &node.device().namespaces.compute);
+            if bound.any(|compute| compute.shares_controller(first))
+                || in_use.iter().any(|memory| memory.shares_controller(first))
             {
                 continue;
             }
@@ -202,7 +233,7 @@ impl Registry {
                 continue;
             }
             let start = Instant::<Monotonic>::now();
-            let outcome = self.bind(namespaces, nodes);
+            let outcome = self.bind(namespaces, nodes, in_use);
             let wasted_ms = progress.wasted_ms + start.elapsed().as_millis();
             match outcome {
                 Ok(()) | Err(Failure::Gone) => {}
@@ -226,16 +257,29 @@ impl Registry {
     }
 
     /// Binds the controller that has these namespaces, if it is one of ours.
-    fn bind(&self, candidates: &[Arc<Namespace>], nodes: &mut KVec<Node<Session>>) -> Outcome {
-        let Some(namespaces) = find_pair(candidates)? else {
+    fn bind(
+        &self,
+        candidates: &[Arc<Namespace>],
+        nodes: &mut KVec<Node<Session>>,
+        in_use: &mut KVec<Arc<Namespace>>,
+    ) -> Outcome {
+        let [computes, memories] = by_command_set(candidates)?;
+        let ([compute, ..], [_, ..]) = (computes.as_slice(), memories.as_slice()) else {
             return Ok(());
         };
-        let identity = Identity::parse(&identify(
-            &namespaces.compute,
-            Cns::Controller,
-            0,
-            Csi::NVM,
-        )?);
+        if let Some(memory) = first_open(&memories)? {
+            in_use.push(memory.clone(), GFP_KERNEL)?;
+            pr_info!(
+                "nvme{}: waiting until no process has the /dev/ng node of memory namespace {} open\n",
+                memory.controller(),
+                memory.nsid()
+            );
+            return Ok(());
+        }
+        let identity = Identity::parse(&identify(compute, Cns::Controller, 0, Csi::NVM)?);
+        let Some(namespaces) = find_pair(&computes, &memories, &identity)? else {
+            return Ok(());
+        };
         // A second path to the same memory, or a controller that is still draining, uses the same
         // addresses. When that one is dropped, a scan comes back to this.
         if self.present.lock().controllers.iter().any(|other| {
@@ -259,10 +303,14 @@ impl Registry {
         // The node may have been opened already.
         published.inspect_err(|_| controller.disconnect())?;
 
+        let part = &controller.namespaces.part;
+        let (size, unit) = match part.end - part.start {
+            bytes if bytes < 1 << 20 => (bytes >> 10, "KiB"),
+            bytes => (bytes >> 20, "MiB"),
+        };
         pr_info!(
-            "nvme{number}: {} programs, {} MiB of local memory, {} KiB of CMB\n",
+            "nvme{number}: {} programs, {size} {unit} of local memory, {} KiB of CMB\n",
             controller.latest_epoch().programs.len(),
-            controller.namespaces.memory_limits.bytes >> 20,
             controller.cmb_pool().map_or(0, |pool| pool.bytes() >> 10)
         );
         Ok(())
@@ -280,8 +328,8 @@ impl Registry {
     }
 }
 
-/// The first compute namespace that can use a memory namespace, and the first of those.
-fn find_pair(candidates: &[Arc<Namespace>]) -> Outcome<Option<Namespaces>> {
+/// The compute namespaces among these, and the memory namespaces.
+fn by_command_set(candidates: &[Arc<Namespace>]) -> Outcome<[KVec<Arc<Namespace>>; 2]> {
     let (mut computes, mut memories) = (KVec::new(), KVec::new());
     for namespace in candidates {
         let descriptors = identify(
@@ -291,19 +339,51 @@ fn find_pair(candidates: &[Arc<Namespace>]) -> Outcome<Option<Namespaces>> {
             Csi::NVM,
         );
         match descriptors.map(|descriptors| command_set(&descriptors)) {
-            Ok(Csi::COMPUTE) => computes.push(namespace, GFP_KERNEL)?,
-            Ok(Csi::MEMORY) => memories.push(namespace, GFP_KERNEL)?,
+            Ok(Csi::COMPUTE) => computes.push(namespace.clone(), GFP_KERNEL)?,
+            Ok(Csi::MEMORY) => memories.push(namespace.clone(), GFP_KERNEL)?,
             // Controllers before NVMe 1.3 have no descriptors.
             Ok(_) | Err(Failure::Device(_)) => {}
             Err(failure) => return Err(failure),
         }
     }
-    for compute in &computes {
-        for memory in &memories {
-            if let Some(namespaces) = Namespaces::probe(compute, memory)? {
-                return Ok(Some(namespaces));
+    Ok([computes, memories])
+}
+
+fn first_open(namespaces: &[Arc<Namespace>]) -> Outcome<Option<&Arc<Namespace>>> {
+    for namespace in namespaces {
+        match namespace.is_open() {
+            Ok(false) => {}
+            Err(error) if error == ENODEV => return Err(Failure::Gone),
+            answer => return Ok(answer.map(|_| Some(namespace))?),
+        }
+    }
+    Ok(None)
+}
+
+/// The first compute namespace that can use a memory namespace, and the first of those.
+fn find_pair(
+    computes: &[Arc<Namespace>],
+    memories: &[Arc<Namespace>],
+    identity: &Identity,
+) -> Outcome<Option<Namespaces>> {
+    let mut shared = None;
+    for compute in computes {
+        for memory in memories {
+            match Namespaces::probe(compute, memory, identity)? {
+                Ok(namespaces) => return Ok(Some(namespaces)),
+                Err(Unusable::Shared) => shared = shared.or(Some(memory)),
+                Err(Unusable::Unreachable) => {}
             }
         }
+    }
+    if let Some(memory) = shared {
+        pr_err!(
+            "nvme{}: refused: memory namespace {} may be shared with another host. \
+             Say which part is this host's with shared_memory={}:OFFSET:LENGTH\n",
+            memory.controller(),
+            memory.nsid(),
+            BStr::from_bytes(identity.serial_text())
+        );
     }
     Ok(None)
 }

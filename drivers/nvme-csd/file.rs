@@ -14,7 +14,7 @@ use crate::{
     route::{Peer, Reason, Route},
     sys::{
         event::Event,
-        file::{blocks::Blocks, DataFile, Seeker},
+        file::{blocks::Blocks, Access, DataFile, Seeker},
         pci::providers,
         without_io,
     },
@@ -79,7 +79,11 @@ impl Target {
         wait: impl Fn(&Event) -> Result,
     ) -> Outcome<Arc<Self>> {
         let blocks = Blocks::of(&file, controller.number());
-        let offload = match blocks {
+        // A file has one route, which has to serve its stores too if it may have any.
+        let access = file
+            .may(Access::Write)
+            .map_or(Access::Read, |()| Access::Write);
+        let offload = match blocks.filter(|_| Offload::is_offered(controller, access)) {
             Some(blocks) => Offload::arrange(controller, blocks, permit()?, &wait)?,
             None => None,
         };

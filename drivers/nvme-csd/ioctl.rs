@@ -105,6 +105,7 @@ impl OpenFile for Session {
             uapi::IOC_INFO => this.info(argument)?,
             uapi::IOC_COUNTERS => counters::read(&this.controller, argument)?,
             uapi::IOC_PROGRAMS => this.programs(argument)?,
+            uapi::IOC_PROGRAM_LIST => this.program_list(argument)?,
             uapi::IOC_PROGRAM_TYPES => this.program_types(argument)?,
             uapi::IOC_ALLOC
             | uapi::IOC_LOAD_PROGRAM

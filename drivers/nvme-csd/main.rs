@@ -61,6 +61,10 @@ impl kernel::Module for NvmeCsd {
             pr_err!("timeout_ms must be at least 100\n");
             return Err(EINVAL);
         }
+        if let Err(why) = controller::shared_memory::check(sys::module::shared_memory_parameter()) {
+            pr_err!("shared_memory: {why}\n");
+            return Err(EINVAL);
+        }
         chain::devices::init();
         file::drives::init();
         let unbindings = cmb::provider::start()?;

@@ -3,6 +3,7 @@
 //! Wire formats. Nothing here touches a device, and byte order goes no further than this module.
 
 pub(crate) mod command;
+pub(crate) mod effects;
 pub(crate) mod identify;
 pub(crate) mod program_list;
 pub(crate) mod program_types;

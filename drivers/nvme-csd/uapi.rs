@@ -25,3 +25,4 @@ pub(crate) const IOC_PROGRAM_TYPES: u32 = _IOWR::<nvme_csd_programs>(TYPE, 0xca)
 pub(crate) const IOC_LOAD_PROGRAM: u32 = _IOWR::<nvme_csd_load_program>(TYPE, 0xcb);
 pub(crate) const IOC_UNLOAD_PROGRAM: u32 = _IOW::<u32>(TYPE, 0xcc);
 pub(crate) const IOC_PROVE_FILE: u32 = _IOWR::<nvme_csd_file>(TYPE, 0xcd);
+pub(crate) const IOC_PROGRAM_LIST: u32 = _IOWR::<nvme_csd_programs>(TYPE, 0xce);

@@ -135,8 +135,9 @@ struct nvme_csd_buffer;
 struct nvme_csd_target;
 
 /*
- * Returns the least busy device, or NULL; it never waits for one. A caller that has targets must
- * keep using the device that they belong to. Any other caller can get a device for each record.
+ * Returns the least busy device that has the built-in programs, or NULL; it never waits for one.
+ * A caller that has targets must keep using the device that they belong to. Any other caller can
+ * get a device for each record.
  */
 struct nvme_csd_device *nvme_csd_get(void);
 void nvme_csd_put(struct nvme_csd_device *device);

@@ -20,14 +20,17 @@ mod driver {
     pub(crate) mod nvme;
     pub(crate) mod quota;
     pub(crate) mod route;
+    #[path = "controller/shared_memory.rs"]
+    pub(crate) mod shared_memory;
     #[path = "controller/slots.rs"]
     pub(crate) mod slots;
 }
-use driver::{align, extents, failure, findings, free, nvme, quota, route, slots};
+use driver::{align, extents, failure, findings, free, nvme, quota, route, shared_memory, slots};
 
 #[path = "logic"]
 mod suites {
     mod commands;
+    mod parameters;
     mod proofs;
     mod replies;
     mod resources;

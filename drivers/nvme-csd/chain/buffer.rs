@@ -60,7 +60,7 @@ impl Buffer {
         let mut buffer = Self::uncleared(controller, size, quota)?;
         let Range { start, end } = buffer.extent;
         let fill = |epoch: &Epoch| {
-            controller.namespaces.fill(start, end - start)?;
+            controller.fill(start, end - start)?;
             Ok(epoch.number)
         };
         buffer.epoch = retry_after_reset(|| controller.guarded_cheaply_if(fill, |_| true))?;

@@ -12,6 +12,7 @@ use super::{
     program::Code,
     Expect,
 };
+use crate::controller::Controller;
 use kernel::prelude::*;
 
 /// A program's identifier is this plus its number.
@@ -85,6 +86,13 @@ impl Stripe {
     fn cparam(self, lost: u64) -> [u64; 2] {
         [self.scheme as u64 | (u64::from(self.data) << 8), lost]
     }
+}
+
+/// Whether the device has any of these programs.
+pub(super) fn is_offered(controller: &Controller) -> bool {
+    let epoch = controller.latest_epoch();
+    let mut ids = epoch.programs.iter().filter_map(|program| program.id);
+    ids.any(|id| (FIRST_ID | DEFLATE..=FIRST_ID | IS_ZERO).contains(&id))
 }
 
 impl Job {

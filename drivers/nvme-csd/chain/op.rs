@@ -167,6 +167,7 @@ impl Execute {
         }
         let program = match &self.program {
             Code::BuiltIn(id) => Selector::Id(*id),
+            Code::Indexed(index) => Selector::Index(*index),
             Code::Loaded(program, _) => Selector::Image(&program.image),
         };
         controller.execute(epoch, program, self.cparam, ranges as u32, &self.data)
@@ -227,11 +228,12 @@ impl Op {
         }
     }
 
-    /// The identifier or the handle of the program that it runs.
+    /// The identifier, the index or the handle of the program that it runs.
     pub(crate) fn program(&self) -> Option<u64> {
         match self {
             Self::Execute(execute) => Some(match execute.program {
                 Code::BuiltIn(id) => id,
+                Code::Indexed(index) => index.into(),
                 Code::Loaded(_, handle) => handle.into(),
             }),
             _ => None,
@@ -272,7 +274,7 @@ impl Op {
             }
             Self::Execute(execute) => execute.run(controller, epoch, previous),
             Self::Fill(to, keep) => {
-                namespaces.zero(to.address() + *keep..to.address() + to.length())?;
+                controller.zero(to.address() + *keep..to.address() + to.length())?;
                 Ok(to.length())
             }
             Self::Copy([from, to]) => {

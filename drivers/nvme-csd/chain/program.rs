@@ -18,6 +18,8 @@ const MAX_BYTES: u64 = 4 << 20;
 pub(crate) enum Code {
     /// A device-defined program, by its identifier.
     BuiltIn(u64),
+    /// The same, by its index.
+    Indexed(u16),
     /// With the handle that its owner knows it by.
     Loaded(Arc<Program>, u32),
 }

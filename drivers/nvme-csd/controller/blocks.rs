@@ -38,7 +38,7 @@ pub(crate) struct Neighbour {
 }
 
 impl Controller {
-    /// `None` unless blocks of that size can be copied both ways. Only a worker may call it.
+    /// `None` unless blocks of that size can be loaded. Only a worker may call it.
     ///
     /// Success is cached until a reset or a refused copy: asking moves more data than many jobs.
     pub(crate) fn neighbour(
@@ -67,7 +67,7 @@ impl Controller {
     }
 
     fn examine(&self, epoch: &Epoch, nsid: u32, block: Align) -> Outcome<Option<Neighbour>> {
-        if !epoch.has_memory_copy || !self.identity.has_block_copy {
+        if !epoch.has_memory_copy || !self.identity.copies_from_blocks {
             return Ok(None);
         }
         let namespaces = &self.namespaces;

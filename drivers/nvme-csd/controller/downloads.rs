@@ -139,7 +139,7 @@ impl Loader<'_> {
         Ok(())
     }
 
-    /// Loads `image`, or makes room for another try.
+    /// Loads `image`, or prepares for another try.
     fn load(
         &self,
         namespaces: &Namespaces,
@@ -156,6 +156,9 @@ impl Loader<'_> {
             self.0.state.lock().slots.settle(index, tenant);
             return Ok(());
         };
+        if failure == Failure::Device(Status::INDEX_NOT_DOWNLOADABLE) {
+            return Ok(self.0.state.lock().slots.rule_out(index)?);
+        }
         self.sweep(namespaces)?;
         match failure {
             Failure::Device(Status::MAXIMUM_PROGRAM_BYTES) => self.make_room(failure),
@@ -184,7 +187,7 @@ impl Controller {
             return Ok(resident);
         }
         let loader = self.downloads.loader()?;
-        // The loop ends, because each round either loads the program or evicts another.
+        // The loop ends, because each round loads the program, evicts another or rules out an index.
         loop {
             if let Some(resident) = self.downloads.find(tenant) {
                 return Ok(resident);
@@ -221,7 +224,8 @@ impl Namespaces {
     /// The types that can be loaded within the device's limits.
     pub(super) fn program_types(&self) -> Outcome<KVec<ProgramType>> {
         let mut types = KVec::new();
-        if self.piece_bytes() == 0 {
+        // Two hosts could download to one index, and each then run the other's program.
+        if self.piece_bytes() == 0 || self.shares_programs {
             return Ok(types);
         }
         let mut log = KVec::zeroed(LOG_BYTES, GFP_KERNEL)?;

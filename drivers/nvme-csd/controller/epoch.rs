@@ -31,9 +31,6 @@ use kernel::{
     time::{BootTime, Instant},
 };
 
-/// Where local memory holds its canary. Buffers come after it.
-const CANARY_ADDRESS: u64 = 0;
-
 /// The canary is read at least this often while there is work. The interval is shorter than any
 /// system sleep, in which a device might lose its memory and keep its queues.
 const CANARY_INTERVAL_MS: i64 = 100;
@@ -41,6 +38,7 @@ const CANARY_INTERVAL_MS: i64 = 100;
 /// The time between two resets, and what is true of the device during it.
 pub(crate) struct Epoch {
     pub(crate) number: u64,
+    /// The device-defined programs, by index.
     pub(crate) programs: KVVec<Program>,
     /// Where programs can be loaded.
     pub(super) empty_indexes: KVVec<u16>,
@@ -60,7 +58,7 @@ impl Epoch {
         namespaces: &Namespaces,
         identity: &Identity,
     ) -> Outcome<Arc<Self>> {
-        namespaces.write(CANARY_ADDRESS, &canary(number))?;
+        namespaces.write(namespaces.canary_address(), &canary(number))?;
         let reset_count = namespaces.reset_count()?;
         let (programs, empty_indexes) = namespaces.ready_programs()?;
         let epoch = Self {
@@ -69,7 +67,7 @@ impl Epoch {
             programs,
             empty_indexes,
             program_types: namespaces.program_types()?,
-            has_memory_copy: identity.has_memory_copy
+            has_memory_copy: namespaces.commands.memory_copy
                 && namespaces.memory_limits.max_copy_bytes != 0
                 && enable_copy(namespaces, identity)?,
             ended: AtomicFlag::new(false),
@@ -105,7 +103,7 @@ fn enable_copy(namespaces: &Namespaces, identity: &Identity) -> Outcome<bool> {
     let enabled = namespaces
         .send(&Command::get_host_behavior(), Data::In(&mut behavior))
         .and_then(|_| {
-            enable_memory_copy(&mut behavior, identity.has_block_copy);
+            enable_memory_copy(&mut behavior, identity.copies_from_blocks);
             namespaces.send(&Command::set_host_behavior(), Data::Out(&behavior))
         });
     match enabled {
@@ -213,7 +211,10 @@ impl Controller {
         let expected = canary(epoch.number);
         let mut found = KVec::zeroed(expected.len(), GFP_KERNEL)?;
         // This comes first because it waits for the end of a reset that is under way.
-        match self.namespaces.read(CANARY_ADDRESS, &mut found) {
+        match self
+            .namespaces
+            .read(self.namespaces.canary_address(), &mut found)
+        {
             Ok(()) => {}
             Err(Failure::Gone) => return Err(Failure::Gone),
             Err(Failure::Host(error)) if error == ENOMEM => return Err(error.into()),

@@ -6,12 +6,10 @@
 
 use super::namespaces::Namespaces;
 use crate::{
-    align::Align,
     failure::Outcome,
     nvme::command::{copy_descriptor, Command},
     sys::{cmb::Span, namespace::Data},
 };
-use core::ops::Range;
 use kernel::prelude::*;
 
 /// Bounds the work of one command that moves no data, because a slow one resets the controller.
@@ -71,31 +69,14 @@ impl Namespaces {
         })
     }
 
-    pub(crate) fn fill(&self, address: u64, length: u64) -> Outcome {
+    /// Uses Memory Fill, which the device must have.
+    pub(super) fn fill(&self, address: u64, length: u64) -> Outcome {
         parts(length, MAX_INTERNAL_BYTES).try_for_each(|(offset, bytes)| {
             self.to_memory(
                 &Command::memory_fill(self.memory.nsid(), address + offset, bytes),
                 Data::None,
             )
         })
-    }
-
-    /// Like [`Self::fill`], for any bytes. The device only takes dwords, so the host rewrites those
-    /// that are to be zeroed in part.
-    pub(crate) fn zero(&self, bytes: Range<u64>) -> Outcome {
-        let start = Align::DWORD.up(bytes.start).min(bytes.end);
-        let end = Align::DWORD.down(bytes.end).max(start);
-        for part in [bytes.start..start, end..bytes.end] {
-            if !part.is_empty() {
-                let address = Align::DWORD.down(part.start);
-                let mut dword = KVec::zeroed(4, GFP_KERNEL)?;
-                self.read(address, &mut dword)?;
-                let inside = (part.start - address) as usize..(part.end - address) as usize;
-                dword.get_mut(inside).ok_or(ERANGE)?.fill(0);
-                self.write(address, &dword)?;
-            }
-        }
-        self.fill(start, end - start)
     }
 
     /// Uses Memory Copy, which must be enabled.

@@ -2,8 +2,9 @@
 
 //! Finds, activates and runs programs.
 //!
-//! The driver keeps no record of what is active, which a reset or nvme-cli could falsify. It
+//! The driver trusts no record of what is active, which a reset or nvme-cli could falsify. It
 //! activates what fits when an epoch begins, and after that when the device says that it has to.
+//! Its record only suggests what to deactivate, since a whole Program List can have 4 MiB.
 
 use super::{downloads::Image, epoch::Epoch, namespaces::Namespaces, Controller};
 use crate::{
@@ -22,6 +23,7 @@ use kernel::{
     time::{delay::fsleep, Delta, Instant, Monotonic},
 };
 
+/// Within any MDTS.
 const LOG_PIECE_BYTES: usize = 4096;
 const BUSY_PAUSE: Delta = Delta::from_millis(2);
 
@@ -30,6 +32,8 @@ const BUSY_PAUSE: Delta = Delta::from_millis(2);
 pub(crate) enum Selector<'a> {
     /// A device-defined program.
     Id(u64),
+    /// The same. An index that holds a downloaded program counts as empty.
+    Index(u16),
     /// One that is downloaded, unless the device already holds it.
     Image(&'a Image),
 }
@@ -47,12 +51,13 @@ impl Namespaces {
     /// left. It activates as many programs as the device allows, to keep its error log clean.
     pub(super) fn ready_programs(&self) -> Outcome<(KVVec<Program>, KVVec<u16>)> {
         let mut log = self.program_log()?;
-        if program_list::downloaded_indexes(&log).next().is_some() {
+        if !self.shares_programs && program_list::downloaded_indexes(&log).next().is_some() {
             program_list::downloaded_indexes(&log).try_for_each(|index| self.unload(index))?;
             log = self.program_log()?;
         }
         let programs = collect(program_list::programs(&log))?;
-        let active = programs.iter().filter(|program| program.active).count();
+        let active = program_list::active_indexes(&log).count();
+        // One without an identifier is a vendor's, which may never be run.
         let idle = programs
             .iter()
             .filter(|program| !program.active && program.id.is_some());
@@ -86,33 +91,45 @@ impl Namespaces {
         self.send(&command, Data::None).map(|_| ())
     }
 
-    /// Activates a program, in place of an idle one if the device has no room (MAXACT).
-    fn activate(&self, index: u16) -> Outcome {
+    /// Activates a program, in place of an idle one if the device has no room (MAXACT). `active`
+    /// is the record of what is active.
+    fn activate(&self, index: u16, active: &mut KVVec<u16>) -> Outcome {
         let start = Instant::<Monotonic>::now();
         let patience = module_parameters::timeout_ms.value().into();
+        active.retain(|other| *other != index);
         loop {
             match self.set_active(index, true) {
+                Ok(()) => return Ok(active.push(index, GFP_KERNEL)?),
                 Err(Failure::Device(Status::MAXIMUM_PROGRAMS_ACTIVATED))
                     if start.elapsed().as_millis() < patience => {}
-                outcome => return outcome,
+                Err(failure) => return Err(failure),
             }
-            if !self.deactivate_one()? {
+            // The device is full, so a record with fewer programs has missed some.
+            if active.len() < self.compute_limits.max_active {
+                *active = collect(program_list::active_indexes(&self.program_log()?))?;
+            }
+            if !self.deactivate_one(active)? {
                 fsleep(BUSY_PAUSE);
             }
         }
     }
 
-    fn deactivate_one(&self) -> Outcome<bool> {
-        let log = self.program_log()?;
-        for program in program_list::programs(&log).filter(|program| program.active) {
-            match self.set_active(program.index, false) {
-                Err(Failure::Device(Status::PROGRAM_IN_USE)) => {}
-                // It was unloaded meanwhile.
-                Err(Failure::Device(Status::NO_PROGRAM)) => return Ok(true),
-                outcome => return outcome.map(|()| true),
-            }
+    /// Prefers the latest. A job runs its programs in a cycle, so the oldest is needed next.
+    fn deactivate_one(&self, active: &mut KVVec<u16>) -> Outcome<bool> {
+        let mut attempts = active
+            .iter()
+            .rev()
+            .map(|&it| (it, self.set_active(it, false)));
+        let in_use = Err(Failure::Device(Status::PROGRAM_IN_USE));
+        let Some((index, outcome)) = attempts.find(|(_, outcome)| *outcome != in_use) else {
+            return Ok(false);
+        };
+        active.retain(|other| *other != index);
+        match outcome {
+            // It was unloaded meanwhile.
+            Err(Failure::Device(Status::NO_PROGRAM)) => Ok(true),
+            outcome => outcome.map(|()| true),
         }
-        Ok(false)
     }
 }
 
@@ -131,6 +148,10 @@ impl Controller {
             Selector::Id(id) => {
                 let program = epoch.programs.iter().find(|it| it.id == Some(id));
                 program.ok_or(Failure::NoProgram)?.index
+            }
+            Selector::Index(index) => {
+                let found = epoch.programs.binary_search_by_key(&index, |it| it.index);
+                found.map(|_| index).map_err(|_| Failure::NoProgram)?
             }
             Selector::Image(image) => {
                 resident = self.resident(epoch, image)?;
@@ -152,9 +173,9 @@ impl Controller {
         match run() {
             Err(Failure::Device(Status::PROGRAM_NOT_ACTIVATED)) => {
                 // Held until the run ends, or two programs could evict each other for ever.
-                let _activation = self.activation.lock();
+                let mut active = self.activation.lock();
                 self.crowded.store(true, Relaxed);
-                let activated = without_io(|| self.namespaces.activate(index));
+                let activated = without_io(|| self.namespaces.activate(index, &mut active));
                 self.crowded.store(false, Relaxed);
                 activated.and_then(|()| run())
             }

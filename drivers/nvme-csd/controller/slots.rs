@@ -25,6 +25,8 @@ struct Slot {
 #[derive(Default)]
 pub(crate) struct Slots {
     taken: KVec<Slot>,
+    /// By index: whether the device has said that it takes no download there.
+    refused: KVVec<bool>,
     clock: u64,
 }
 
@@ -47,7 +49,7 @@ impl Slots {
 
     /// Reserves the first free one of `indexes`. It counts as abandoned until [`Self::settle`].
     pub(crate) fn take(&mut self, indexes: &[u16]) -> Result<Option<u16>> {
-        let Some(&index) = indexes.iter().find(|&&index| self.get(index).is_none()) else {
+        let Some(&index) = indexes.iter().find(|&&index| self.is_free(index)) else {
             return Ok(None);
         };
         let slot = Slot {
@@ -91,6 +93,20 @@ impl Slots {
 
     pub(crate) fn free(&mut self, index: u16) {
         self.taken.retain(|slot| slot.index != index);
+    }
+
+    /// Frees an index that takes no download, and never reserves it again.
+    pub(crate) fn rule_out(&mut self, index: u16) -> Result {
+        self.free(index);
+        let missing = (usize::from(index) + 1).saturating_sub(self.refused.len());
+        self.refused.extend_with(missing, false, GFP_KERNEL)?;
+        *self.refused.get_mut(usize::from(index)).ok_or(ERANGE)? = true;
+        Ok(())
+    }
+
+    fn is_free(&self, index: u16) -> bool {
+        self.refused.get(usize::from(index)) != Some(&true)
+            && self.taken.iter().all(|slot| slot.index != index)
     }
 
     fn get(&mut self, index: u16) -> Option<&mut Slot> {

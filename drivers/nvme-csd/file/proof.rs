@@ -15,7 +15,7 @@ use crate::{
         findings::{Finding, Key, Verdict},
         CmbPool, Window,
     },
-    controller::{Controller, TEST_ADDRESS},
+    controller::Controller,
     failure::{Failure, Outcome},
     route::{Layout, Reason},
     sys::{
@@ -223,15 +223,16 @@ impl Prover<'_> {
         let (namespaces, span, value) =
             (&self.controller.namespaces, self.window.span()?, random());
         let (from, to) = (span.get(0..8)?, span.get(8..16)?);
+        let address = namespaces.test_address();
         span.write_qwords([(0, value), (8, !value)])?;
-        let sent = namespaces.write_from_cmb(TEST_ADDRESS, from);
-        match sent.and_then(|()| namespaces.read_to_cmb(TEST_ADDRESS, to)) {
+        let sent = namespaces.write_from_cmb(address, from);
+        match sent.and_then(|()| namespaces.read_to_cmb(address, to)) {
             Ok(()) => Ok(to.read_qword(0)? == value),
             // The CMB is to blame only if the same commands work on host memory.
             Err(Failure::Device(_)) => {
                 let mut control = KVec::zeroed(8, GFP_KERNEL)?;
-                namespaces.write(TEST_ADDRESS, &control)?;
-                namespaces.read(TEST_ADDRESS, &mut control)?;
+                namespaces.write(address, &control)?;
+                namespaces.read(address, &mut control)?;
                 Ok(false)
             }
             Err(failure) => Err(failure),

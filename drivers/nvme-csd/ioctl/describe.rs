@@ -11,6 +11,10 @@ use crate::{
 use kernel::{pci, prelude::*};
 use zerocopy::Immutable;
 
+const FEATURES: u32 = uapi::NVME_CSD_FEATURE_LOAD_PROGRAM
+    | uapi::NVME_CSD_FEATURE_PROVE_FILE
+    | uapi::NVME_CSD_FEATURE_PROGRAM_INDEX;
+
 /// A C string without NVMe's padding, and with nothing in it that a terminal would act on.
 fn text<const N: usize>(padded: &[u8]) -> [u8; N] {
     let mut text = [0; N];
@@ -46,8 +50,7 @@ impl Session {
             .and_then(provider::nearest);
         let provider = provider.as_deref().map(pci_address);
         let info = uapi::nvme_csd_info {
-            features: (uapi::NVME_CSD_FEATURE_LOAD_PROGRAM | uapi::NVME_CSD_FEATURE_PROVE_FILE)
-                .into(),
+            features: FEATURES.into(),
             memory_bytes: controller.memory_bytes,
             memory_free: controller.extents.lock().free_bytes(),
             cmb_bytes: controller.cmb_pool().map_or(0, |pool| pool.bytes() as u64),
@@ -88,6 +91,20 @@ impl Session {
             argument,
             ids.map(|id| uapi::nvme_csd_program { id, reserved: 0 }),
         )
+    }
+
+    pub(super) fn program_list(&self, argument: UserPtr) -> Result {
+        self.controller.check_present()?;
+        let epoch = self.controller.latest_epoch();
+        let programs = epoch.programs.iter();
+        let entries = programs.map(|it| uapi::nvme_csd_program_entry {
+            id: it.id.unwrap_or(0),
+            index: it.index.into(),
+            code: it.type_code.into(),
+            flags: it.id.map_or(0, |_| uapi::NVME_CSD_PROGRAM_HAS_ID),
+            reserved: 0,
+        });
+        list(argument, entries)
     }
 
     pub(super) fn program_types(&self, argument: UserPtr) -> Result {

@@ -18,6 +18,9 @@ use crate::{
 };
 use kernel::prelude::*;
 
+/// The flags that say what `nvme_csd_op.program` is. They exclude each other.
+const PROGRAM_FLAGS: u32 = uapi::NVME_CSD_F_LOADED_PROGRAM | uapi::NVME_CSD_F_PROGRAM_INDEX;
+
 impl Session {
     pub(super) fn submit(&self, argument: UserPtr) -> Result {
         let mut request: nvme_csd_submit = user::read(argument)?;
@@ -117,11 +120,14 @@ impl Batch<'_> {
         }
         let mut params = KVec::zeroed(raw.params_len as usize, GFP_KERNEL)?;
         user::read_bytes(user::pointer(raw.params)?, &mut params)?;
-        let code = if raw.flags & uapi::NVME_CSD_F_LOADED_PROGRAM == 0 {
-            Code::BuiltIn(raw.program)
-        } else {
-            let handle = raw.program.try_into().map_err(|_| ENOENT)?;
-            Code::Loaded(self.session.programs.get(handle)?, handle)
+        let code = match raw.flags & PROGRAM_FLAGS {
+            0 => Code::BuiltIn(raw.program),
+            uapi::NVME_CSD_F_PROGRAM_INDEX => Code::Indexed(raw.program.try_into()?),
+            uapi::NVME_CSD_F_LOADED_PROGRAM => {
+                let handle = raw.program.try_into().map_err(|_| ENOENT)?;
+                Code::Loaded(self.session.programs.get(handle)?, handle)
+            }
+            _ => return Err(EINVAL),
         };
         Execute::new(
             controller,
@@ -218,7 +224,7 @@ fn check_fields(raw: &nvme_csd_op, first_in_chain: bool) -> Result {
                 params_len: raw.params_len,
                 ..base
             };
-            (uapi::NVME_CSD_F_LOADED_PROGRAM, execute)
+            (PROGRAM_FLAGS, execute)
         }
         _ => (0, base),
     };

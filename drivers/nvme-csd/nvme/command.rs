@@ -54,6 +54,11 @@ pub(crate) const HOST_BEHAVIOR_BYTES: usize = 512;
 /// The most that a [`block_descriptor`] can count.
 pub(crate) const MAX_DESCRIPTOR_BLOCKS: u64 = 1 << 16;
 
+// The opcodes of the I/O commands that a device may lack.
+pub(crate) const MEMORY_COPY: u8 = 0x01;
+pub(crate) const MEMORY_FILL: u8 = 0x04;
+pub(crate) const NVM_COPY: u8 = 0x19;
+
 const HOST_BEHAVIOR: u32 = 0x16;
 const COPY_FORMAT_BLOCKS: u32 = 2;
 const COPY_FORMAT_MEMORY: u32 = 4;
@@ -136,6 +141,11 @@ impl Command {
             .with_data((dwords as usize + 1) * 4)
     }
 
+    /// The Commands Supported and Effects log of one command set.
+    pub(crate) fn effects(csi: Csi, bytes: u32) -> Self {
+        Self::log(0x05, csi, u32::MAX, 0, bytes)
+    }
+
     pub(crate) fn program_list(nsid: u32, offset: u32, bytes: u32) -> Self {
         Self::log(0x82, Csi::COMPUTE, nsid, offset, bytes)
     }
@@ -199,7 +209,7 @@ impl Command {
     }
 
     pub(crate) fn memory_fill(nsid: u32, address: u64, bytes: u32) -> Self {
-        Self::memory(0x04, nsid, address, bytes)
+        Self::memory(MEMORY_FILL, nsid, address, bytes)
     }
 
     pub(crate) fn memory_write(nsid: u32, address: u64, bytes: u32) -> Self {
@@ -208,7 +218,7 @@ impl Command {
 
     /// Goes with one [`copy_descriptor`].
     pub(crate) fn memory_copy(nsid: u32, to: u64, bytes: u32) -> Self {
-        let mut command = Self::memory(0x01, nsid, to, COPY_FORMAT_MEMORY << 8);
+        let mut command = Self::memory(MEMORY_COPY, nsid, to, COPY_FORMAT_MEMORY << 8);
         command.dwords[2] = bytes;
         command.with_data(DESCRIPTOR_BYTES)
     }
@@ -238,7 +248,7 @@ impl Command {
     /// NVM Copy. It goes with one [`copy_descriptor`].
     pub(crate) fn block_copy(nsid: u32, first_block: u64) -> Self {
         let [low, high] = halves(first_block);
-        Self::io(0x19, nsid, [low, high, COPY_FORMAT_MEMORY << 8]).with_data(DESCRIPTOR_BYTES)
+        Self::io(NVM_COPY, nsid, [low, high, COPY_FORMAT_MEMORY << 8]).with_data(DESCRIPTOR_BYTES)
     }
 }
 

@@ -2,7 +2,10 @@
 
 //! Identify data, checked as it is read: the rest of the driver trusts these values.
 
-use super::{command::Csi, field, Invalid};
+use super::{
+    command::{Cns, Csi},
+    field, Invalid,
+};
 use crate::align::Align;
 
 /// The most ranges that the standard allows in one list.
@@ -20,8 +23,9 @@ pub(crate) struct Identity {
     pub(crate) subsystem: [u8; 256],
     pub(crate) has_compare: bool,
     pub(crate) has_memory_copy: bool,
-    /// Whether it offers NVM Copy, and the descriptor format for Memory Copy from blocks.
-    pub(crate) has_block_copy: bool,
+    /// Whether it offers the descriptor format for Memory Copy from blocks.
+    pub(crate) copies_from_blocks: bool,
+    pub(crate) has_nvm_copy: bool,
     pub(crate) reports_reachability: bool,
 }
 
@@ -35,10 +39,27 @@ impl Identity {
             subsystem: field(data, 768),
             has_compare: has(520, 0),
             has_memory_copy: has(534, 4),
-            has_block_copy: has(534, 2) && has(520, 8),
+            copies_from_blocks: has(534, 2),
+            has_nvm_copy: has(520, 8),
             reports_reachability: has(134, 0),
         }
     }
+
+    /// The serial number without its padding, which some devices make of NULs.
+    pub(crate) fn serial_text(&self) -> &[u8] {
+        let text = self.serial.split(|&byte| byte == 0).next();
+        text.unwrap_or_default().trim_ascii()
+    }
+}
+
+/// Whether a namespace may be attached to other controllers too (NMIC bit 0), from the structure
+/// that `cns` names.
+pub(crate) fn is_shared(cns: Cns, data: &[u8]) -> bool {
+    let [nmic] = match cns {
+        Cns::AnyNamespace => field(data, 1),
+        _ => field(data, 30),
+    };
+    nmic & 1 != 0
 }
 
 /// Finds the command set in a namespace's identification descriptors.

@@ -6,19 +6,23 @@ use super::{field, Invalid};
 
 /// The size of the header, and of each descriptor.
 const ENTRY_BYTES: usize = 64;
-const MAX_PROGRAMS: u32 = 4096;
+/// An index has 16 bits.
+const MAX_PROGRAMS: u32 = 1 << 16;
+/// To unload or deactivate this index is to do so to every program.
+const ALL_PROGRAMS: u16 = u16::MAX;
 
 const EMPTY: u8 = 0;
 const DOWNLOADED: u8 = 1;
 const DEVICE_DEFINED: u8 = 2;
+const ACTIVE: u8 = 1 << 2;
 const HAS_UNIQUE_ID: u8 = 1;
 
-/// An occupied program index.
+/// A device-defined program.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) struct Program {
     pub(crate) index: u16,
+    pub(crate) type_code: u8,
     pub(crate) active: bool,
-    /// The identifier, if it is device-defined. Anyone could claim one for a downloaded program.
     pub(crate) id: Option<u64>,
 }
 
@@ -26,26 +30,37 @@ pub(crate) struct Program {
 pub(crate) fn log_bytes(header: &[u8]) -> Result<usize, Invalid> {
     match u32::from_le_bytes(field(header, 0)) {
         count @ 0..=MAX_PROGRAMS => Ok((count as usize + 1) * ENTRY_BYTES),
-        _ => Err(Invalid("the Program List has over 4096 entries")),
+        _ => Err(Invalid("the Program List has over 65536 entries")),
     }
 }
 
-/// The programs in a whole log.
+/// The device-defined programs in a whole log, by index. Downloaded ones are left out: they are
+/// private to their owners, and anyone could claim an identifier for one.
 pub(crate) fn programs(log: &[u8]) -> impl Iterator<Item = Program> + '_ {
     entries(log).filter_map(|(index, origin, descriptor)| {
-        let [flags] = field(descriptor, 0);
-        (origin != EMPTY).then(|| Program {
+        let [flags, type_code] = field(descriptor, 0);
+        (origin == DEVICE_DEFINED).then(|| Program {
             index,
-            active: flags & 4 != 0,
-            id: (origin == DEVICE_DEFINED && (flags >> 3) & 7 == HAS_UNIQUE_ID)
+            type_code,
+            active: flags & ACTIVE != 0,
+            id: ((flags >> 3) & 7 == HAS_UNIQUE_ID)
                 .then(|| u64::from_le_bytes(field(descriptor, 8))),
         })
     })
 }
 
-/// The indexes that hold no program.
+/// The indexes that hold an active program, of either origin.
+pub(crate) fn active_indexes(log: &[u8]) -> impl Iterator<Item = u16> + '_ {
+    entries(log).filter_map(|(index, origin, descriptor)| {
+        let [flags] = field(descriptor, 0);
+        (origin != EMPTY && flags & ACTIVE != 0).then_some(index)
+    })
+}
+
+/// The indexes that hold no program, apart from the one that could not be unloaded by itself.
 pub(crate) fn empty_indexes(log: &[u8]) -> impl Iterator<Item = u16> + '_ {
-    entries(log).filter_map(|(index, origin, _)| (origin == EMPTY).then_some(index))
+    let empty = entries(log).filter_map(|(index, origin, _)| (origin == EMPTY).then_some(index));
+    empty.filter(|&index| index != ALL_PROGRAMS)
 }
 
 /// The indexes that hold a program from a host.

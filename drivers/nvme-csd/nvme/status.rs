@@ -17,6 +17,7 @@ impl Status {
     pub(crate) const NO_PROGRAM: Self = Self(0x196);
     pub(crate) const PROGRAM_NOT_ACTIVATED: Self = Self(0x198);
     pub(crate) const PROGRAM_IN_USE: Self = Self(0x199);
+    pub(crate) const INDEX_NOT_DOWNLOADABLE: Self = Self(0x19a);
     pub(crate) const PROGRAM_TOO_BIG: Self = Self(0x19b);
     pub(crate) const COMPARE_FAILURE: Self = Self(0x285);
     // The failures of the built-in programs, from `Documentation/programs.md`.

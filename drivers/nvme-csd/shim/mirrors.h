@@ -7,7 +7,9 @@
 #define _NVME_CSD_MIRRORS_H
 
 #include <linux/blk-mq.h>
+#include <linux/cdev.h>
 #include <linux/nvme.h>
+#include <linux/ratelimit_types.h>
 #include <linux/version.h>
 
 #if LINUX_VERSION_MAJOR != 7 || LINUX_VERSION_PATCHLEVEL != 3
@@ -46,7 +48,10 @@ struct request_mirror {
 	void *ctrl;
 };
 
-/* The starts of struct nvme_ns and struct nvme_ns_head. No function lists a head's paths. */
+/*
+ * The starts of struct nvme_ns and struct nvme_ns_head. No function lists a head's paths, or gives
+ * out the generic character device of either.
+ */
 struct ns_mirror {
 	struct list_head list;
 	void *ctrl;
@@ -58,11 +63,33 @@ struct ns_mirror {
 #endif
 	atomic_long_t counters[2];
 	struct list_head siblings;
+	struct kref kref;
+	struct ns_head_mirror *head;
+	unsigned long flags;
+	struct cdev cdev;
 };
 
 struct ns_head_mirror {
 	struct list_head list;
 	struct srcu_struct srcu;
+	void *subsys;
+	u8 ids[41];
+	u8 lba_shift;
+	u16 metadata_sizes[2];
+	u8 protection[2];
+	struct list_head entry;
+	struct kref ref;
+	bool flags[3];
+	void *effects;
+	u64 nuse;
+	unsigned int ns_id;
+	int instance;
+#ifdef CONFIG_BLK_DEV_ZONED
+	u64 zsze;
+#endif
+	unsigned long features;
+	struct ratelimit_state rs_nuse;
+	struct cdev cdev;
 };
 
 #define MIRROR_CANCELLED BIT(0)
@@ -87,8 +114,11 @@ SAME_PLACE(request, status);
 SAME_PLACE(request, ctrl);
 SAME_PLACE(ns, disk);
 SAME_PLACE(ns, siblings);
+SAME_PLACE(ns, head);
+SAME_PLACE(ns, cdev);
 SAME_PLACE(ns_head, list);
 SAME_PLACE(ns_head, srcu);
+SAME_PLACE(ns_head, cdev);
 static_assert(MIRROR_CANCELLED == NVME_REQ_CANCELLED);
 static_assert(MIRROR_LIVE == NVME_CTRL_LIVE);
 static_assert(MIRROR_RESETTING == NVME_CTRL_RESETTING);

@@ -95,6 +95,38 @@ bool csd_is_recovering(struct request_queue *queue)
 	return state == MIRROR_RESETTING || state == MIRROR_CONNECTING;
 }
 
+/* A character device has one reference of its own once it is added, and one for each open file. */
+static bool is_open(const struct cdev *cdev)
+{
+	return kref_read(&cdev->kobj.kref) > 1;
+}
+
+/*
+ * Gives 1 if a process has the namespace's /dev/ngXnY open, and otherwise 0 or an error. That
+ * device is the head's under native multipath. Without it, each path has its own.
+ */
+int csd_generic_is_open(struct request_queue *queue)
+{
+	/* The request is never sent. Holding one keeps the namespace and its head from being freed. */
+	struct request *request = blk_mq_alloc_request(queue, REQ_OP_DRV_IN, 0);
+	struct ns_head_mirror *head;
+	struct ns_mirror *path;
+	bool open;
+	int index;
+
+	if (IS_ERR(request))
+		return PTR_ERR(request);
+	path = queue->queuedata;
+	head = path->head;
+	open = is_open(&head->cdev);
+	index = srcu_read_lock(&head->srcu);
+	list_for_each_entry_srcu(path, &head->list, siblings, srcu_read_lock_held(&head->srcu))
+		open |= is_open(&path->cdev);
+	srcu_read_unlock(&head->srcu, index);
+	blk_mq_free_request(request);
+	return open;
+}
+
 static struct device_attribute *reset_count_attribute(void)
 {
 	for (struct attribute **attr = nvme_dev_diag_attrs_group.attrs; *attr; attr++)

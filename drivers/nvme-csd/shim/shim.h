@@ -49,6 +49,7 @@ int csd_namespace_get(struct device *device, struct csd_namespace *ns);
 void csd_namespace_put(const struct csd_namespace *ns);
 struct csd_limits csd_queue_limits(struct request_queue *queue);
 bool csd_is_recovering(struct request_queue *queue);
+int csd_generic_is_open(struct request_queue *queue);
 int csd_reset_count(struct request_queue *queue, __u64 *count);
 int csd_namespace_live_reset_count(const struct csd_namespace *ns, __u64 *count);
 int csd_execute(struct request_queue *queue, const __u32 *command, void *data, __u32 length,
@@ -151,6 +152,7 @@ void csd_trace_complete(__u32 controller, const void *op, __u32 opcode, __u32 ou
 #define CSD_WQ_RECLAIM		1
 #define CSD_WQ_RECLAIM_FILES	2
 
+const char *csd_shared_memory(void);
 bool csd_may_exceed_limits(void);
 struct workqueue_struct *csd_alloc_workqueue(const char *name, __u32 kind, int max_active);
 void csd_sema_init(struct semaphore *semaphore, int count);

@@ -1,8 +1,16 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Keeps this module loaded.
+//! This module: keeping it loaded, and the parameter that C declares for it.
 
-use kernel::{bindings, module::this_module};
+use super::shim;
+use kernel::{bindings, module::this_module, prelude::*};
+
+/// The text of the parameter `shared_memory`, which is empty by default.
+pub(crate) fn shared_memory_parameter() -> &'static [u8] {
+    // SAFETY: The function gives a C string that neither changes nor is freed while the module's
+    // code runs.
+    unsafe { CStr::from_char_ptr(shim::csd_shared_memory()) }.to_bytes()
+}
 
 /// While this exists, `rmmod` fails at once instead of waiting for a worker.
 ///

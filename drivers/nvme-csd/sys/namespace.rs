@@ -108,6 +108,14 @@ impl Namespace {
         unsafe { shim::csd_is_recovering(self.raw.io_queue) }
     }
 
+    /// Whether a process has its generic character device open, in any mount namespace. It sleeps
+    /// while the queue is frozen.
+    pub(crate) fn is_open(&self) -> Result<bool> {
+        // SAFETY: By the invariant the queue is allocated, and is that of a namespace.
+        let answer = unsafe { shim::csd_generic_is_open(self.raw.io_queue) };
+        to_result(answer).map(|()| answer != 0)
+    }
+
     /// Changes at each controller reset. It sleeps while the queue is frozen.
     pub(crate) fn reset_count(&self) -> Result<u64> {
         let mut count = 0;

@@ -25,6 +25,7 @@ mod install_refusals;
 mod ioctl_chains;
 mod ioctl_files;
 mod ioctl_fuzz;
+mod ioctl_plain;
 mod ioctl_programs;
 mod ioctl_refusals;
 mod isolation_data;
@@ -56,6 +57,7 @@ mod run_bad_programs;
 mod runner;
 mod runner_faults;
 mod servers;
+mod shared_memory;
 mod shared_target;
 mod skipping;
 mod small_memory;
@@ -103,6 +105,7 @@ pub const MODULES: &[&[Test]] = &[
     monitoring::TESTS,
     ioctl_files::TESTS,
     ioctl_chains::TESTS,
+    ioctl_plain::TESTS,
     ioctl_programs::TESTS,
     ioctl_refusals::TESTS,
     offload_ioctls::TESTS,
@@ -124,6 +127,7 @@ pub const MODULES: &[&[Test]] = &[
     fabric::TESTS,
     fabric_loss::TESTS,
     power_cut::TESTS,
+    shared_memory::TESTS,
     shared_target::TESTS,
     soak::TESTS,
     runner::TESTS,

@@ -55,6 +55,19 @@ pub const ODD_LIMITS: Rig = stock(
 
 pub const SMALL_MEMORY: Rig = stock("small-memory", &["--csd=memory=1M"]);
 
+/// A device whose memory namespace is shared, so that the module binds it only when it is given a
+/// part. It has the longest Program List, and lacks Memory Fill and NVM Copy.
+pub const SHARED_MEMORY: Rig = stock(
+    "shared-memory",
+    &[
+        "--csd=shared-memory=on,memory=4M,programs=65536,fixed-indexes=3,maxact=2",
+        "--csd=fill=off,nvm-copy=off",
+        "--csd-disks=1",
+        "--csd-disk-size=16M",
+        "--no-module",
+    ],
+);
+
 pub const NO_CMB: Rig = stock("no-cmb", &["--csd=cmb=0"]);
 
 /// A device with no CMB, and two drives that have one: `lender` under the switch, and `far` beyond

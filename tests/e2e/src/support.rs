@@ -15,6 +15,7 @@ pub mod members;
 pub mod namespace;
 pub mod nvme_cli;
 pub mod partition;
+pub mod raidz;
 pub mod raw;
 pub mod route;
 pub mod scratch;

@@ -139,6 +139,12 @@ mod tests {
     }
 
     #[test]
+    fn the_effects_log_is_asked_for_by_command_set() {
+        let expected = [(0, 0x02), (1, u32::MAX), (10, 0x3ff_0005), (14, 0x300_0000)];
+        assert!(has(Command::effects(Csi::MEMORY, 4096), &expected));
+    }
+
+    #[test]
     fn enabling_copy_keeps_the_other_host_behavior() {
         let mut behavior = [1, 0, 1, 0, 0x08, 0];
         enable_memory_copy(&mut behavior, false);

@@ -5,9 +5,12 @@
 use crate::{
     failure::{Failure, Outcome, Reply},
     nvme::{
-        command::Csi,
-        identify::{command_set, BlockLimits, ComputeLimits, Identity, MemoryLimits},
-        program_list::{downloaded_indexes, empty_indexes, log_bytes, programs, Program},
+        command::{Cns, Csi, MEMORY_COPY, MEMORY_FILL},
+        effects::supports,
+        identify::{command_set, is_shared, BlockLimits, ComputeLimits, Identity, MemoryLimits},
+        program_list::{
+            active_indexes, downloaded_indexes, empty_indexes, log_bytes, programs, Program,
+        },
         program_types::program_types,
         reachability::keeps_apart,
         status::Status,
@@ -129,19 +132,52 @@ mod tests {
     }
 
     #[test]
-    fn only_device_defined_programs_keep_their_identifiers() {
+    fn only_device_defined_programs_are_listed_with_or_without_an_identifier() {
         let mut log = [0; 5 * 64];
         (log[128], log[136], log[143]) = (0b1110, 0x01, 0x02);
-        (log[192], log[200]) = (0b1001, 0x01);
-        (log[256], log[264]) = (0b0010, 0x01);
-        let program = |index, active, id| Program { index, active, id };
+        (log[192], log[200]) = (0b1101, 0x01);
+        (log[256], log[257], log[264]) = (0b0010, 0xc3, 0x01);
+        let program = |index, type_code, active, id| Program {
+            index,
+            type_code,
+            active,
+            id,
+        };
         let expected = [
-            program(1, true, Some(0x0200_0000_0000_0001)),
-            program(2, false, None),
-            program(3, false, None),
+            program(1, 0, true, Some(0x0200_0000_0000_0001)),
+            program(3, 0xc3, false, None),
         ];
-        assert!(programs(&log).eq(expected));
+        assert!(programs(&log).eq(expected) && active_indexes(&log).eq([1, 2]));
         assert!(empty_indexes(&log).eq([0]) && downloaded_indexes(&log).eq([2]));
+    }
+
+    #[test]
+    fn the_longest_list_is_read_but_its_last_index_takes_no_download() -> Result {
+        assert_eq!(log_bytes(&[0, 0, 1, 0]), Ok(64 * 65537));
+        assert!(log_bytes(&[1, 0, 1, 0]).is_err());
+        let log = KVVec::<u8>::zeroed(64 * 65537, GFP_KERNEL)?;
+        assert_eq!(empty_indexes(&log).last(), Some(0xfffe));
+        Ok(())
+    }
+
+    #[test]
+    fn only_an_io_entry_with_csupp_is_a_supported_io_command() {
+        let mut log = [0; 1044];
+        // Admin opcode 01h, I/O opcode 01h with only an effect, and I/O opcode 04h.
+        (log[4], log[1028], log[1040]) = (1, 2, 3);
+        assert!(supports(&log, MEMORY_FILL) && !supports(&log, MEMORY_COPY));
+        assert!(!supports(&[], MEMORY_FILL));
+    }
+
+    #[test]
+    fn nmic_has_its_own_place_in_each_structure() {
+        let shared =
+            |data: &[u8]| [Cns::AnyNamespace, Cns::Namespace].map(|it| is_shared(it, data));
+        let mut data = [0; 32];
+        (data[1], data[30]) = (1, 2);
+        assert_eq!(shared(&data), [true, false]);
+        (data[1], data[30]) = (2, 1);
+        assert_eq!(shared(&data), [false, true]);
     }
 
     #[test]

@@ -41,6 +41,18 @@ mod tests {
     }
 
     #[test]
+    fn an_index_that_takes_no_download_is_not_tried_again() -> Result {
+        let mut slots = Slots::default();
+        for index in INDEXES {
+            assert_eq!(slots.take(&INDEXES), Ok(Some(index)));
+            slots.rule_out(index)?;
+        }
+        assert_eq!((slots.abandoned(), slots.take(&INDEXES)), (None, Ok(None)));
+        assert_eq!(slots.take(&[0, 3]), Ok(Some(3)));
+        Ok(())
+    }
+
+    #[test]
     fn a_busy_victim_starts_no_run_but_keeps_its_index_until_it_is_idle() -> Result {
         let mut slots = full()?;
         for index in INDEXES {

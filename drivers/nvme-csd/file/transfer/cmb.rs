@@ -110,8 +110,9 @@ impl Transfer<'_> {
         let up_to = |end: u64| self.length.min(end.saturating_sub(self.position));
         match self.target.run_at(self.position).map_err(Failure::File)? {
             Run::Hole { end } => {
-                let namespaces = &cmb.controller.namespaces;
-                namespaces.fill(self.address, Align::DWORD.up(up_to(end)))?;
+                let dwords = Align::DWORD.up(up_to(end));
+                cmb.controller
+                    .fill_with(Some(cmb.pool), self.address, dwords)?;
                 Ok(up_to(end))
             }
             // The run may have ended with the file, which may have grown since.

@@ -41,6 +41,11 @@ impl Drop for Scratch<'_> {
 }
 
 impl Offload {
+    /// Whether the device has the command for that access: Memory Copy does not imply NVM Copy.
+    pub(crate) fn is_offered(controller: &Controller, access: Access) -> bool {
+        access == Access::Read || controller.namespaces.commands.nvm_copy
+    }
+
     /// Gives `None` if the device cannot reach those blocks, or does not say so during `wait`.
     /// The worker that asks keeps `permit`, even if the caller leaves.
     pub(crate) fn arrange(
@@ -87,6 +92,9 @@ impl Offload {
         access: Access,
         mut transfer: Transfer<'_>,
     ) -> Outcome<u64> {
+        if !Self::is_offered(controller, access) {
+            return Err(Failure::NotP2p(Reason::Unreachable));
+        }
         let file = &transfer.target.file;
         let length = match access {
             Access::Read => transfer.length,
@@ -137,7 +145,7 @@ impl Offload {
         let bytes = transfer.length.min(size - lead);
         let (from, dwords) = (scratch.extent.start + lead, Align::DWORD.up(bytes));
         namespaces.copy_from_blocks(&self.neighbour, offset - lead, scratch.extent.start, size)?;
-        namespaces.zero(from + bytes..from + dwords)?;
+        controller.zero(from + bytes..from + dwords)?;
         namespaces.copy(from, transfer.address, dwords)?;
         Ok(bytes)
     }

@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! A lost connection is a reset: work resumes when the host has reconnected.
 
-use std::fs;
-
 use anyhow::{Context, Result, ensure};
 use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
@@ -10,11 +8,11 @@ use nvme_csd_sys::bindings::NVME_CSD_RESET;
 
 use crate::registry::tests;
 use crate::support::csdctl::round_trip;
-use crate::support::data::{MIB, random, text};
+use crate::support::data::random;
 use crate::support::faults::{Bench, arm, clear, unload_when_idle};
 use crate::support::machine::{csd_nodes, load_module, wait_until};
+use crate::support::raidz::Raidz;
 use crate::support::raw::{Node, Op};
-use crate::support::undo::Undo;
 use crate::support::workload::Kind::{Compress, Decode, Decompress, Encode};
 use crate::support::workload::{Input, SEVERAL_UNITS};
 
@@ -79,37 +77,8 @@ fn a_device_that_is_away_when_the_module_loads_is_bound_on_its_return() -> Resul
 /// The benchmark's module fails a run in which the device left any work to software, and the
 /// sample's software reads only what has the right checksum.
 fn the_kernel_api_works_before_and_after_a_cut() -> Result<()> {
-    fs::write("/tmp/records", text(MIB)?)?;
-    // The debug kernel has them built in.
-    cmd!("modprobe", "-a", "loop", "raid6_pq").attempt()?;
-    let mut disks = Vec::new();
-    let mut attached = Vec::new();
-    for number in 0..4 {
-        let image = format!("/tmp/disk{number}");
-        fs::File::create(&image)?.set_len(4 * MIB as u64)?;
-        let disk = cmd!("losetup", "--find", "--show", image).text()?;
-        let disk = disk.trim().to_owned();
-        disks.push(disk.clone());
-        attached.push(Undo::new(move || {
-            cmd!("losetup", "-d", &disk).succeed().map(drop)
-        }));
-    }
-    cmd!("insmod", "/rig/modules/raidz_sample.ko").succeed()?;
-    let _loaded = Undo::new(|| {
-        let mut rmmod = cmd!("rmmod", "nvme_csd_bench", "raidz_sample");
-        rmmod.succeed().map(drop)
-    });
-    cmd!(
-        "insmod",
-        "/rig/modules/nvme_csd_bench.ko",
-        "input=/tmp/records"
-    )
-    .arg(format!("disks={}", disks.join(",")))
-    .succeed()?;
-    let run = |what: &str| {
-        let request = format!("{what} 131072 2 4");
-        fs::write("/sys/module/nvme_csd_bench/parameters/run", &request).context(request)
-    };
+    let raidz = Raidz::load()?;
+    let run = |what: &str| raidz.run(what);
     // A busy host can make a call time out, which leaves it to software.
     let run_on_device = |work: &str| {
         let request = format!("{work} device");

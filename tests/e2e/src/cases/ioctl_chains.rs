@@ -22,7 +22,7 @@ use crate::support::raw::{Node, Op, part};
 tests! {
     one_chain_compresses_a_file_with_the_length_from_the_result: [STANDARD, ODD_LIMITS, DEBUG, TCP],
     a_failed_link_cancels_only_the_rest_of_its_chain: [STANDARD, DEBUG],
-    fill_and_copy_change_only_their_operands: [STANDARD, ODD_LIMITS],
+    fill_and_copy_change_only_their_operands: [STANDARD, ODD_LIMITS, PLAIN],
     a_full_batch_of_chains_completes_once_each: [STANDARD, ODD_LIMITS],
     poll_reports_completions_until_they_are_reaped: [STANDARD, DEBUG],
     a_bad_address_loses_no_completion: [STANDARD],

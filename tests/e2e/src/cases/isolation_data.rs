@@ -23,7 +23,7 @@ tests! {
     a_handle_means_nothing_to_another_open_file: [STANDARD],
     no_operand_reaches_the_next_buffer: [STANDARD, ODD_LIMITS],
     a_fresh_buffer_holds_nothing_of_its_last_owner: [STANDARD, ODD_LIMITS],
-    a_short_read_brings_nothing_from_the_cmb: [STANDARD, ODD_LIMITS],
+    a_short_read_brings_nothing_from_the_cmb: [STANDARD, ODD_LIMITS, PLAIN],
     a_short_store_takes_nothing_from_the_cmb: [STANDARD],
     a_program_that_writes_less_uncovers_nothing: [STANDARD, ODD_LIMITS],
     a_store_to_memory_writes_nothing_in_another_process: [STANDARD],

@@ -147,6 +147,8 @@ impl Shared {
         };
         let listed = self.node.call(ioctl::programs, &mut request);
         judge(tally, "PROGRAMS", &[], listed)?;
+        let listed = self.node.call(ioctl::program_list, &mut request);
+        judge(tally, "PROGRAM_LIST", &[], listed)?;
         let listed = self.node.call(ioctl::program_types, &mut request);
         judge(tally, "PROGRAM_TYPES", &[], listed)?;
 

@@ -181,8 +181,11 @@ fn for_node(controller: &Controller, cause: &io::Error) -> Change {
         _ => change!(
             "device",
             "The module does not serve {}. It needs a memory namespace that its programs can \
-             use; 'dmesg | grep nvme_csd' tells of any other cause.",
-            controller.name()
+             use, and whose /dev/ng node no process has open. If that namespace is shared, give \
+             the module this host's part with shared_memory={}:OFFSET:LENGTH. \
+             'dmesg | grep nvme_csd' names the cause.",
+            controller.name(),
+            controller.serial().escape_debug()
         ),
     }
 }

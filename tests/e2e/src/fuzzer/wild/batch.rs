@@ -71,6 +71,10 @@ fn valid(rng: &mut Rng, handles: &Handles, memory: u64) -> (nvme_csd_op, Vec<nvm
             if let Some(&loaded) = rng.choice(&handles.programs).filter(|_| rng.u8(..3) == 0) {
                 op.program = mostly(rng, loaded.into());
                 op.flags = sys::NVME_CSD_F_LOADED_PROGRAM;
+            } else if rng.u8(..6) == 0 {
+                let index = rng.u64(..64);
+                op.program = mostly(rng, index);
+                op.flags = sys::NVME_CSD_F_PROGRAM_INDEX;
             }
             op.cparam1 = rng.choice([0, 0, 0, 3, 0x102, 0x200]).unwrap();
             op.cparam2 = mostly(rng, 0);
@@ -93,7 +97,7 @@ fn spoil(rng: &mut Rng, op: &mut nvme_csd_op, operand: &mut nvme_csd_operand) {
     let value = edge(rng);
     match rng.u8(..16) {
         0 => op.opcode = rng.u32(..10),
-        1 => op.flags ^= 1 << rng.u32(..5),
+        1 => op.flags ^= 1 << rng.u32(..6),
         2 => op.operands = value,
         // Any other count would have the driver take operands from beyond the array.
         3 => op.nr_operands = rng.choice([0, 129, u32::MAX]).unwrap(),
