@@ -10,7 +10,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::{Path, PathBuf};
 use std::process::{self, ExitCode};
 use std::sync::{Arc, mpsc};
-use std::{fs, io, panic, thread};
+use std::{fs, io, mem, panic, thread};
 
 use anyhow::{Context, Result};
 use nvme_csd_emulator::config::{self, Built, Device};
@@ -66,7 +66,7 @@ fn spawn(
     Ok(())
 }
 
-fn run(options: Options) -> Result<()> {
+fn run(mut options: Options) -> Result<()> {
     let signals = StopSignals::block();
     let devices = options.devices();
     let (counters, faults) = (Arc::default(), Arc::default());
@@ -84,8 +84,13 @@ fn run(options: Options) -> Result<()> {
         })?;
     }
     let mut greeting = String::from("ready");
-    let target = (!remote.is_empty())
-        .then(|| Target::new(remote, Arc::clone(&counters), options.policy(log)));
+    let target = (!remote.is_empty()).then(|| {
+        for warning in options.warnings() {
+            log(&format!("warning: {warning}"));
+        }
+        let secrets = mem::take(&mut options.secrets);
+        Target::with_secrets(remote, Arc::clone(&counters), options.policy(log), secrets)
+    });
     if let Some(target) = target.clone() {
         let listener = TcpListener::bind(options.listen);
         let listener = listener.with_context(|| format!("cannot listen on {}", options.listen))?;

@@ -4,6 +4,7 @@
 
 use std::ffi::OsString;
 use std::net::SocketAddr;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 use std::{env, fs};
@@ -13,7 +14,7 @@ use clap::error::ErrorKind;
 use clap::{CommandFactory, Parser, value_parser};
 use nvme_csd_emulator::config::{Device, HostBridge};
 use nvme_csd_emulator::pcie::Iommu;
-use nvme_csd_emulator::tcp::{MAX_NQN, Policy};
+use nvme_csd_emulator::tcp::{MAX_NQN, Policy, SECRET_PREFIX, Secrets};
 
 /// Emulates NVMe computational devices and SSDs, for QEMU over vfio-user or for any host over
 /// NVMe/TCP.
@@ -64,6 +65,20 @@ pub struct Options {
     #[arg(long, value_name = "NQN", value_parser = nqn, help_heading = "NVMe/TCP")]
     allow: Vec<String>,
 
+    /// Admit the hosts in this file if they authenticate with DH-HMAC-CHAP. Each line is HOST-NQN
+    /// HOST-SECRET, and optionally CONTROLLER-SECRET, with secrets from nvme gen-dhchap-key
+    #[arg(long = "secrets", value_name = "FILE", help_heading = "NVMe/TCP")]
+    secrets_file: Option<PathBuf>,
+
+    /// What that file holds.
+    #[arg(skip)]
+    pub secrets: Secrets,
+
+    /// Whether those hosts must authenticate for discovery too. nvme discover cannot, and needs open
+    #[arg(long, value_name = "HOW", default_value = "authenticated")]
+    #[arg(value_parser = ["authenticated", "open"], help_heading = "NVMe/TCP")]
+    discovery: String,
+
     /// The address that discovery gives, if hosts come through a translator
     #[arg(long, value_name = "ADDRESS:PORT", help_heading = "NVMe/TCP")]
     advertise: Option<SocketAddr>,
@@ -83,7 +98,7 @@ pub struct Options {
     #[arg(value_parser = value_parser!(u16).range(2..))]
     max_connections: u16,
 
-    /// The time for a host to connect, to send or read one PDU, or to send a command's data
+    /// The time for a host to connect and authenticate, to send or read one PDU, or to send a command's data
     #[arg(
         long,
         value_name = "SECONDS",
@@ -123,17 +138,46 @@ impl Options {
         Ok(Self::parse_from(arguments))
     }
 
-    fn checked(self) -> Result<Self> {
+    fn checked(mut self) -> Result<Self> {
         let devices = self.devices();
         ensure!(
             !devices.is_empty(),
             "there is nothing to emulate: give csd or ssd"
         );
+        let has_hosts = !self.allow.is_empty() || self.secrets_file.is_some();
         ensure!(
-            !self.allow.is_empty() || devices.iter().all(|device| device.socket.is_some()),
-            "no host could connect: give allow with the NQN of each host"
+            has_hosts || devices.iter().all(|device| device.socket.is_some()),
+            "no host could connect: give secrets, or allow with the NQN of each host"
         );
+        if let Some(path) = &self.secrets_file {
+            self.secrets = Secrets::read(path)?;
+            self.secrets.open_discovery = self.discovery == "open";
+        }
         Ok(self)
+    }
+
+    /// The ways in which a stranger could get into the NVMe/TCP target.
+    pub fn warnings(&self) -> Vec<String> {
+        let is_exposed = !self.listen.ip().to_canonical().is_loopback();
+        let place = if is_exposed { ", beyond loopback," } else { "" };
+        // Beside a file of secrets, a host without one is probably a misspelt name.
+        let matters = is_exposed || self.secrets_file.is_some();
+        let hosts = self.allow.iter();
+        let unprotected = hosts.filter(|host| matters && !self.secrets.has(host));
+        let mut warnings = Vec::from_iter(unprotected.map(|host| {
+            format!(
+                "listening on {}{place} without a secret for {host}: anyone who gives that name \
+                 can run programs and write to every image. Give it a secret with --secrets",
+                self.listen
+            )
+        }));
+        if let Some(path) = &self.secrets_file
+            && fs::metadata(path).is_ok_and(|file| file.permissions().mode() & 0o006 != 0)
+        {
+            let path = path.display();
+            warnings.push(format!("{path} is open to every user: run chmod o= on it"));
+        }
+        warnings
     }
 
     pub fn devices(&self) -> Vec<Device> {
@@ -163,7 +207,7 @@ impl Options {
 fn arguments_in(path: &Path) -> Result<Vec<OsString>> {
     let text = fs::read_to_string(path);
     let text = text.with_context(|| format!("cannot read {}", path.display()))?;
-    let lines = (1..).zip(text.lines().map(str::trim));
+    let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
     lines
         .filter(|(_, line)| !line.is_empty() && !line.starts_with('#'))
         .map(|(number, line)| {
@@ -173,6 +217,11 @@ fn arguments_in(path: &Path) -> Result<Vec<OsString>> {
 }
 
 fn argument(line: &str) -> Result<OsString> {
+    // First, because the other complaints quote the line.
+    ensure!(
+        !line.contains(SECRET_PREFIX),
+        "a secret belongs in a file of its own: name that with secrets = FILE"
+    );
     let (name, value) = line.split_once('=').context("expected NAME = VALUE")?;
     let name = name.trim();
     ensure!(name != "config", "one file cannot name another");

@@ -6,13 +6,16 @@
 //! threads serve all hosts, so they never wait for the network: a command starts only once its
 //! data has arrived, and what it returns is kept until the host takes it.
 //!
-//! Each module imports only from those after it: `listener`, `receive`, `send`, `connect`, `queue`,
-//! `transport` and `discovery`, `target`, `export`, `association`, `connection`.
+//! Each module imports only from those after it: `listener`, `receive`, `send`, `admission`,
+//! `connect`, `queue`, `transport` and `discovery`, `target`, `auth`, `export`, `association`,
+//! `connection`.
 //!
 //! Locks nest in this order: an export, an association, a session's gate, a connection's gate, then
 //! a connection's state.
 
+mod admission;
 mod association;
+mod auth;
 mod connect;
 mod connection;
 mod discovery;
@@ -31,6 +34,7 @@ mod socket;
 mod target;
 mod transport;
 
+pub use auth::{SECRET_PREFIX, Secrets};
 pub use policy::Policy;
 pub use target::Target;
 

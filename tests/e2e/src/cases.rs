@@ -3,6 +3,7 @@
 //! the module loaded.
 
 mod allocation_failure;
+mod authentication;
 mod bad_input;
 mod borrowed_cmb;
 mod copy_and_hash;
@@ -88,6 +89,7 @@ pub const MODULES: &[&[Test]] = &[
     profiles::TESTS,
     layers::TESTS,
     library::TESTS,
+    authentication::TESTS,
     bad_input::TESTS,
     fallback::TESTS,
     spreading::TESTS,

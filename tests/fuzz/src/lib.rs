@@ -23,6 +23,9 @@ mod direct_host;
 #[path = "../../../qemu/emulator/tests/emulator/pcie_host.rs"]
 mod pcie_host;
 #[allow(dead_code)]
+#[path = "../../../qemu/emulator/tests/emulator/tcp_auth_host.rs"]
+mod tcp_auth_host;
+#[allow(dead_code)]
 #[path = "../../../qemu/emulator/tests/emulator/tcp_host.rs"]
 mod tcp_host;
 #[allow(dead_code)]

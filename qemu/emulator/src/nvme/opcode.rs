@@ -25,6 +25,8 @@ pub(crate) mod fabrics {
     pub(crate) const PROPERTY_SET: u8 = 0x00;
     pub(crate) const CONNECT: u8 = 0x01;
     pub(crate) const PROPERTY_GET: u8 = 0x04;
+    pub(crate) const AUTH_SEND: u8 = 0x05;
+    pub(crate) const AUTH_RECEIVE: u8 = 0x06;
 }
 
 /// The same in every I/O command set.

@@ -58,6 +58,8 @@ impl Status {
     pub(crate) const PROGRAM_IN_USE: Self = Self(0x199);
     pub(crate) const INDEX_NOT_DOWNLOADABLE: Self = Self(0x19a);
     pub(crate) const PROGRAM_TOO_BIG: Self = Self(0x19b);
+    /// A Fabrics status, which shares its number with one of Computational Programs.
+    pub(crate) const AUTHENTICATION_REQUIRED: Self = Self(0x191);
 
     pub(crate) const WRITE_FAULT: Self = Self(0x280);
     pub(crate) const UNRECOVERED_READ_ERROR: Self = Self(0x281);

@@ -125,6 +125,14 @@ impl Association {
         now.saturating_duration_since(state.heard) > state.keep_alive.min(LONGEST_SILENCE)
     }
 
+    /// Restarts the keep-alive timer for a command that bypasses [`Self::screen`], and returns
+    /// whether to answer it.
+    pub(super) fn hear(&self) -> bool {
+        let mut state = lock(&self.state);
+        state.heard = Instant::now();
+        !state.silent
+    }
+
     pub(super) fn has_ended(&self) -> bool {
         lock(&self.state).ended
     }

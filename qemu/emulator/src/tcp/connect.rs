@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 
-//! The Connect command, which makes a connection a queue.
+//! The Connect command, which asks that a connection be made a queue.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::connection::Exchange;
+use super::connection::{Connection, Exchange};
 use super::export::Host;
 use super::queue::Queue;
 use super::refusal::Refusal;
@@ -18,48 +18,68 @@ use crate::nvme::opcode::fabrics;
 
 pub(super) const DATA_LEN: usize = 1024;
 
-struct Parameters {
-    host: Host,
-    subsystem: String,
-    controller: u16,
+/// What a Connect command asks for.
+pub(super) struct QueueRequest {
+    pub(super) host: Host,
+    pub(super) subsystem: String,
+    /// For an admin queue, the identifier that its controller will have.
+    pub(super) controller: u16,
+    id: u16,
+    entries: u16,
+    keep_alive: Duration,
 }
 
-/// Answers the first command of a connection. If that is a Connect that `target` accepts, `slot`
-/// has the new queue before the host gets the answer.
-pub(super) fn answer(target: &Arc<Target>, slot: &OnceLock<Queue>, exchange: Exchange) {
+/// Logs why `host` gets no queue, and fails its command. Returns the status field.
+pub(super) fn refuse(exchange: Exchange, host: Option<&str>, refusal: Refusal) -> u16 {
     const DO_NOT_RETRY: u16 = 1 << 15;
-    let connection = Arc::clone(&exchange.connection);
-    let (refusal, host) = match Parameters::of(&exchange) {
-        Err(refusal) => (refusal, "a host".into()),
-        Ok(parameters) => match parameters.connect(target, &exchange) {
-            Ok(queue) => {
-                let id = queue.association.id;
-                slot.get_or_init(|| queue);
-                return exchange.complete(Ok(id.into()));
-            }
-            // Quoted, since anyone can send any bytes.
-            Err(refusal) => (refusal, format!("{:?}", parameters.host.nqn)),
-        },
-    };
+    let busy = Status(0x181).field() & !DO_NOT_RETRY;
     let (result, status, why) = match refusal {
         Refusal::Status(status) => (0, status.field(), "its first command is no valid Connect"),
         Refusal::Format => (0, Status(0x180).field(), "unknown record format"),
-        Refusal::Busy(why) => (0, Status(0x181).field() & !DO_NOT_RETRY, why),
+        Refusal::Busy(why) => (0, busy, why),
         Refusal::Command(offset, why) => (offset.into(), Status(0x182).field(), why),
         Refusal::Data(offset, why) => (1 << 16 | u64::from(offset), Status(0x182).field(), why),
         Refusal::Unlisted => (0, Status(0x184).field(), "it is not on the allow-list"),
-        Refusal::Absent => return connection.cut(),
+        Refusal::Absent => {
+            exchange.connection.cut();
+            return busy;
+        }
     };
-    connection.log(&format!("refused {host}: {why}"));
+    // Quoted, since anyone can send any bytes.
+    let host = host.map_or("a host".into(), |nqn| format!("{nqn:?}"));
+    exchange.connection.log(&format!("refused {host}: {why}"));
     exchange.answer(result, status);
+    status
 }
 
-impl Parameters {
-    fn of(exchange: &Exchange) -> Result<Self, Refusal> {
+impl QueueRequest {
+    /// Reads and checks the first command of a connection. That neither changes nor reveals the
+    /// state of any controller. A refusal comes with the host's NQN, if the command has one.
+    pub(super) fn of(
+        target: &Target,
+        exchange: &Exchange,
+    ) -> Result<Self, (Option<String>, Refusal)> {
+        let mut request = Self::parse(exchange).map_err(|refusal| (None, refusal))?;
+        if let Err(refusal) = request.check(target) {
+            return Err((Some(request.host.nqn), refusal));
+        }
+        if request.id == 0 {
+            request.controller = match target.export(&request.subsystem) {
+                Some(export) => export.next_controller(),
+                None => target.next_discovery_controller(),
+            };
+        }
+        let connection = &exchange.connection;
+        connection.set_queue(request.id, request.entries);
+        Ok(request)
+    }
+
+    fn parse(exchange: &Exchange) -> Result<Self, Refusal> {
+        let command = &exchange.command;
         if exchange.fabrics_type() != Some(fabrics::CONNECT) {
             return Err(Refusal::Status(Status::COMMAND_SEQUENCE_ERROR));
         }
-        if exchange.command.bits(10, 15, 0) != 0 {
+        if command.bits(10, 15, 0) != 0 {
             return Err(Refusal::Format);
         }
         let mut data = [0; DATA_LEN];
@@ -81,46 +101,57 @@ impl Parameters {
             },
             subsystem: name(256)?,
             controller: u16_at(&data, 16),
+            id: command.bits(10, 31, 16) as u16,
+            entries: (command.dword(11) as u16).saturating_add(1),
+            keep_alive: Duration::from_millis(command.dword(12).into()),
         })
     }
 
-    fn connect(&self, target: &Arc<Target>, exchange: &Exchange) -> Result<Queue, Refusal> {
-        let (command, connection) = (&exchange.command, &exchange.connection);
+    fn check(&self, target: &Target) -> Result<(), Refusal> {
         // First, so that a stranger does not learn which subsystems exist.
-        if !target.policy.allowed.contains(&self.host.nqn) {
+        let name = &self.host.nqn;
+        if !target.policy.allowed.contains(name) && !target.secrets.has(name) {
             return Err(Refusal::Unlisted);
         }
-        let id = command.bits(10, 31, 16) as u16;
-        let entries = (command.dword(11) as u16).saturating_add(1);
-        if !(2..=MAX_QUEUE_ENTRIES).contains(&entries) {
+        if !(2..=MAX_QUEUE_ENTRIES).contains(&self.entries) {
             return Err(Refusal::Command(44, "the queue's size is out of range"));
         }
-        if id == 0 && self.controller != ANY_CONTROLLER {
+        if self.id == 0 && self.controller != ANY_CONTROLLER {
             return Err(Refusal::Data(16, "it asks for a particular controller"));
         }
-        let keep_alive = Duration::from_millis(command.dword(12).into());
-        let export = target.export(&self.subsystem);
-        let association = match (export, id) {
-            (None, 0) if self.subsystem == discovery::NQN => {
-                target.discover(&self.host.nqn, connection, keep_alive)?
-            }
-            (None, _) => return Err(Refusal::Data(256, "there is no such subsystem")),
+        match (target.export(&self.subsystem), self.id) {
+            (None, 0) if self.subsystem == discovery::NQN => Ok(()),
+            (None, _) => Err(Refusal::Data(256, "there is no such subsystem")),
             // Without keep-alive, the target could not notice a dead host, which would count
             // against the limit for ever.
-            (Some(_), 0) if keep_alive.is_zero() => {
-                return Err(Refusal::Command(48, "it has turned keep-alive off"));
+            (Some(_), 0) if self.keep_alive.is_zero() => {
+                Err(Refusal::Command(48, "it has turned keep-alive off"))
             }
-            (Some(export), 0) => export.admit(&self.host, connection, keep_alive)?,
-            (Some(export), _) => {
-                let association = export.find(&self.host, self.controller);
+            (Some(_), _) => Ok(()),
+        }
+    }
+
+    /// Makes `connection` the queue, of a new controller or of the one that it names.
+    pub(super) fn grant(
+        &self,
+        target: &Arc<Target>,
+        connection: &Arc<Connection>,
+    ) -> Result<Queue, Refusal> {
+        let (host, controller, keep_alive) = (&self.host, self.controller, self.keep_alive);
+        let export = target.export(&self.subsystem);
+        let association = match (export, self.id) {
+            (None, _) => target.discover(&host.nqn, controller, connection, keep_alive)?,
+            (Some(export), 0) => export.admit(host, controller, connection, keep_alive)?,
+            (Some(export), id) => {
+                let association = export.find(host, controller);
                 let association = association.ok_or(Refusal::Busy("its controller has gone"))?;
                 association.add_queue(id, connection)?;
                 association
             }
         };
-        connection.set_connected(id, entries);
+        connection.set_admitted();
         Ok(Queue {
-            id,
+            id: self.id,
             association,
             export: export.cloned(),
             target: Arc::clone(target),

@@ -9,6 +9,7 @@ mod exchange;
 use std::collections::VecDeque;
 use std::mem;
 use std::net::{Shutdown, SocketAddr, TcpStream};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Condvar, Mutex, OnceLock, PoisonError};
 use std::time::Instant;
 
@@ -73,6 +74,7 @@ pub(super) struct Connection {
     pub(super) stream: TcpStream,
     pub(super) peer: SocketAddr,
     queue: OnceLock<QueueParameters>,
+    admitted: AtomicBool,
     pub(super) gate: Gate,
     state: Mutex<State>,
     /// Wakes the sending thread.
@@ -92,19 +94,25 @@ impl Connection {
             stream,
             peer,
             queue: OnceLock::new(),
+            admitted: AtomicBool::default(),
             gate: Gate::default(),
             state: Mutex::default(),
             wakeup: Condvar::new(),
         })
     }
 
-    /// Records that a Connect command has succeeded.
-    pub(super) fn set_connected(&self, id: u16, entries: u16) {
+    /// Records what a valid Connect command has asked for.
+    pub(super) fn set_queue(&self, id: u16, entries: u16) {
         self.queue.get_or_init(|| QueueParameters { id, entries });
     }
 
-    pub(super) fn is_connected(&self) -> bool {
-        self.queue.get().is_some()
+    /// Records that the connection has become a queue of a controller.
+    pub(super) fn set_admitted(&self) {
+        self.admitted.store(true, Ordering::Relaxed);
+    }
+
+    pub(super) fn is_admitted(&self) -> bool {
+        self.admitted.load(Ordering::Relaxed)
     }
 
     pub(super) fn log(&self, message: &str) {
@@ -129,7 +137,8 @@ impl Connection {
 
     /// Counts a new command. Fails if the host has more outstanding than its queue holds.
     fn enter(&self) -> Result<(), Violation> {
-        let entries = self.queue.get().map_or(1, |queue| queue.entries);
+        let queue = self.queue.get().filter(|_| self.is_admitted());
+        let entries = queue.map_or(1, |queue| queue.entries);
         let mut state = lock(&self.state);
         // One more, because a host can answer a reply before its exchange has been dropped.
         if state.outstanding > entries.into() {

@@ -31,7 +31,7 @@ struct HostEntry {
 
 #[derive(Default)]
 struct State {
-    /// By host NQN, so there are no more than the allow-list has.
+    /// By host NQN, so there are no more than the allow-list and the secrets name.
     hosts: BTreeMap<String, HostEntry>,
     latest_controller: u16,
     pulled: bool,
@@ -44,14 +44,8 @@ impl State {
             .filter(|association| !association.has_ended())
     }
 
-    fn next_controller(&mut self) -> u16 {
-        loop {
-            let id = self.latest_controller % LAST_CONTROLLER + 1;
-            self.latest_controller = id;
-            if self.associations().all(|other| other.id != id) {
-                return id;
-            }
-        }
+    fn has_controller(&self, id: u16) -> bool {
+        self.associations().any(|one| one.id == id)
     }
 }
 
@@ -66,10 +60,23 @@ impl Export {
         Arc::new(Self { subsystem, state })
     }
 
-    /// Makes a controller for `host`, with `admin` as its admin queue.
+    /// An identifier that no controller has. It is not reserved, or strangers could use all up.
+    pub(super) fn next_controller(&self) -> u16 {
+        let mut state = lock(&self.state);
+        loop {
+            let id = state.latest_controller % LAST_CONTROLLER + 1;
+            state.latest_controller = id;
+            if !state.has_controller(id) {
+                return id;
+            }
+        }
+    }
+
+    /// Makes controller `id` for `host`, with `admin` as its admin queue.
     pub(super) fn admit(
         &self,
         host: &Host,
+        id: u16,
         admin: &Arc<Connection>,
         keep_alive: Duration,
     ) -> Result<Arc<Association>, Refusal> {
@@ -87,6 +94,9 @@ impl Export {
         if state.associations().count() >= admin.policy.max_hosts {
             return Err(Refusal::Busy("the device has as many hosts as it may"));
         }
+        if state.has_controller(id) {
+            return Err(Refusal::Busy("another controller has taken its identifier"));
+        }
         let view = match entry {
             Some(entry) => entry.view.clone(),
             None => HostView {
@@ -94,12 +104,7 @@ impl Export {
                 memories: Arc::default(),
             },
         };
-        let association = Association::new(
-            state.next_controller(),
-            Some(view.clone()),
-            admin,
-            keep_alive,
-        );
+        let association = Association::new(id, Some(view.clone()), admin, keep_alive);
         let entry = HostEntry {
             view,
             host: host.clone(),

@@ -41,15 +41,15 @@ impl Target {
         }
     }
 
-    /// At the limit, the oldest connection that has not sent Connect gives way. Otherwise idle
-    /// strangers would keep out the hosts that are allowed.
+    /// At the limit, the oldest connection that has not connected and authenticated gives way.
+    /// Otherwise idle strangers would keep out the hosts that are allowed.
     fn make_room(&self, new: &Arc<Connection>) -> bool {
         let mut connections = lock(&self.connections);
         connections.retain(|connection| connection.strong_count() > 0);
         if connections.len() >= self.policy.max_connections {
             let all = connections.iter().map(Weak::upgrade).enumerate();
             let mut strangers = all.filter_map(|(index, connection)| {
-                Some((index, connection.filter(|one| !one.is_connected())?))
+                Some((index, connection.filter(|one| !one.is_admitted())?))
             });
             let Some((index, oldest)) = strangers.next() else {
                 return false;

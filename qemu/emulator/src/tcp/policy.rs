@@ -8,13 +8,15 @@ use std::time::Duration;
 
 /// Which hosts a target admits, and its limits and time-outs.
 pub struct Policy {
-    /// The NQNs of the hosts that may discover and connect.
+    /// The NQNs of the hosts that may discover and connect. One that has no secret need only give
+    /// its name.
     pub allowed: BTreeSet<String>,
     /// How many hosts may use one device at once; fewer than there are controller identifiers.
     pub max_hosts: usize,
     /// How many connections there may be in all.
     pub max_connections: usize,
-    /// The time for a host to connect, to send or read one PDU, or to send a command's data.
+    /// The time for a host to connect and authenticate, to send or read one PDU, or to send a
+    /// command's data.
     pub timeout: Duration,
     /// The address that discovery gives, instead of the one that the host reached.
     pub advertised: Option<SocketAddr>,

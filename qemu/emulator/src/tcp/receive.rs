@@ -8,27 +8,28 @@ use std::sync::{Arc, OnceLock};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::admission::Admission;
 use super::connection::{Connection, Exchange};
 use super::pdu::{self, Body, COMMON_LEN, DIGEST_LEN, Format, Header, Violation};
 use super::queue::Queue;
 use super::socket::{self, End};
 use super::target::Target;
-use super::{ADMIN_CAPSULE_DATA, IO_CAPSULE_DATA, connect, send};
+use super::{ADMIN_CAPSULE_DATA, IO_CAPSULE_DATA, send};
+use crate::buffer::Direction;
 use crate::nvme::{Command, Status};
 
 /// Serves `connection` until it ends.
 pub(super) fn serve(target: &Arc<Target>, connection: &Arc<Connection>) {
     let timeout = connection.policy.timeout;
+    let queue = &OnceLock::new();
     let mut receiver = Receiver {
-        target,
         connection,
-        queue: &OnceLock::new(),
+        admission: Admission::new(target, queue),
+        queue,
         input: BufReader::new(&connection.stream),
         header: Vec::new(),
         timeout,
-        connect_by: Instant::now() + timeout,
         deadline: Instant::now() + timeout,
-        refused: false,
     };
     match receiver.greet() {
         Ok(format) => receiver.converse(format),
@@ -37,19 +38,16 @@ pub(super) fn serve(target: &Arc<Target>, connection: &Arc<Connection>) {
 }
 
 struct Receiver<'a> {
-    target: &'a Arc<Target>,
     connection: &'a Arc<Connection>,
-    /// Set by a Connect that succeeds.
+    admission: Admission<'a>,
+    /// Set by `admission`.
     queue: &'a OnceLock<Queue>,
     input: BufReader<&'a TcpStream>,
     /// As much of the latest header as has been read.
     header: Vec<u8>,
     timeout: Duration,
-    connect_by: Instant,
     /// For the end of the PDU that is arriving.
     deadline: Instant,
-    /// A host has one try at Connect.
-    refused: bool,
 }
 
 impl Receiver<'_> {
@@ -106,18 +104,16 @@ impl Receiver<'_> {
         Vec::new()
     }
 
-    /// Reads the common header of the next PDU. It gives up if Connect, requested data or a
-    /// keep-alive is overdue.
+    /// Reads the common header of the next PDU. It gives up if Connect, authentication, requested
+    /// data or a keep-alive is overdue.
     fn begin_header(&mut self) -> Result<(), End> {
         let mut first = [0];
         loop {
             let is_idle = socket::read_some(&mut self.input, &mut first)? == 0;
             let now = Instant::now();
             self.connection.check_solicited(now)?;
+            self.admission.check_deadline(now)?;
             match self.queue.get() {
-                None if now > self.connect_by => {
-                    return Err(End::GivenUp("the host took too long to connect"));
-                }
                 Some(queue) if is_idle && queue.association.has_expired(now) => {
                     return Err(End::GivenUp("the keep-alive timer has expired"));
                 }
@@ -176,10 +172,9 @@ impl Receiver<'_> {
     }
 
     fn take_command(&mut self, format: Format, command: Command, body: &Body) -> Result<(), End> {
-        let queue = self.queue.get();
-        let room = match queue {
+        let room = match self.queue.get() {
             Some(queue) if queue.id > 0 => IO_CAPSULE_DATA,
-            None if self.refused => return Err(Violation::Sequence.into()),
+            None if self.admission.has_refused_connect() => return Err(Violation::Sequence.into()),
             _ => ADMIN_CAPSULE_DATA,
         };
         if body.len > room {
@@ -187,10 +182,18 @@ impl Receiver<'_> {
         }
         let mut data = vec![0; body.len];
         let intact = self.read_body(format, body, &mut data)?;
-        let mut exchange = Exchange::new(self.connection, command, data)?;
-        let max_transfer = queue.map_or(connect::DATA_LEN as u64, Queue::max_transfer);
-        match exchange.locate_data(max_transfer) {
+        let exchange = Exchange::new(self.connection, command, data)?;
+        let Some(mut exchange) = self.admission.screen(exchange) else {
+            return Ok(());
+        };
+        let fetches = exchange.direction() == Some(Direction::ToHost);
+        match exchange.locate_data(self.admission.max_transfer(&exchange)) {
             Ok(true) => self.start(exchange, intact),
+            // Authentication stays on this thread. Its buffer is no larger than a capsule.
+            Ok(false) if fetches && self.admission.authenticates(&exchange) => {
+                exchange.data.replace(vec![0; exchange.len]);
+                self.start(exchange, intact);
+            }
             Ok(false) => self.connection.wait_for_buffer(exchange),
             Err(status) => exchange.complete(Err(status)),
         }
@@ -228,13 +231,10 @@ impl Receiver<'_> {
 
     /// Starts a command that has its data.
     fn start(&mut self, exchange: Exchange, intact: bool) {
-        match self.queue.get() {
-            _ if !intact => exchange.complete(Err(Status::TRANSIENT_TRANSPORT_ERROR)),
-            Some(queue) => queue.submit(exchange),
-            None => {
-                connect::answer(self.target, self.queue, exchange);
-                self.refused = self.queue.get().is_none();
-            }
+        if intact {
+            self.admission.start(exchange);
+        } else {
+            exchange.complete(Err(Status::TRANSIENT_TRANSPORT_ERROR));
         }
     }
 }

@@ -8,6 +8,7 @@ use std::sync::{Arc, Mutex, Weak};
 use std::time::Duration;
 
 use super::association::Association;
+use super::auth::Secrets;
 use super::connection::Connection;
 use super::export::Export;
 use super::policy::Policy;
@@ -22,6 +23,7 @@ const MAX_DISCOVERIES: usize = 4;
 /// An NVMe/TCP target.
 pub struct Target {
     pub(super) policy: Arc<Policy>,
+    pub(super) secrets: Secrets,
     pub(super) counters: Arc<Counters>,
     exports: Vec<Arc<Export>>,
     /// Oldest first. Each counts until its last command has let go of its buffer.
@@ -38,8 +40,19 @@ impl Target {
         counters: Arc<Counters>,
         policy: Policy,
     ) -> Arc<Self> {
+        Self::with_secrets(subsystems, counters, policy, Secrets::default())
+    }
+
+    /// The same, but the hosts in `secrets` are admitted if and only if they authenticate.
+    pub fn with_secrets(
+        subsystems: Vec<Arc<Subsystem>>,
+        counters: Arc<Counters>,
+        policy: Policy,
+        secrets: Secrets,
+    ) -> Arc<Self> {
         Arc::new(Self {
             policy: Arc::new(policy),
+            secrets,
             counters,
             exports: subsystems.into_iter().map(Export::new).collect(),
             connections: Mutex::default(),
@@ -57,10 +70,16 @@ impl Target {
         exports.find(|export| export.subsystem.nqn() == nqn)
     }
 
-    /// Makes a discovery controller for the listed host `name`.
+    /// Linux refuses two discovery controllers with one identifier.
+    pub(super) fn next_discovery_controller(&self) -> u16 {
+        self.discoveries.fetch_add(1, Ordering::Relaxed) % 0x8000 + 1
+    }
+
+    /// Makes discovery controller `id` for the listed host `name`.
     pub(super) fn discover(
         &self,
         name: &str,
+        id: u16,
         admin: &Arc<Connection>,
         keep_alive: Duration,
     ) -> Result<Arc<Association>, Refusal> {
@@ -72,8 +91,6 @@ impl Target {
                 "it has as many discovery controllers as it may",
             ));
         }
-        // Linux refuses two discovery controllers with one identifier.
-        let id = self.discoveries.fetch_add(1, Ordering::Relaxed) % 0x8000 + 1;
         let association = Association::for_discovery(id, admin, keep_alive);
         own.push(Arc::downgrade(&association));
         Ok(association)

@@ -5,6 +5,7 @@
 
 mod direct_host;
 mod pcie_host;
+mod tcp_auth_host;
 mod tcp_host;
 mod wire;
 
@@ -29,7 +30,9 @@ mod random;
 mod reset;
 mod routes;
 mod tcp;
+mod tcp_auth;
 mod tcp_hosts;
 mod tcp_misuse;
 mod tcp_process;
+mod tcp_secrets;
 mod timing;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use nvme_csd_emulator::tcp::{Policy, Target};
+use nvme_csd_emulator::tcp::{Policy, Secrets, Target};
 
 use crate::direct_host::Device;
 use crate::wire::{self, PATIENCE, Reply, Sqe, sgl_descriptor, sqe};
@@ -35,6 +35,10 @@ impl Server {
     }
 
     pub fn with(adjust: impl FnOnce(&mut Policy)) -> Self {
+        Self::with_secrets(Secrets::default(), adjust)
+    }
+
+    pub fn with_secrets(secrets: Secrets, adjust: impl FnOnce(&mut Policy)) -> Self {
         let mut policy = Policy {
             allowed: HOSTS.map(String::from).into(),
             max_hosts: 8,
@@ -46,7 +50,7 @@ impl Server {
         adjust(&mut policy);
         let device = Device::plain();
         let offered = vec![Arc::clone(&device.subsystem)];
-        let target = Target::new(offered, Arc::clone(&device.counters), policy);
+        let target = Target::with_secrets(offered, Arc::clone(&device.counters), policy, secrets);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let (address, served) = (listener.local_addr().unwrap(), Arc::clone(&target));
         thread::spawn(move || served.serve(&listener));

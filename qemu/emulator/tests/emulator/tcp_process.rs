@@ -15,7 +15,7 @@ use crate::wire::{BLOCK, identify};
 
 const EXAMPLE: &str = include_str!("../../../../tools/packaging/emulator.conf");
 
-fn start(folder: &TempDir, arguments: &str) -> (Child, SocketAddr) {
+pub fn start(folder: &TempDir, arguments: &str) -> (Child, SocketAddr) {
     let mut command = emulator(folder, arguments);
     let piped = command.stdin(Stdio::piped()).stdout(Stdio::piped());
     let mut child = piped.spawn().unwrap();

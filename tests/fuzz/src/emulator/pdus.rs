@@ -3,6 +3,7 @@
 
 use super::commands::{command, payload};
 use crate::choices::Choices;
+use crate::tcp_auth_host::{self, Claimant, MUTUAL, SUCCESS2, failure, negotiate};
 use crate::tcp_host::{
     DEVICE, ENABLE, HOSTS, Line, PLAIN, Pdu, Server, TcpHost, configure, connect, connect_data,
     ic_request,
@@ -32,7 +33,7 @@ const IO: [(u8, u32); 6] = [
 thread_local! {
     /// With a host that only looks on.
     static SERVER: (Server, TcpHost) = {
-        let server = Server::new();
+        let server = tcp_auth_host::server(|_| {});
         let bystander = TcpHost::new(server.address, HOSTS[1], PLAIN);
         bystander.load(0, b"safe");
         (server, bystander)
@@ -40,14 +41,15 @@ thread_local! {
 }
 
 /// The target sends only well-formed PDUs, closes the connection when the host does, and lets the
-/// same host in again. Another host notices nothing.
+/// same host in again. Another host notices nothing, and a wrong response admits no host.
 pub fn pdus(bytes: &[u8]) -> bool {
     let choices = &mut Choices(bytes);
     SERVER.with(|(server, bystander)| {
         let digests = choices.within(0..4) as u8;
-        let verdict = match choices.one_in(4) {
-            true => opening(choices, server, digests),
-            false => conversation(choices, server, digests),
+        let verdict = match choices.within(0..5) {
+            3 => opening(choices, server, digests),
+            4 => authentication(choices, server),
+            _ => conversation(choices, server, digests),
         };
         assert_eq!(bystander.peek(0, 4), b"safe");
         verdict.is_none()
@@ -75,6 +77,41 @@ fn opening(choices: &mut Choices<'_>, server: &Server, digests: u8) -> Option<us
         send(choices, &line, pdu);
     }
     line.hang_up()
+}
+
+/// Gives the explanation code of the target's failure message, or else any fatal error status.
+fn authentication(choices: &mut Choices<'_>, server: &Server) -> Option<usize> {
+    let claimant = Claimant::admin(server, MUTUAL);
+    let offer = negotiate(&[choices.of(&[1, 2, 3])], &[choices.of(&[0, 0, 1])]);
+    let mut ask = |mut message: Vec<u8>| {
+        if choices.one_in(2) {
+            choices.damage(&mut message);
+        }
+        if choices.one_in(8) {
+            message.truncate(choices.within(1..message.len()));
+        }
+        // These two have no answer.
+        if message.starts_with(&[0, 0xf0]) || message.starts_with(&SUCCESS2[..2]) {
+            message[0] = 2;
+        }
+        (claimant.ask(&message), message)
+    };
+    let (mut answer, _) = ask(offer);
+    if failure(&answer).is_none() {
+        // A damaged offer may have begun another transaction, in which the reply is out of place.
+        answer[4..6].copy_from_slice(&SUCCESS2[4..6]);
+        let (right, response) = (claimant.reply(&answer), 16..16 + usize::from(answer[6]));
+        let sent;
+        (answer, sent) = ask(right.clone());
+        assert!(failure(&answer).is_some() || sent[response.clone()] == right[response]);
+    }
+    // Success2 is never sent. Only a host that has not challenged the controller can do without.
+    let is_admitted = failure(&answer).is_none() && answer[8] == 0;
+    let expected = if is_admitted { Ok(0) } else { Err(0x191) };
+    let line = &claimant.line;
+    line.send(&line.capsule(configure(ENABLE), &[]));
+    assert!(line.receive().is_none_or(|pdu| pdu.reply() == expected));
+    failure(&answer).map(usize::from).or(line.hang_up())
 }
 
 fn conversation(choices: &mut Choices<'_>, server: &Server, digests: u8) -> Option<usize> {
