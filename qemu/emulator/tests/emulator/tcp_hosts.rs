@@ -43,6 +43,9 @@ fn hosts_share_the_blocks_and_nothing_else() {
     );
     assert_eq!(second.io.fetch(block_io(0x02, 5, 1), 512), noise(512));
     assert_eq!(first.io.call(execute, &data), Ok(wire::CHECK_VALUE));
+
+    let nmic = |nsid| first.admin.fetch(wire::identify(0x08, 0, nsid), 4096)[1];
+    assert_eq!([wire::BLOCK, wire::MEMORY].map(nmic), [1, 0]);
 }
 
 #[test]
