@@ -40,6 +40,14 @@ pub fn rig() -> Command {
     cmd!(path("qemu/run"), "--no-build")
 }
 
+/// The same with one processor and no module, which boots with less work. It is for tests of the
+/// runner itself.
+pub fn bare_rig() -> Command {
+    let mut command = rig();
+    command.args(["--cpus=1", "--no-module"]);
+    command
+}
+
 /// Runs the calling program in a guest. Arguments added to the command go to that program.
 pub fn self_in_guest(options: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Command> {
     let program = env::current_exe()?;

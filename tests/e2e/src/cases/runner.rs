@@ -14,7 +14,7 @@ use nix::pty::{Winsize, openpty};
 use nix::sys::signal::{Signal, kill};
 use nix::sys::termios::tcgetattr;
 use nix::unistd::Pid;
-use nvme_csd_harness::checkout::rig;
+use nvme_csd_harness::checkout::bare_rig;
 use nvme_csd_harness::command::{Run, stderr};
 
 use crate::registry::tests;
@@ -34,7 +34,7 @@ tests! {
 
 /// Starts `qemu/run` with all three streams piped.
 fn start(arguments: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Child> {
-    Ok(rig()
+    Ok(bare_rig()
         .args(arguments)
         .stdin(Stdio::piped())
         .stdout(Stdio::piped())
@@ -92,7 +92,7 @@ fn a_terminal_gets_an_interactive_shell() -> Result<()> {
         None,
     )?;
     let settings = tcgetattr(&pty.slave)?;
-    let mut runner = rig()
+    let mut runner = bare_rig()
         .stdin(pty.slave.try_clone()?)
         .stdout(Stdio::piped())
         .spawn()?;
@@ -149,7 +149,7 @@ fn two_runs_at_once_have_their_own_ssds_and_can_share_a_folder() -> Result<()> {
 }
 
 fn a_missing_command_gives_status_127() -> Result<()> {
-    let output = rig().args(["--", "no-such-program"]).attempt()?;
+    let output = bare_rig().args(["--", "no-such-program"]).attempt()?;
     assert_eq!(output.status.code(), Some(127));
     assert!(
         stderr(&output).contains("no-such-program") && output.stdout.is_empty(),
@@ -238,7 +238,7 @@ fn what_the_rig_cannot_do_is_refused_before_the_boot() -> Result<()> {
         ("--devices=200", "room"),
         ("--csd=colour=red", "colour"),
     ] {
-        let output = rig().args([option, "--", "echo", "ran"]).attempt()?;
+        let output = bare_rig().args([option, "--", "echo", "ran"]).attempt()?;
         assert!(
             !output.status.success() && output.stdout.is_empty() && stderr(&output).contains(word),
             "{output:?}"

@@ -2,7 +2,7 @@
 //! A fault in the guest's kernel fails the run and shows the log, whatever the command's status.
 
 use anyhow::Result;
-use nvme_csd_harness::checkout::rig;
+use nvme_csd_harness::checkout::bare_rig;
 use nvme_csd_harness::command::{Run, stderr};
 
 use crate::registry::tests;
@@ -15,7 +15,7 @@ tests! {
 }
 
 fn expect_failure(options: &[&str], script: &str, words: &[&str]) -> Result<()> {
-    let output = rig()
+    let output = bare_rig()
         .args(options)
         .args(["--", "sh", "-c", script])
         .attempt()?;

@@ -27,7 +27,7 @@ const LOGGING: &str = "console=ttyS0 loglevel=5 printk.devkmsg=on";
 /// The timer check fails at random on a busy host. The rest is work that nothing in the rig needs,
 /// and that is dear without KVM.
 const SPEED: &str = "mitigations=off no_timer_check tsc=reliable psi=0 noautogroup \
-    init_on_alloc=0 damon_stat.enabled=0";
+    init_on_alloc=0 damon_stat.enabled=0 cryptomgr.notests";
 /// Debian's kernel leaves an Intel IOMMU off unless told.
 const TRANSLATION: &str = "intel_iommu=on iommu.passthrough=0";
 
