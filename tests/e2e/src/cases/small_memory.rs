@@ -78,8 +78,8 @@ fn shards_are_written_and_rebuilt() -> Result<()> {
     ec("encode")
         .args(["-k4", "-m2", PLAIN])
         .args(&folders)
-        .bytes()?;
+        .succeed()?;
     let left = (2..6).map(|n| format!("/mnt/dst/{n}/plain.0{n}.shard"));
-    ec("decode").args(["-o", UNPACKED]).args(left).bytes()?;
+    ec("decode").args(["-o", UNPACKED]).args(left).succeed()?;
     expect_file(UNPACKED, &data)
 }

@@ -20,10 +20,7 @@ pub fn prepare(options: &Options, artifacts: &Artifacts, scratch: &Scratch) -> R
     let programs = PROGRAMS.iter().map(|name| artifacts.programs.join(name));
     let programs = programs.filter(|path| !options.no_build || path.exists());
     copy(programs.chain(options.program.clone()), &stage.join("bin"))?;
-    copy(
-        artifacts.profiles()?,
-        &stage.join("share/nvme-csd/profiles"),
-    )?;
+    copy(artifacts.profiles()?, &stage.join("profiles"))?;
     let modules = built_modules(&artifacts.modules);
     let names = modules.iter().filter_map(|module| module.file_name());
     let order: String = names.map(|name| format!("{}\n", name.display())).collect();

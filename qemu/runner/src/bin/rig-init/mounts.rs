@@ -29,13 +29,14 @@ pub fn system() -> Result<()> {
     for (number, name) in ["stdin", "stdout", "stderr"].into_iter().enumerate() {
         symlink(format!("/proc/self/fd/{number}"), format!("/dev/{name}"))?;
     }
-    mount(
-        &Path::new(STAGE).join("bin"),
-        "/usr/local/bin",
-        "none",
-        MsFlags::MS_BIND,
-        "",
-    )
+    for (staged, target) in [
+        ("bin", "/usr/local/bin"),
+        ("profiles", "/usr/local/share/nvme-csd/profiles"),
+    ] {
+        let source = Path::new(STAGE).join(staged);
+        mount(&source, target, "none", MsFlags::MS_BIND, "")?;
+    }
+    Ok(())
 }
 
 pub fn folder(folder: &Folder) -> Result<()> {
