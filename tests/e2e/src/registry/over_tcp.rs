@@ -37,7 +37,6 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
             "isolation_files::file_io_has_the_callers_priority",
             "large_blocks::",
             "proofs::",
-            "ioctl_plain::zeroes_come_from_the_cmb",
             "shared_memory::without_nvm_copy",
             "library::descriptors_go_peer_to_peer",
             "library::a_range_is_read_and_written",
