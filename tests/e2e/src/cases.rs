@@ -45,6 +45,7 @@ mod nvme_cli;
 mod offload_ioctls;
 mod offload_jobs;
 mod other_formats;
+mod own_programs;
 mod peer_to_peer;
 mod plain_device;
 mod power_cut;
@@ -57,6 +58,7 @@ mod run;
 mod run_bad_programs;
 mod runner;
 mod runner_faults;
+mod selftest;
 mod servers;
 mod shared_memory;
 mod shared_target;
@@ -101,6 +103,8 @@ pub const MODULES: &[&[Test]] = &[
     large_blocks::TESTS,
     run::TESTS,
     run_bad_programs::TESTS,
+    own_programs::TESTS,
+    selftest::TESTS,
     doctor::TESTS,
     nvme_cli::TESTS,
     plain_device::TESTS,

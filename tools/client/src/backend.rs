@@ -27,7 +27,7 @@ use nvme_csd_programs::{CRC32C, Failure, Program};
 pub(crate) use open::{attach, nodes, open, rank};
 #[cfg(test)]
 pub(crate) use profile::tests as vendor;
-pub(crate) use profile::{LazyProfiles, Profile};
+pub(crate) use profile::{LazyProfiles, Profile, Profiles};
 pub(crate) use wait_queue::{LONGEST_WAIT, WaitQueue, Waiter};
 
 use crate::device::{Info, ProgramEntry};
@@ -296,6 +296,22 @@ pub enum Fault {
     /// An earlier chunk has ended the job.
     #[non_exhaustive]
     Superseded,
+}
+
+impl Fault {
+    /// Words for it, for a caller that reports a fault instead of acting on it.
+    pub(crate) fn describe(self) -> String {
+        match self {
+            Self::File(error) => error.to_string(),
+            Self::Path(reason) => reason.to_string(),
+            Self::Input(why) | Self::Unsuitable(why) | Self::Backend(why) => why,
+            Self::Program(program, failure) => format!("{}: {failure}", program.name),
+            #[cfg(feature = "ebpf")]
+            Self::Ebpf(fault) => fault.kind.to_string(),
+            Self::Status(status) => crate::device::Status(status).to_string(),
+            Self::Preempted | Self::Superseded => "another chunk interrupted it".into(),
+        }
+    }
 }
 
 impl From<Error> for Fault {

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Why a job failed.
 
+pub(crate) mod exec;
 #[cfg(feature = "ebpf")]
 pub(crate) mod program;
 pub(crate) mod shards;
@@ -130,6 +131,9 @@ pub enum ErrorKind {
     #[cfg(feature = "ebpf")]
     #[error(transparent)]
     Program(program::ProgramProblem),
+    /// Something that only a run of a device's own program meets.
+    #[error(transparent)]
+    Exec(exec::ExecProblem),
     /// A [custom](crate::job::custom) job cannot take its input, in its own words.
     #[error("{0}")]
     Input(String),

@@ -12,20 +12,25 @@ mod copy;
 pub mod custom;
 mod decompress;
 pub mod ec;
+mod exec;
 mod forecast;
 mod hash;
 mod pair;
+mod programs;
 mod recorder;
 #[cfg(feature = "ebpf")]
 mod run;
+pub mod selftest;
 mod task;
 
 pub use compress::{Compression, compress};
 pub use copy::copy;
 pub use decompress::{decompress, test};
+pub use exec::{Argument, ExecProblem, Executed, Execution, Selector, exec};
 pub use forecast::{forecast, forecast_route, rehearse};
 pub use hash::{Algorithm, hash};
 pub use nvme_csd_programs::Format;
+pub use programs::{ProgramList, programs};
 pub use recorder::Recorder;
 #[cfg(feature = "ebpf")]
 pub use run::{Invocation, Outcome, ProgramProblem, UserProgram, run, run_raw};

@@ -2,7 +2,7 @@
 //! The command line.
 
 mod compress;
-mod device;
+pub mod device;
 mod examples;
 
 use std::collections::BTreeSet;
@@ -62,6 +62,14 @@ pub enum Command {
     /// Stream a file through an eBPF program on the device
     #[command(after_help = examples::RUN)]
     Run(run::Arguments),
+    /// List the programs that each device comes with
+    Programs(crate::programs::Arguments),
+    /// Run one of a device's own programs once, on whole files
+    #[command(after_help = examples::EXEC)]
+    Exec(crate::exec::Arguments),
+    /// Check a device against the commands and the contracts that jobs rely on
+    #[command(after_help = examples::SELFTEST)]
+    Selftest(crate::selftest::Arguments),
     /// Spread a file over several drives, so that it survives the loss of some
     #[command(subcommand)]
     Ec(ec::Command),

@@ -6,13 +6,16 @@ mod args;
 mod console;
 mod doctor;
 mod ec;
+mod exec;
 mod generate;
 mod hash;
 mod list;
 mod pairs;
+mod programs;
 mod progress;
 mod report;
 mod run;
+mod selftest;
 mod signals;
 mod stats;
 mod sysfs;
@@ -48,6 +51,9 @@ fn main() -> ExitCode {
         Command::Test(arguments) => test::run(&arguments, &mut console),
         Command::Hash(arguments) => hash::run(&arguments, &mut console),
         Command::Run(arguments) => run::run(&arguments, &mut console),
+        Command::Programs(arguments) => programs::run(&arguments, &mut console),
+        Command::Exec(arguments) => exec::run(&arguments, &mut console),
+        Command::Selftest(arguments) => selftest::run(&arguments, &mut console),
         Command::Ec(command) => ec::run(&command, &mut console),
     }
     console.exit_code()

@@ -42,6 +42,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
             "library::a_range_is_read_and_written",
             "resets::",
             "run::only_the_entropy_of_a_large_file_reaches_the_host",
+            "own_programs::a_vendors_programs_run_peer_to_peer",
             "run::matching_lines_are_stored_peer_to_peer",
             "copy_and_hash::copy_and_hash_bypass_host_memory",
             "erasure::a_file_on_six_ssds_outlives_two_of_them_and_stays_out_of_host_memory",
@@ -70,6 +71,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
         &[
             "device_faults::a_reset_that_ends_while_an_ssd_has_the_data",
             "read_back::a_lost_",
+            "selftest::wrong_outputs_and_lost_transfers_are_caught",
             "exhaustion::clients_take_turns_at_the_only_window",
             "exhaustion::without_room_in_the_pool",
             "exhaustion::while_every_window_is_stuck",

@@ -137,7 +137,7 @@ impl Profile {
         }
     }
 
-    pub(super) fn file(&self) -> Name<'_> {
+    pub(crate) fn file(&self) -> Name<'_> {
         Name(&self.file)
     }
 
@@ -171,7 +171,7 @@ impl Profiles {
     }
 
     /// Words for the fact that none is for this device.
-    pub(super) fn mismatch(&self, info: &Info) -> String {
+    pub(crate) fn mismatch(&self, info: &Info) -> String {
         let (model, firmware) = (&info.model, &info.firmware);
         let which = match &self.all[..self.named] {
             [only] => format!("{} is not", only.file()),

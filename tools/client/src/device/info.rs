@@ -72,7 +72,7 @@ pub enum Transport {
 }
 
 impl Info {
-    pub(super) fn from_raw(raw: &nvme_csd_info) -> Self {
+    pub(crate) fn from_raw(raw: &nvme_csd_info) -> Self {
         Self {
             controller: raw.controller,
             model: text(&raw.model),

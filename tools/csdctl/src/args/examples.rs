@@ -54,3 +54,18 @@ Examples:
   csdctl run column sales.csv 3 ,          Prints min, max, sum and count of column 3
   clang -O2 -target bpf -c mine.c          With #include <nvme_csd_bpf.h>
   csdctl run mine.o a.log";
+
+pub const EXEC: &str = "\
+Examples:
+  csdctl exec --id crc32 --in a.log        Prints the CRC-32
+  csdctl exec --index 1 --cparam1 4096 --in page
+  csdctl exec --index 2 --cparam1 4096 --cparam2 6 --in page --out page.raw:8K --trim
+  csdctl exec --load scan.bin --type 0xc1 --data query --in table --out rows:1M
+
+Numbers are decimal, or hexadecimal after 0x";
+
+pub const SELFTEST: &str = "\
+Examples:
+  csdctl selftest                          Checks every device
+  csdctl selftest /dev/nvme2               Checks one, even if the module refused it
+  csdctl selftest --profile ours.toml      Also checks the programs that this profile maps";
