@@ -46,6 +46,8 @@ mod offload_ioctls;
 mod offload_jobs;
 mod other_formats;
 mod own_programs;
+mod passthrough;
+mod passthrough_sharing;
 mod peer_to_peer;
 mod plain_device;
 mod power_cut;
@@ -99,6 +101,8 @@ pub const MODULES: &[&[Test]] = &[
     copy_and_hash::TESTS,
     borrowed_cmb::TESTS,
     deviceless_copy::TESTS,
+    passthrough::TESTS,
+    passthrough_sharing::TESTS,
     erasure::TESTS,
     large_blocks::TESTS,
     run::TESTS,

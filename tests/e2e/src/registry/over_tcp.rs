@@ -34,6 +34,8 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
         &[
             "peer_to_peer::",
             "merging::",
+            "passthrough::",
+            "passthrough_sharing::",
             "isolation_files::file_io_has_the_callers_priority",
             "large_blocks::",
             "proofs::",

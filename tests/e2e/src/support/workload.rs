@@ -42,6 +42,7 @@ pub enum Kind {
 #[derive(Debug, Deserialize)]
 pub struct Report {
     pub path: String,
+    pub backend: String,
     pub reason: Option<String>,
     pub retries: u64,
     fault: Option<String>,
