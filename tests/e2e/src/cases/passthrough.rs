@@ -30,6 +30,7 @@ use crate::support::workload::{Input, SEVERAL_UNITS};
 tests! {
     every_job_works: [NO_MODULE, LTS, ODD_LIMITS, TCP],
     the_data_bypasses_host_memory: [NO_MODULE, LENDER],
+    a_plain_device_needs_no_memory_fill: [PLAIN],
     a_kernel_without_peer_to_peer_is_named: [LTS],
     a_route_that_is_missing_or_false_is_named: [NO_ROUTE, FALSE_ROUTE],
     tails_holes_pipes_and_memory_work: [NO_MODULE, LTS],
@@ -116,6 +117,18 @@ fn the_data_bypasses_host_memory() -> Result<()> {
     expect_gunzip(PACKED, &data)?;
     expect_file(UNPACKED, &data)?;
     expect_file(COPY, &data)
+}
+
+/// Its local memory holds noise, and the source has a hole. It runs three programs with MAXACT 2.
+fn a_plain_device_needs_no_memory_fill() -> Result<()> {
+    without_module()?;
+    File::create(PLAIN)?.write_all_at(&text(12 * MIB + 1)?, 3 * MIB as u64 + 5)?;
+    let data = fs::read(PLAIN)?;
+    let measured =
+        counters::during(|| run_on("p2p", &["compress", "--require=p2p"], PLAIN, PACKED))?;
+    assert_eq!(measured.0.report.backend, "passthrough");
+    expect_within_budget(measured, data.len(), 1.5);
+    expect_gunzip(PACKED, &data)
 }
 
 fn a_kernel_without_peer_to_peer_is_named() -> Result<()> {

@@ -12,7 +12,9 @@ use nix::libc::EBUSY;
 
 use super::memory::Memory;
 use crate::device::Failure;
-use crate::device::passthrough::{Command, Data, Lock, MemoryRange, range_descriptors, status};
+use crate::device::passthrough::{
+    Command, Data, Lock, MemoryRange, Slot, range_descriptors, status,
+};
 
 /// As long as a command may take before the inbox driver aborts it.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -164,20 +166,28 @@ fn activate(memory: &Memory, index: u16) -> Result<(), Failure> {
     let compute = memory.device.compute();
     let set_active =
         |index, active| send(memory, &Command::set_active(compute.nsid(), index, active));
+    // The device refuses to deactivate a program that is running.
+    let evict = |slots: Vec<Slot>| {
+        let mut active = slots
+            .iter()
+            .filter(|it| it.is_active)
+            .map(|it| it.entry.index);
+        active.any(|other| {
+            !memory.locks().is_held(Lock::Active(other)) && set_active(other, false).is_ok()
+        })
+    };
     let mut pauses = Pauses::up_to(PATIENCE);
     loop {
         let full = match set_active(index, true) {
             Err(full @ Failure::Device(status::MAXIMUM_PROGRAMS_ACTIVATED)) => full,
             outcome => return outcome.map(drop),
         };
-        let slots = compute.program_list()?.into_iter();
-        let mut active = slots
-            .filter(|slot| slot.is_active)
-            .map(|slot| slot.entry.index);
-        // The device refuses to deactivate one that is running.
-        let has_room = active.any(|other| {
-            !memory.locks().is_held(Lock::Active(other)) && set_active(other, false).is_ok()
-        });
+        // The whole list can have 4 MiB, so the device's own programs come first.
+        let own = match memory.device.programs() {
+            [first, .., last] => compute.program_slots(first.index, last.index)?,
+            _ => Vec::new(),
+        };
+        let has_room = evict(own) || evict(compute.program_list()?);
         if !(has_room && pauses.has_time() || pauses.pause()) {
             return Err(full);
         }

@@ -75,6 +75,11 @@ impl ComputeLimits {
 }
 
 impl Slot {
+    fn parse_all(first: u16, descriptors: &[u8]) -> Vec<Self> {
+        let slots = (first..=u16::MAX).zip(descriptors.chunks(SLOT_BYTES));
+        slots.map(|(index, it)| Self::parse(index, it)).collect()
+    }
+
     fn parse(index: u16, descriptor: &[u8]) -> Self {
         let [flags, kind] = field(descriptor, 0);
         let id = ((flags >> 3) & 7 == 1).then(|| u64::from_le_bytes(field(descriptor, 8)));
@@ -126,12 +131,21 @@ impl Namespace {
     /// Every index of a compute namespace, as far as 16 bits reach.
     pub fn program_list(&self) -> Result<Vec<Slot>, Failure> {
         let mut log = Log::new(self, 0x82);
-        let count = u32::from_le_bytes(field(log.get(0, 4)?, 0));
-        let slot = |index| {
-            let descriptor = log.get(SLOT_BYTES * (usize::from(index) + 1), SLOT_BYTES)?;
-            Ok(Slot::parse(index, descriptor))
-        };
-        (0..=u16::MAX).take(count as usize).map(slot).collect()
+        let count = u32::from_le_bytes(field(log.get(0, 4)?, 0)).min(1 << 16);
+        Ok(Slot::parse_all(
+            0,
+            log.get(SLOT_BYTES, SLOT_BYTES * count as usize)?,
+        ))
+    }
+
+    /// Only these indexes, which must be in the list.
+    pub(crate) fn program_slots(&self, first: u16, last: u16) -> Result<Vec<Slot>, Failure> {
+        let mut log = Log::new(self, 0x82);
+        log.start = SLOT_BYTES * (usize::from(first) + 1);
+        Ok(Slot::parse_all(
+            first,
+            log.get(0, SLOT_BYTES * (first..=last).len())?,
+        ))
     }
 
     /// The kinds of program that a compute namespace can be given.
@@ -187,32 +201,39 @@ impl Namespace {
 struct Log<'a> {
     namespace: &'a Namespace,
     id: u8,
+    /// Where in the log `bytes` start.
+    start: usize,
     bytes: Vec<u8>,
 }
 
 impl<'a> Log<'a> {
     fn new(namespace: &'a Namespace, id: u8) -> Self {
-        let bytes = Vec::new();
         Self {
             namespace,
             id,
-            bytes,
+            start: 0,
+            bytes: Vec::new(),
         }
     }
 
     fn get(&mut self, offset: usize, length: usize) -> Result<&[u8], Failure> {
-        while self.bytes.len() < offset + length {
-            let (nsid, start) = (self.namespace.nsid(), self.bytes.len());
-            let command = Command::log(
-                self.id,
-                CSI_COMPUTE,
-                nsid,
-                start as u64,
-                LOG_PIECE_BYTES as u32,
-            );
-            self.bytes.resize(start + LOG_PIECE_BYTES, 0);
-            self.namespace
-                .send(&command, Data::In(&mut self.bytes[start..]))?;
+        let (done, end) = (
+            self.bytes.len(),
+            (offset + length).next_multiple_of(LOG_PIECE_BYTES),
+        );
+        if done < end {
+            // Half of the limit fits wherever the buffer starts.
+            let most = match end - done {
+                LOG_PIECE_BYTES => LOG_PIECE_BYTES,
+                _ => LOG_PIECE_BYTES.max(self.namespace.max_transfer_bytes() / 2),
+            };
+            self.bytes.resize(end, 0);
+            for (number, piece) in self.bytes[done..].chunks_mut(most).enumerate() {
+                let (nsid, at) = (self.namespace.nsid(), self.start + done + number * most);
+                let command =
+                    Command::log(self.id, CSI_COMPUTE, nsid, at as u64, piece.len() as u32);
+                self.namespace.send(&command, Data::In(piece))?;
+            }
         }
         Ok(&self.bytes[offset..][..length])
     }
