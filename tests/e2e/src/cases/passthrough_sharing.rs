@@ -26,6 +26,7 @@ tests! {
     jobs_run_side_by_side: [NO_MODULE, LTS, ODD_LIMITS],
     a_job_waits_for_memory_and_never_touches_another_s: [NO_MODULE],
     a_job_stays_in_the_part_that_the_administrator_names: [NO_MODULE],
+    shared_memory_is_used_only_if_a_part_is_named: [SHARED_MEMORY],
     what_a_killed_job_leaves_is_taken_back: [NO_MODULE],
     a_module_that_is_loaded_meanwhile_waits: [NO_MODULE],
 }
@@ -130,6 +131,30 @@ fn a_job_stays_in_the_part_that_the_administrator_names() -> Result<()> {
         &["NVME_CSD_SHARED_MEMORY", "its local memory has"],
     )?;
     expect_refusal(compress("CSD0:16M"), &["SERIAL:OFFSET:LENGTH"])
+}
+
+/// The device also has multipath heads, no Memory Fill, and indexes that take no download.
+fn shared_memory_is_used_only_if_a_part_is_named() -> Result<()> {
+    const PART: [(&str, &str); 1] = [("NVME_CSD_SHARED_MEMORY", "CSD0:1M:2M")];
+    without_module()?;
+    let data = text(3 * MIB + 1)?;
+    fs::write(PLAIN, &data)?;
+    let compress = || cmd!("csdctl", "compress", "--require=p2p", PLAIN, PACKED);
+    expect_refusal(compress(), &["other hosts", "NVME_CSD_SHARED_MEMORY=CSD0:"])?;
+    compress().envs(PART).bytes()?;
+    expect_gunzip(PACKED, &data)?;
+    let mut filter = cmd!(
+        "csdctl",
+        "run",
+        "--require=device",
+        "filter",
+        PLAIN,
+        "Copyright"
+    );
+    let expected = cmd!("grep", "-aF", "Copyright", PLAIN)
+        .env("LC_ALL", "C")
+        .bytes()?;
+    expect_same("the lines", &filter.envs(PART).succeed()?.stdout, &expected)
 }
 
 fn what_a_killed_job_leaves_is_taken_back() -> Result<()> {

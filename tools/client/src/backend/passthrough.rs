@@ -418,8 +418,8 @@ fn pools(device: &Device, transport: Transport) -> Result<Vec<Arc<CmbPool>>, Sta
     };
     let providers = Provider::at(controller).map_or_else(Provider::all, |own| vec![own]);
     match providers.is_empty() {
-        true if controller.join("cmbsz").exists() => Err(Staging::Kernel),
-        true => Err(Staging::NoCmb),
+        // A kernel that cannot take a CMB does not show whether the device has one.
+        true => Err(Staging::Unpublished),
         false => Ok(providers.into_iter().map(CmbPool::of).collect()),
     }
 }

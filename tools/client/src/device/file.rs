@@ -56,8 +56,8 @@ pub enum Staging {
     CmbDead,
     /// It is on md RAID 0 under an IOMMU, and a member of the array merges requests.
     Merging,
-    /// The device has a CMB, but the kernel does not offer it as peer-to-peer memory.
-    Kernel,
+    /// The kernel publishes no CMB at all: no controller has one, or it lacks `CONFIG_PCI_P2PDMA`.
+    Unpublished,
 }
 
 impl File {
@@ -164,7 +164,9 @@ impl fmt::Display for Staging {
             Self::Merging => {
                 "it is on md RAID 0 under an IOMMU, and the array's drives merge requests"
             }
-            Self::Kernel => "the kernel does not offer the device's CMB as peer-to-peer memory",
+            Self::Unpublished => {
+                "the kernel lacks CONFIG_PCI_P2PDMA, or no NVMe controller has a usable CMB"
+            }
             Self::Unknown => "the driver gave a reason that is newer than this program",
         })
     }

@@ -153,6 +153,15 @@ fn for_device(machine: &Machine, candidate: &Candidate) -> Option<Change> {
             "device",
             "{name} is on a fabric, so only its own namespaces go peer-to-peer."
         )),
+        // Such a kernel hides the CMB's registers too, and has advice of its own.
+        Ok(_) if machine.lacks("CONFIG_PCI_P2PDMA") => None,
+        Ok(_) if !machine.module_loaded && machine.config.is_empty() && controller.cmbsz() == 0 => {
+            Some(change!(
+                "kernel",
+                "Linux shows no CMB for {name}. If the drive has one, boot a kernel that was built \
+             with CONFIG_PCI_P2PDMA=y."
+            ))
+        }
         Ok(_) => Some(for_cmb(&name, controller.cmbsz(), controller.cmb_bytes())),
     }
 }
