@@ -43,7 +43,6 @@ tests! {
 
 const OUT: &str = "/mnt/dst";
 const COPY: &str = "/mnt/dst/copy";
-const PLAIN_PROFILE: &str = "--profile=/rig/share/nvme-csd/profiles/plain.toml";
 
 /// Peer-to-peer wherever the kernel has taken the device's CMB.
 fn best_path() -> Result<&'static str> {
@@ -125,14 +124,8 @@ fn a_plain_device_needs_no_memory_fill() -> Result<()> {
     without_module()?;
     File::create(PLAIN)?.write_all_at(&text(12 * MIB + 1)?, 3 * MIB as u64 + 5)?;
     let data = fs::read(PLAIN)?;
-    let measured = counters::during(|| {
-        run_on(
-            "p2p",
-            &["compress", "--require=p2p", PLAIN_PROFILE],
-            PLAIN,
-            PACKED,
-        )
-    })?;
+    let measured =
+        counters::during(|| run_on("p2p", &["compress", "--require=p2p"], PLAIN, PACKED))?;
     assert_eq!(measured.0.report.backend, "passthrough");
     expect_within_budget(measured, data.len(), 1.5);
     expect_gunzip(PACKED, &data)

@@ -143,15 +143,8 @@ fn shared_memory_is_used_only_if_a_part_is_named() -> Result<()> {
     expect_refusal(compress(), &["other hosts", "NVME_CSD_SHARED_MEMORY=CSD0:"])?;
     compress().envs(PART).bytes()?;
     expect_gunzip(PACKED, &data)?;
-    let mut filter = cmd!(
-        "csdctl",
-        "run",
-        "--require=device",
-        "filter",
-        PLAIN,
-        "Copyright"
-    );
-    let expected = cmd!("grep", "-aF", "Copyright", PLAIN)
+    let mut filter = cmd!("csdctl", "run", "--require=device", "filter", PLAIN, "the");
+    let expected = cmd!("grep", "-aF", "the", PLAIN)
         .env("LC_ALL", "C")
         .bytes()?;
     expect_same("the lines", &filter.envs(PART).succeed()?.stdout, &expected)

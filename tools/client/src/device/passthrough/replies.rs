@@ -172,6 +172,7 @@ impl Namespace {
     /// The RSID and the first range of each of a compute namespace's stored sets.
     pub fn range_sets(&self) -> Result<Vec<(u16, MemoryRange)>, Failure> {
         let mut log = Log::new(self, 0x84);
+        log.read_ahead = LOG_PIECE_BYTES;
         let count = u32::from_le_bytes(field(log.get(0, 4)?, 0));
         let (mut sets, mut offset) = (Vec::new(), 4);
         for _ in 0..count.min(1 << 16) {
@@ -203,6 +204,8 @@ struct Log<'a> {
     id: u8,
     /// Where in the log `bytes` start.
     start: usize,
+    /// The least that one command reads. Logs count as data that crosses host memory.
+    read_ahead: usize,
     bytes: Vec<u8>,
 }
 
@@ -212,19 +215,18 @@ impl<'a> Log<'a> {
             namespace,
             id,
             start: 0,
+            read_ahead: 0,
             bytes: Vec::new(),
         }
     }
 
     fn get(&mut self, offset: usize, length: usize) -> Result<&[u8], Failure> {
-        let (done, end) = (
-            self.bytes.len(),
-            (offset + length).next_multiple_of(LOG_PIECE_BYTES),
-        );
-        if done < end {
+        let done = self.bytes.len();
+        if done < offset + length {
+            let end = (offset + length).max(done + self.read_ahead);
             // Half of the limit fits wherever the buffer starts.
             let most = match end - done {
-                LOG_PIECE_BYTES => LOG_PIECE_BYTES,
+                ..=LOG_PIECE_BYTES => LOG_PIECE_BYTES,
                 _ => LOG_PIECE_BYTES.max(self.namespace.max_transfer_bytes() / 2),
             };
             self.bytes.resize(end, 0);
