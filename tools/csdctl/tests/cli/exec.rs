@@ -1,8 +1,6 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The commands that need a device, on a host that has none.
 
-use std::path::Path;
-
 use crate::support::{Folder, stderr};
 
 #[test]
@@ -30,7 +28,7 @@ fn exec_and_selftest_never_fall_back_to_the_cpu() {
         assert!(stderr(&output).contains(says), "{}", stderr(&output));
         assert!(output.stdout.is_empty());
     }
-    assert_eq!(folder.names(), [Path::new("in")]);
+    assert_eq!(folder.names(), [folder.path("in")]);
 }
 
 #[test]
