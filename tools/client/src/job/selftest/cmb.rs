@@ -23,7 +23,9 @@ pub(super) fn check(device: &Found, raw: &Raw, ours: Option<Range<u64>>) -> Outc
     let Some(provider) = Provider::at(controller) else {
         return Err(match controller.join("cmbsz").exists() {
             true => Miss::Skipped("this kernel does not publish it".into()),
-            false => Miss::Absent("it has none".into()),
+            false => {
+                Miss::Absent("Linux shows none; without peer-to-peer DMA it never does".into())
+            }
         });
     };
     let bytes = BYTES.min(raw.memory.max_transfer_bytes());
