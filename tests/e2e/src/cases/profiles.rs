@@ -27,7 +27,7 @@ tests! {
 const SHIPPED: &str = include_str!("../../../../tools/profiles/plain.toml");
 
 fn raw_deflate_makes_a_gzip_file_peer_to_peer() -> Result<()> {
-    let data = text(8 * MIB + 12_345)?;
+    let data = text(16 * MIB + 12_345)?;
     fs::write(PLAIN, &data)?;
     for (verb, src, dst) in [
         ("compress", PLAIN, PACKED),
@@ -47,12 +47,12 @@ fn small_and_incompressible_files_come_back() -> Result<()> {
     Ok(())
 }
 
-/// The first eight runs are the probe's, and the next five compress and check the one chunk.
+/// The first ten runs are the probe's, and the next five compress and check the one chunk.
 fn a_flipped_bit_in_any_run_is_caught() -> Result<()> {
     let data = text(100_000)?;
     fs::write(PLAIN, &data)?;
     let mut retries = 0;
-    for run in [1, 7, 9, 10, 12, 13] {
+    for run in [1, 8, 11, 12, 14, 15] {
         let armed = faults::arm(&format!("corrupt --after {run}"))?;
         let job = job::run(&["compress", "--force", "--require=p2p"], PLAIN, PACKED)?;
         assert!(armed.has_struck()?, "run {run}");

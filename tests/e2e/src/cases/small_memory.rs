@@ -54,7 +54,14 @@ fn copy_hash_and_run_work() -> Result<()> {
     expect_file(PACKED, &data)?;
     let hashed = cmd!("csdctl", "hash", require_best(), PLAIN).text()?;
     assert_eq!(hashed, cmd!("sha256sum", PLAIN).text()?);
-    let lines = String::from_iter((0..200_000).map(|n| format!("line {n}\n")));
+    // One long line crosses the end of the first chunk, and the buffers have no room to grow.
+    let line = |n| {
+        format!(
+            "line {n}{}\n",
+            " ".repeat(if n == 11_777 { 60_000 } else { 0 })
+        )
+    };
+    let lines = String::from_iter((0..200_000).map(line));
     fs::write(PLAIN, lines)?;
     let found = cmd!(
         "csdctl",

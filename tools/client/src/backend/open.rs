@@ -10,7 +10,7 @@ use super::profile::Profiled;
 use super::{Backend, Needs};
 use crate::device;
 use crate::options::Options;
-use crate::report::Reason;
+use crate::report::{CHUNK_BYTES, Reason};
 
 /// Less local memory than any job holds. Smaller differences in load do not count.
 const LOAD_UNIT_BYTES: u64 = 256 << 10;
@@ -43,14 +43,18 @@ pub(crate) fn attach(backend: &mut dyn Backend, needs: &Needs<'_>) -> Result<(),
     backend.attach(needs)
 }
 
-/// The least is the best: peer-to-peer counts first, then doing without a profile, then the device's
-/// load, and then the PCIe hops to the job's files. Every chunk in flight holds local memory, so that shows the load.
+/// The least is the best. Peer-to-peer counts first. Then comes needing neither a profile nor short
+/// chunks, since a job's first device sets the chunks for all. Then comes the device's load, and last
+/// the PCIe hops to the job's files. Every chunk in flight holds local memory, so that shows the load.
 pub(crate) fn rank(backend: &dyn Backend) -> impl Ord + Copy + use<> {
     let used = |info: &device::Info| info.memory_bytes.saturating_sub(info.memory_free);
+    // Compress needs about this much for its usual chunks.
+    let usual = [CHUNK_BYTES, CHUNK_BYTES + CHUNK_BYTES / 32];
+    let is_small = backend.limits().is_some_and(|it| !it.allow(&usual));
     let load = backend.info().map_or(0, used) / LOAD_UNIT_BYTES;
     (
         backend.staging().is_some(),
-        backend.profile().is_some(),
+        backend.profile().is_some() || is_small,
         load,
         backend.distance(),
     )

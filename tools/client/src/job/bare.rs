@@ -59,8 +59,8 @@ pub(super) fn compress(
     let output = room.part(start..room.length - AFTER_BYTES);
     let cparams = [how.framing.cparam1_with_level(how.level), 0];
     let checksum = Step::Execute(&CRC32, &[plain], [0, 0]);
-    let done = backend.run(&[Step::Execute(&DEFLATE, &[plain, output], cparams), checksum])?;
-    let (written, crc) = (done[0].result as usize, done[1].result);
+    let done = backend.run(&[checksum, Step::Execute(&DEFLATE, &[plain, output], cparams)])?;
+    let (crc, written) = (done[0].result, done[1].result as usize);
     let (head, tail) = match how.framing {
         Framing::Zlib => (ZLIB_HEADER_BYTES, ZLIB_TRAILER_BYTES),
         _ => (0, 0),

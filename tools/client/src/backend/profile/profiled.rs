@@ -14,7 +14,10 @@ use crate::report::Reason;
 pub(in crate::backend) struct Profiled {
     device: Box<dyn Backend>,
     profile: Arc<Profile>,
-    is_probed: bool,
+    /// The sizes of its first two buffers.
+    buffers: [usize; 2],
+    /// The largest that they have been in a probe.
+    probed: [usize; 2],
 }
 
 impl Profiled {
@@ -22,7 +25,8 @@ impl Profiled {
         Self {
             device,
             profile: Arc::clone(profile),
-            is_probed: false,
+            buffers: probe::BUFFERS,
+            probed: [0; 2],
         }
     }
 }
@@ -31,11 +35,12 @@ impl Profiled {
 impl Backend for Profiled {
     fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault> {
         let (device, profile) = (&mut *self.device, &*self.profile);
-        // Before the first chain, the buffers hold nothing that the job needs.
-        if !self.is_probed {
+        // Just after an allocation, the buffers hold nothing that the job needs.
+        let largest = [0, 1].map(|index| self.buffers[index].max(self.probed[index]));
+        if largest != self.probed {
             let mut mappings = profile.mappings.iter();
-            mappings.try_for_each(|mapping| profile.probe_one(mapping, device))?;
-            self.is_probed = true;
+            mappings.try_for_each(|mapping| profile.probe_one(mapping, device, self.buffers))?;
+            self.probed = largest;
         }
         let is_execute = |step: &Step<'_>| matches!(step, Step::Execute(..));
         let mut all = Vec::new();
@@ -62,6 +67,7 @@ impl Backend for Profiled {
         for (size, least) in sizes.iter_mut().zip(probe::BUFFERS) {
             *size = least.max(*size);
         }
+        self.buffers = [sizes[0], sizes[1]];
         self.device.allocate(&sizes)
     }
 

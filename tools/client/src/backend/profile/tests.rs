@@ -163,6 +163,7 @@ fn a_wrong_profile_is_refused_with_its_line_and_cause() {
         ("\"output-bytes\"", "\"output-bytes << 32\"", 9, "it wrote 0 bytes"),
         ("\"output-bytes\"", "7", 14, "the result must be \"output-bytes\""),
         ("result = \"crc\"", "cparam2 = 1\nresult = \"crc\"", 24, "as crc32: it gives"),
+        ("\"input-bytes\"\nresult = \"crc", "\"input-bytes | 8\"\nresult = \"crc", 24, "as crc32: it gives"),
         ("[crc32]", "[crc32c]", 8, "needs a [crc32]"),
         ("3\nframing = \"raw\"", "6\nframing = \"zlib\"", 16, "cannot check a raw deflate"),
     ];
@@ -182,6 +183,30 @@ fn a_wrong_profile_is_refused_with_its_line_and_cause() {
             .unwrap()
             .contains("maps no program")
     );
+}
+
+#[test]
+fn a_program_that_takes_only_16_bits_of_a_length_is_refused() {
+    for (culprit, name) in [(2, "deflate"), (4, "crc32")] {
+        let narrow = move |index, cpu: &mut CpuBackend, ranges: &[Region], result: &mut u64| {
+            if index == culprit && ranges[0].length > 0xffff {
+                let mut operands = ranges.to_vec();
+                operands[0].length &= 0xffff;
+                let run = match index {
+                    2 => Step::Execute(&DEFLATE, &operands, [6 << 8, 0]),
+                    _ => Step::Execute(&CRC32, &operands, [0, 0]),
+                };
+                *result = cpu.run(&[run]).unwrap()[0].result;
+            }
+        };
+        let mut backend = device(PLAIN, narrow).unwrap();
+        backend.run(&[]).unwrap();
+        backend.allocate(&[70_000, 80_000]).unwrap();
+        let Err(Fault::File(error)) = backend.run(&[]) else {
+            panic!("{name} passed");
+        };
+        assert!(error.to_string().contains(&format!("work as {name}")));
+    }
 }
 
 #[test]

@@ -67,31 +67,36 @@ fn the_padding_always_fits_its_field() {
 }
 
 #[test]
-fn a_damaged_stream_a_wrong_length_or_a_wrong_crc_is_caught() {
+fn a_damaged_input_or_stream_a_wrong_length_or_a_wrong_crc_is_caught() {
     type Damage = fn(&mut CpuBackend, &[Region], &mut u64);
-    let damages: [(u16, Damage); 4] = [
+    let damages: [(u16, Damage); 5] = [
         (DEFLATE_INDEX, |_, _, result| *result += 1),
         (DEFLATE_INDEX, |_, _, result| *result -= 1),
         (DEFLATE_INDEX, |cpu, ranges, _| {
             cpu.run(&[Step::Put(b"oops", ranges[1].part(40..44))])
                 .unwrap();
         }),
+        (DEFLATE_INDEX, |cpu, ranges, result| {
+            let again = Step::Execute(&DEFLATE, ranges, [6 << 8, 0]);
+            let done = cpu.run(&[Step::Put(b"oops", ranges[0].part(0..4)), again]);
+            *result = done.unwrap()[1].result;
+        }),
         (4, |_, _, result| *result ^= 1),
     ];
     for (culprit, damage) in damages {
         let mut is_due = true;
         let backend = vendor::device(vendor::PLAIN, move |index, cpu, ranges, result| {
-            // The probe's samples are shorter.
-            if index == culprit && ranges[0].length == 5000 && std::mem::take(&mut is_due) {
+            // No sample of the probe has an odd length above 512.
+            if index == culprit && ranges[0].length == 5001 && std::mem::take(&mut is_due) {
                 damage(cpu, ranges, result);
             }
         });
         let backend = &mut *backend.unwrap();
         assert!(matches!(
-            pack(backend, &text(5000), 512),
+            pack(backend, &text(5001), 512),
             Err(Fault::Program(..))
         ));
-        assert!(pack(backend, &text(5000), 512).is_ok());
+        assert!(pack(backend, &text(5001), 512).is_ok());
     }
 }
 

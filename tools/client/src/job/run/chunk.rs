@@ -75,8 +75,9 @@ impl<'a> Job<'a> {
     /// buffers, at a chunk whose last record or whose output did not fit.
     pub(super) fn stream(&mut self, pipeline: &mut Pipeline<'_>) -> Result<u64, Error> {
         self.fit(pipeline)?;
-        let (mut start, round) = (0, ROUND_CHUNKS * self.chunk_bytes);
+        let (mut start, first_chunk_bytes) = (0, self.chunk_bytes);
         loop {
+            let round = ROUND_CHUNKS * self.chunk_bytes;
             // One more byte tells whether the round's last window ends the source.
             self.size = self.view.fill(start, round + self.room.lookahead + 1)?;
             if start >= self.size {
@@ -95,7 +96,10 @@ impl<'a> Job<'a> {
             let restart = pipeline.run(&buffers, batches, None, |backend, ticket| {
                 self.process(backend, ticket)
             })?;
-            (start, self.room) = restart.unwrap_or((self.part.end, self.room));
+            start = restart.map_or(self.part.end, |(position, _)| position);
+            if let Some((_, room)) = restart {
+                self.make_room(pipeline, room, first_chunk_bytes);
+            }
         }
     }
 
@@ -107,6 +111,21 @@ impl<'a> Job<'a> {
         let bytes = pipeline.chunk_bytes(self.chunk_bytes as usize, buffers) as u64;
         (self.room, self.chunk_bytes, self.batch_bytes) = (first(bytes), bytes, bytes);
         Ok(())
+    }
+
+    /// If the device cannot give the buffers that `room` takes, half of a chunk gets the buffers that
+    /// the whole had. When even the shortest fails, the job leaves the device, with its first chunks.
+    fn make_room(&mut self, pipeline: &Pipeline<'_>, room: Room, first_chunk_bytes: u64) {
+        let half = self.chunk_bytes / 2;
+        if pipeline.fits(&self.buffers_for(self.chunk_bytes, room)) {
+            self.room = room;
+        } else if Invocation::CHUNK_BYTES.contains(&(half as usize)) {
+            self.room.lookahead += half;
+            self.chunk_bytes = half;
+        } else {
+            (self.room, self.chunk_bytes) = (room, first_chunk_bytes);
+        }
+        self.batch_bytes = self.chunk_bytes;
     }
 
     pub(super) fn buffers(&self) -> [usize; 3] {
