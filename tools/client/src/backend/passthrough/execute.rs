@@ -68,12 +68,16 @@ pub(super) fn delete(memory: &Memory, held: &mut Option<RangeSet>) -> Result<(),
     let Some(RangeSet { id, .. }) = held.take() else {
         return Ok(());
     };
-    // Its next owner may have it as soon as it is deleted, so the lock goes first.
-    let deleted = between_sweeps(memory, || {
-        memory.locks().release(Lock::Set(id));
-        delete_id(memory, id)
-    });
-    deleted.inspect_err(|_| memory.locks().release(Lock::Set(id)))
+    // Nobody creates a set meanwhile. So the RSID is unlocked before its next owner gets it, and this
+    // never deletes the set of one who got it after a reset.
+    let locks = memory.locks();
+    let deleted = match Pauses::up_to(PATIENCE).until(|| locks.take(Lock::Sets)) {
+        true => delete_id(memory, id),
+        false => Err(BUSY),
+    };
+    locks.release(Lock::Set(id));
+    locks.release(Lock::Sets);
+    deleted
 }
 
 /// Runs the program at `index`, and activates it first if the device says that it has to.
@@ -108,17 +112,23 @@ pub(super) fn run(
 fn create(memory: &Memory, ranges: &[MemoryRange]) -> Result<u16, Failure> {
     let (compute, locks) = (memory.device.compute(), memory.locks());
     let command = Command::create_range_set(compute.nsid(), ranges.len() as u8);
-    let (id, is_ours) = between_sweeps(memory, || {
-        let id = compute.send(&command, Data::Out(&range_descriptors(ranges)))? as u16;
-        Ok((id, locks.take(Lock::Set(id))))
-    })?;
+    if !Pauses::up_to(PATIENCE).until(|| locks.share(Lock::Sets)) {
+        return Err(BUSY);
+    }
+    let created = compute.send(&command, Data::Out(&range_descriptors(ranges)));
+    let created = created.map(|id| (id as u16, locks.take(Lock::Set(id as u16))));
+    if let Ok((id, false)) = created {
+        // Another had this RSID before a reset, and may be running a program on these ranges now. So
+        // the buffers are spoilt, and must not go to a new owner before the set is gone. The other
+        // cannot delete it first, and so learns of the reset when its own delete fails.
+        let in_use = Err(Failure::Device(status::RANGE_SET_IN_USE));
+        Pauses::up_to(PATIENCE).until(|| delete_id(memory, id) != in_use);
+    }
+    locks.release(Lock::Sets);
+    let (id, is_ours) = created?;
     if is_ours {
         return Ok(id);
     }
-    // Another had this RSID before a reset, and may be running a program on these ranges now. So
-    // the buffers are spoilt, and must not go to a new owner before the set is gone.
-    let in_use = Err(Failure::Device(status::RANGE_SET_IN_USE));
-    Pauses::up_to(PATIENCE).until(|| delete_id(memory, id) != in_use);
     Pauses::up_to(COURTESY).until(|| !locks.is_held(Lock::Set(id)));
     Err(Failure::Reset)
 }
@@ -139,18 +149,6 @@ fn sweep(memory: &Memory) -> Result<bool, Failure> {
     }
     locks.release(Lock::Sets);
     sets.map(|_| true)
-}
-
-fn between_sweeps<T>(
-    memory: &Memory,
-    work: impl FnOnce() -> Result<T, Failure>,
-) -> Result<T, Failure> {
-    if !Pauses::up_to(PATIENCE).until(|| memory.locks().share(Lock::Sets)) {
-        return Err(BUSY);
-    }
-    let outcome = work();
-    memory.locks().release(Lock::Sets);
-    outcome
 }
 
 fn delete_id(memory: &Memory, id: u16) -> Result<(), Failure> {

@@ -20,8 +20,8 @@ pub(super) const MAX_MEMORY_BYTES: u64 = 1 << 48;
 /// Something other than memory that only one holder may change.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Lock {
-    /// Shared while a range set exists without its lock, just after it is created and just before
-    /// it is deleted. A search for leaked sets takes it exclusively.
+    /// Shared from before a range set is created until it has its lock. Deleting a set, or searching
+    /// for leaked ones, takes it exclusively.
     Sets,
     /// The right to deactivate programs.
     Activation,

@@ -52,7 +52,8 @@ pub enum Data<'a> {
 ///
 /// # Invariants
 ///
-/// The descriptor has answered `NVME_IOCTL_ID` with the NSID that sysfs gave for its command set.
+/// The descriptor has answered `NVME_IOCTL_ID` with the NSID of `generic`, and the namespace has said
+/// that its command set is that of `generic`.
 #[derive(Debug)]
 pub struct Namespace {
     file: File,
@@ -73,7 +74,14 @@ impl Namespace {
             return Err(Errno::ENODEV.into());
         }
         let generic = generic.clone();
-        Ok(Self { file, generic })
+        let namespace = Self { file, generic };
+        // The name may have passed to a block namespace, where Memory Fill's opcode destroys data.
+        // Identify means the same in every command set.
+        match namespace.identify(0x03, 0) {
+            Ok(list) if command_set(&list) == namespace.generic.csi() => Ok(namespace),
+            Err(Failure::Host(errno)) => Err(io::Error::from_raw_os_error(errno)),
+            Ok(_) | Err(_) => Err(Errno::ENODEV.into()),
+        }
     }
 
     /// Its identifier.
@@ -149,5 +157,31 @@ impl Namespace {
 
     pub(super) fn generic(&self) -> &Generic {
         &self.generic
+    }
+}
+
+/// The CSI in a list of namespace identifiers, each of which has a type, a length and two reserved
+/// bytes. A namespace that gives none is an ordinary one.
+fn command_set(mut list: &[u8]) -> u8 {
+    const CSI: u8 = 4;
+    while let [kind, length @ 1..=u8::MAX, _, _, rest @ ..] = list {
+        if let (CSI, [csi, ..]) = (*kind, rest) {
+            return *csi;
+        }
+        list = rest.get(usize::from(*length)..).unwrap_or_default();
+    }
+    0
+}
+
+#[cfg(test)]
+mod tests {
+    use super::command_set;
+
+    #[test]
+    fn the_command_set_is_found_after_other_identifiers_and_is_otherwise_nvm() {
+        let eui64 = [1, 8, 0, 0, 4, 1, 0, 0, 9, 9, 9, 9];
+        assert_eq!(command_set(&[&eui64[..], &[4, 1, 0, 0, 3]].concat()), 3);
+        assert_eq!(command_set(&[&eui64[..], &[0; 8]].concat()), 0);
+        assert_eq!(command_set(&eui64[..9]), 0);
     }
 }

@@ -37,6 +37,8 @@ pub struct Device {
     /// The addresses that this host may use, in whole range units.
     part: Range<u64>,
     has_fill: bool,
+    /// Other hosts have the same program indexes, and do not see this host's locks.
+    shares_programs: bool,
     programs: Vec<ProgramEntry>,
     info: Info,
 }
@@ -105,7 +107,8 @@ impl Device {
 
     /// The kinds of program that it can be given. There may be none.
     pub fn program_types(&self) -> io::Result<Vec<ProgramType>> {
-        match self.limits.load_unit.map(|_| self.compute.program_types()) {
+        let load_unit = self.limits.load_unit.filter(|_| !self.shares_programs);
+        match load_unit.map(|_| self.compute.program_types()) {
             None | Some(Err(Failure::Device(_))) => Ok(Vec::new()),
             Some(types) => types.map_err(failed("list its program types")),
         }
@@ -173,8 +176,12 @@ impl Device {
 
         let words = |bytes: Range<usize>| text(&identity[bytes]).trim_end().to_owned();
         let serial = words(4..24);
-        let part = our_part(&memory, &serial, limits.range_unit.into())?;
-        let effects = memory.effects().map_err(failed("list its commands"))?;
+        let (part, is_whole) = our_part(&memory, &serial, limits.range_unit.into())?;
+        let has_fill = match memory.effects() {
+            Ok(effects) => effects.has_io(Command::memory_fill(0, 0, 0).opcode()),
+            Err(Failure::Device(_)) => false,
+            Err(failure) => return Err(failed("list its commands")(failure)),
+        };
         let slots = compute
             .program_list()
             .map_err(failed("list its programs"))?;
@@ -224,7 +231,8 @@ impl Device {
             max_program_bytes: u32::MAX,
         };
         Ok(Self {
-            has_fill: effects.has_io(Command::memory_fill(0, 0, 0).opcode()),
+            has_fill,
+            shares_programs: !is_whole && is_shared(&compute)?,
             programs: slots.map(|slot| slot.entry).collect(),
             found,
             compute,
@@ -269,14 +277,24 @@ fn reachable_memory(
     Namespace::open(others.iter().find(|it| reaches(it.nsid())).unwrap_or(last))
 }
 
-fn our_part(memory: &Namespace, serial: &str, unit: u64) -> io::Result<Range<u64>> {
+/// NMIC bit 0. The inbox driver asks in the same order, and one of the two has answered it.
+fn is_shared(namespace: &Namespace) -> io::Result<bool> {
+    let nmic = match namespace.identify(0x08, 0) {
+        Err(Failure::Device(_)) => namespace.identify(0x00, 0).map(|data| data[30]),
+        answer => answer.map(|data| data[1]),
+    };
+    Ok(nmic.map_err(failed("identify it"))? & 1 != 0)
+}
+
+/// The addresses that this host may use, and whether they are all.
+fn our_part(memory: &Namespace, serial: &str, unit: u64) -> io::Result<(Range<u64>, bool)> {
     let identify = |cns, csi| {
         memory
             .identify(cns, csi)
             .map_err(failed("identify its memory"))
     };
     let size = u64::from_le_bytes(field(&identify(0x05, CSI_MEMORY)?, 0));
-    let is_shared = identify(0x08, 0)?[1] & 1 != 0;
+    let is_shared = is_shared(memory)?;
     let (variable, list) = (
         shared::VARIABLE,
         env::var_os(shared::VARIABLE).unwrap_or_default(),
@@ -296,7 +314,10 @@ fn our_part(memory: &Namespace, serial: &str, unit: u64) -> io::Result<Range<u64
     };
     let part = part.map_err(io::Error::other)?;
     let start = part.start.next_multiple_of(unit);
-    Ok(start..start.max(part.end - part.end % unit))
+    Ok((
+        start..start.max(part.end - part.end % unit),
+        part == (0..size),
+    ))
 }
 
 fn failed(action: &'static str) -> impl Fn(Failure) -> io::Error {
