@@ -15,7 +15,7 @@ use super::depth::{Change, Depths, MIN_DEPTH};
 use super::selector::Selector;
 use super::sequencer::{Sequencer, Ticket};
 use crate::backend::{Backend, CpuBackend, Fault};
-use crate::device::Failure;
+use crate::device::Status;
 use crate::error::{Error, ErrorKind};
 use crate::report::Reason;
 
@@ -206,7 +206,7 @@ impl<C: Copy + Send> Workers<'_, C> {
                 Fault::Program(program, failure) => (format!("{}: {failure}", program.name), true),
                 #[cfg(feature = "ebpf")]
                 Fault::Ebpf(fault) => (fault.kind.to_string(), true),
-                Fault::Status(status) => (Failure::Device(status).to_string(), true),
+                Fault::Status(status) => (Status(status).to_string(), true),
                 Fault::Unsuitable(why) => {
                     let Some(node) = node else {
                         return Err(selector.error(ErrorKind::Compute { why }));

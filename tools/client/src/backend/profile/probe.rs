@@ -7,7 +7,7 @@ use nvme_csd_programs::{DEFLATE, INFLATE, Program};
 
 use super::{Mapping, Problem, Profile, Role};
 use crate::backend::{Backend, CpuBackend, Fault, Region, Step, Target};
-use crate::device::{self, ProgramEntry};
+use crate::device::{ProgramEntry, Status};
 use crate::error::Error;
 
 /// The least that a probe needs.
@@ -35,8 +35,7 @@ impl Profile {
             let outcome = allocated.and_then(|()| self.probe_one(mapping, device, BUFFERS));
             let outcome = outcome.map_err(|fault| match fault {
                 Fault::File(error) => error,
-                Fault::Backend(why) => self.blame(mapping, &why),
-                other => self.blame(mapping, &format!("{other:?}")),
+                other => self.blame(mapping, &other.describe()),
             });
             (mapping.role.program().name, outcome)
         };
@@ -64,7 +63,7 @@ impl Profile {
             why = match samples.try_for_each(|sample| mapping.probe(device, &sample)) {
                 Err(Fault::Input(why)) => why,
                 Err(Fault::Status(status)) => {
-                    format!("it fails with {}", device::Failure::Device(status))
+                    format!("it fails with {}", Status(status))
                 }
                 outcome => return outcome,
             };
