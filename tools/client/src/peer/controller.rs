@@ -39,7 +39,7 @@ impl Resets {
     }
 
     /// The same, but `None` during a reset too.
-    pub(super) fn count_if_live(&self) -> Option<u64> {
+    pub(crate) fn count_if_live(&self) -> Option<u64> {
         let is_live = || {
             self.state
                 .as_ref()

@@ -35,7 +35,9 @@ pub(super) struct Memory {
     /// By the wall clock, which runs on while the system sleeps.
     canary_seen: SystemTime,
     /// For each path to the device, with its count when the lease began.
-    resets: Vec<(Resets, Option<u64>)>,
+    resets: Vec<(Option<u64>, Resets)>,
+    /// Whether every reset since then has raised one of the counts.
+    counts_suffice: bool,
     /// What the parameter range holds.
     parameters: Vec<u8>,
     /// Data on its way through host memory. A command's part of it starts on a page.
@@ -65,10 +67,18 @@ impl Memory {
             end += size;
             end - size..end
         });
-        // The counts come before the canary. A command that is sent after a count has risen
-        // cannot complete before that reset is over.
+        // The counts come before the canary. A count rises as its reset begins, and PCIe commands
+        // still complete for a moment after that, so it shows every loss only if it was read while
+        // the controller was live.
         let controllers = device.found().controllers.iter().map(|it| Resets::of(it));
-        let resets = controllers.map(|resets| (resets.count(), resets));
+        let resets = Vec::from_iter(controllers.map(|resets| (resets.count(), resets)));
+        let is_live = |(count, resets): &(Option<u64>, Resets)| {
+            count.is_some() && resets.count_if_live() == *count
+        };
+        if !resets.iter().any(is_live) {
+            return Err(Failure::Reset);
+        }
+        let counts_suffice = resets.iter().all(|it| it.1.are_counted() && is_live(it));
         let mut memory = Self {
             device: Arc::clone(device),
             max_transfer: device.max_transfer_bytes(),
@@ -76,7 +86,8 @@ impl Memory {
             lease,
             canary: random(CANARY_BYTES),
             canary_seen: SystemTime::now(),
-            resets: resets.map(|(count, resets)| (resets, count)).collect(),
+            resets,
+            counts_suffice,
             parameters: Vec::new(),
             bounce: Vec::new(),
             proofs: Vec::new(),
@@ -206,7 +217,7 @@ impl Memory {
             .canary_seen
             .elapsed()
             .is_ok_and(|age| age < CANARY_INTERVAL);
-        match is_recent && self.resets.iter().all(|(resets, _)| resets.are_counted()) {
+        match is_recent && self.counts_suffice {
             true => self.check_counts(),
             false => self.check(),
         }
@@ -216,7 +227,7 @@ impl Memory {
         let is_same = self
             .resets
             .iter()
-            .all(|(resets, count)| resets.count() == *count);
+            .all(|(count, resets)| resets.count() == *count);
         is_same.then_some(()).ok_or(Failure::Reset)
     }
 
