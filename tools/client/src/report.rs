@@ -321,8 +321,8 @@ impl fmt::Display for Reason {
             ),
             Self::Foreign { offset } => write!(
                 f,
-                "the foreign member or frame at byte {offset} holds more than the device decodes at \
-                 once, which is at most {} MiB, or is of a kind that it does not read",
+                "the foreign member or frame at byte {offset} holds more than the {} MiB that the \
+                 device decodes at once, does not fit its memory, or is of a kind that it does not read",
                 CHUNK_BYTES >> 20
             ),
         }

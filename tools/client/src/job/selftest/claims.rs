@@ -105,6 +105,9 @@ fn program_list(raw: &Raw) -> Outcome {
         return Err(format!("expected 1 to 65536 entries (NUMD), got {count}").into());
     }
     let what = format!("reading the {count} entries that NUMD gives");
+    // A read that only ends beyond a log succeeds, so the last entry gets one of its own.
+    let last = Command::log(0x82, CSI_COMPUTE, raw.compute.nsid(), 64 * count, 64);
+    succeeds(&what, receive(&raw.compute, &last))?;
     let slots = succeeds(&what, raw.compute.program_list())?;
     let own = slots
         .iter()
