@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The tests that take minutes each. `make test-long` runs them, and `make test` does not.
+//! The tests that take a minute or more each. `make test-long` runs them, and `make test` does not.
 
 use anyhow::{Result, ensure};
 
@@ -9,10 +9,15 @@ use crate::driver::Schedule;
 const LONG: &[&str] = &[
     "standard/round_trip::a_file_over_4_gib",
     "standard/endpoints::a_tree_of_5000",
+    "debug/round_trip::sizes_around_a_block",
+    "debug/round_trip::random_data",
+    "debug/soak::",
     "leaks/allocation_failure::failed_allocations_leak",
     "leaks/teardown::fifty_rounds",
     "leaks/soak::",
+    "host/authentication::",
     "host/install::",
+    "host/power_cut::",
 ];
 
 /// Keeps only the long tests, or else names them and keeps the others.
