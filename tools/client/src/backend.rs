@@ -24,7 +24,7 @@ pub(crate) use ebpf::Loadable;
 pub(crate) use faulty::Faulty;
 pub(crate) use limits::Limits;
 use nvme_csd_programs::{CRC32C, Failure, Program};
-pub(crate) use open::{attach, nodes, open, rank};
+pub(crate) use open::{attach, open, rank};
 #[cfg(test)]
 pub(crate) use profile::tests as vendor;
 pub(crate) use profile::{LazyProfiles, Profile, Profiles};
@@ -232,6 +232,17 @@ pub enum Target<'a> {
     Id(u64),
     /// One that the backend downloads first: its type (PTYPE) and its image.
     Image(u8, &'a [u8]),
+}
+
+impl Target<'_> {
+    /// Whether it names this entry of a Program List.
+    pub(crate) fn matches(self, entry: &ProgramEntry) -> bool {
+        match self {
+            Self::Index(index) => entry.index == index,
+            Self::Id(id) => entry.id == Some(id),
+            Self::Image(..) => false,
+        }
+    }
 }
 
 impl Step<'_> {

@@ -262,13 +262,7 @@ fn the_route_is_proven_again_after_a_reset_of_the_destination() -> Result<()> {
 fn each_member_of_a_raid_0_is_proven() -> Result<()> {
     const STRIPED: &str = "/tmp/array/copy";
     hide_devices()?;
-    let script = "modprobe raid0
-        mdadm --create /dev/md0 --run --level=0 --chunk=64 --raid-devices=2 $0 /dev/disk/head
-        mkfs.ext4 -qF -b 4096 -O ^has_journal /dev/md0
-        mount --mkdir /dev/md0 /tmp/array";
-    let stop = "umount /tmp/array; mdadm --stop /dev/md0";
-    let _undo = Undo::new(move || cmd!("sh", "-c", stop).succeed().map(drop));
-    cmd!("sh", "-ec", script, Drive::lender()?.disk()?).succeed()?;
+    let _array = Drive::lender()?.stripe_with_head()?;
 
     // The test data goes where the source has a hole.
     let file = File::create(PLAIN)?;

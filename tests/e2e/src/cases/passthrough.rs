@@ -22,7 +22,6 @@ use crate::support::doctor::expect_true_verdict;
 use crate::support::drive::Drive;
 use crate::support::faults::{arm, clear};
 use crate::support::machine::{Controller, without_module};
-use crate::support::undo::Undo;
 use crate::support::user::{self, ALICE};
 use crate::support::workload::Kind::{Compress, Copy, Decode, Decompress, Encode, Hash};
 use crate::support::workload::{Input, SEVERAL_UNITS};
@@ -276,13 +275,7 @@ fn a_lost_transfer_never_reaches_a_file() -> Result<()> {
 fn each_member_of_a_raid_0_is_proven() -> Result<()> {
     const STRIPED: &str = "/tmp/array/packed.gz";
     without_module()?;
-    let script = "modprobe raid0
-        mdadm --create /dev/md0 --run --level=0 --chunk=64 --raid-devices=2 $0 /dev/disk/head
-        mkfs.ext4 -qF -b 4096 -O ^has_journal /dev/md0
-        mount --mkdir /dev/md0 /tmp/array";
-    let stop = "umount /tmp/array; mdadm --stop /dev/md0";
-    let _undo = Undo::new(move || cmd!("sh", "-c", stop).succeed().map(drop));
-    cmd!("sh", "-ec", script, Drive::lender()?.disk()?).succeed()?;
+    let _array = Drive::lender()?.stripe_with_head()?;
 
     let data = random(300_001);
     fs::write(PLAIN, &data)?;

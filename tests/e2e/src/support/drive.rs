@@ -9,10 +9,12 @@ use std::thread;
 
 use anyhow::{Context, Result};
 use nvme_csd_harness::cmd;
+use nvme_csd_harness::command::Run;
 
 use super::data::names;
 use super::faults::{Slot, arm, clear};
 use super::machine::{Controller, wait_for_sleepers, wait_until};
+use super::undo::Undo;
 
 const DRIVER: &str = "/sys/bus/pci/drivers/nvme";
 
@@ -86,6 +88,18 @@ impl Drive {
         };
         wait_until("the drive has a disk", || Ok(find().is_some()))?;
         find().context("the disk has gone")
+    }
+
+    /// Mounts a RAID 0 of this drive and the drive `head` at /tmp/array.
+    pub fn stripe_with_head(&self) -> Result<Undo> {
+        let script = "modprobe raid0
+            mdadm --create /dev/md0 --run --level=0 --chunk=64 --raid-devices=2 $0 /dev/disk/head
+            mkfs.ext4 -qF -b 4096 -O ^has_journal /dev/md0
+            mount --mkdir /dev/md0 /tmp/array";
+        let stop = "umount /tmp/array; mdadm --stop /dev/md0";
+        let undo = Undo::new(move || cmd!("sh", "-c", stop).succeed().map(drop));
+        cmd!("sh", "-ec", script, self.disk()?).succeed()?;
+        Ok(undo)
     }
 
     /// A file of its `p2pmem` folder.

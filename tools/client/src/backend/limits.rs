@@ -46,8 +46,14 @@ impl Limits {
 
     /// Whether one backend may hold these buffers.
     pub(crate) fn allow(self, buffers: &[usize]) -> bool {
+        self.round(buffers).iter().sum::<u64>() <= self.backend_bytes
+    }
+
+    /// The memory that each buffer takes. A program is given its operands rounded up, and they have
+    /// to stay in their buffers.
+    pub(super) fn round(self, buffers: &[usize]) -> Vec<u64> {
         let round = |&size: &usize| (size.max(1) as u64).next_multiple_of(self.alignment);
-        buffers.iter().map(round).sum::<u64>() <= self.backend_bytes
+        buffers.iter().map(round).collect()
     }
 
     /// Whether one job's part of the memory holds enough chunks with these buffers.

@@ -10,7 +10,7 @@ use nix::libc::{E2BIG, EMFILE, ENODEV, ENOEXEC, ENOMEM, ENOSPC};
 
 use super::open::unusable;
 use super::wait_queue::WaitQueue;
-use super::{Backend, Done, Fault, Needs, Region, Step, Target};
+use super::{Backend, Done, Fault, Limits, Needs, Region, Step, Target};
 use crate::device::{Buffer, Completion, Device, File, Info, Op, Operand, Program, ProgramType};
 use crate::device::{Failure, ProgramEntry, SubmitError};
 use crate::error::ErrorKind;
@@ -190,10 +190,8 @@ impl Backend for ModuleBackend {
     fn allocate(&mut self, sizes: &[usize]) -> Result<(), Reason> {
         let (overtakes, node) = (mem::take(&mut self.overtakes), self.node.clone());
         let ahead = WaitQueue::occupied(&self.device).filter(|_| !overtakes);
-        // A program is given its operands rounded up, and they have to stay in their buffers.
-        let unit = self.info.alignment.into();
-        let round = |&size: &usize| (size.max(1) as u64).next_multiple_of(unit);
-        let sizes: Vec<_> = sizes.iter().map(round).collect();
+        let limits = Limits::of(&self.info);
+        let (is_allowed, sizes) = (limits.allow(sizes), limits.round(sizes));
         let held = &self.handles.buffers;
         let fits = |(buffer, &size): (&Buffer, &u64)| buffer.size() >= size;
         if ahead.is_none() && held.len() >= sizes.len() && held.iter().zip(&sizes).all(fits) {
@@ -201,7 +199,7 @@ impl Backend for ModuleBackend {
         }
         // It holds all or nothing, so that no job waits while it holds what another waits for.
         self.handles.buffers.clear();
-        if sizes.iter().sum::<u64>() > self.info.max_memory_bytes {
+        if !is_allowed {
             return Err(Reason::MemoryTooSmall { node });
         }
         if let Some(queue) = ahead {

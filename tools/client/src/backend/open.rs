@@ -2,23 +2,17 @@
 //! Finding devices, and opening a backend on one that suits a job.
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use super::module::ModuleBackend;
 use super::passthrough::PassthroughBackend;
 use super::profile::Profiled;
 use super::{Backend, Needs};
 use crate::device;
-use crate::options::Options;
 use crate::report::{CHUNK_BYTES, Reason};
 
 /// Less local memory than any job holds. Smaller differences in load do not count.
 const LOAD_UNIT_BYTES: u64 = 256 << 10;
-
-/// The nodes that a job may use.
-pub(crate) fn nodes(options: &Options) -> Vec<PathBuf> {
-    options.nodes()
-}
 
 /// Opens `node` for a job, or says why the job cannot run there. The backend has no buffers yet.
 pub(crate) fn open(node: &Path, needs: &Needs<'_>) -> Result<Box<dyn Backend>, Reason> {

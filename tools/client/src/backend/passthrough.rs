@@ -24,7 +24,7 @@ use transfer::{Direction, Transfer};
 use super::module::{TIME_SLICE, blame};
 use super::open::unusable;
 use super::wait_queue::WaitQueue;
-use super::{Backend, Done, Fault, Needs, Region, Step, Target};
+use super::{Backend, Done, Fault, Limits, Needs, Region, Step, Target};
 use crate::device::passthrough::{Device, status};
 use crate::device::{Failure, Info, ProgramEntry, ProgramType, Staging, Transport};
 use crate::io::JobFile;
@@ -189,17 +189,16 @@ impl PassthroughBackend {
 
     /// The index of a step's program, which it downloads if need be.
     fn program(&mut self, step: Step<'_>) -> Result<(u16, Option<Arc<Download>>), Fault> {
-        let built_in = |is_it: &dyn Fn(&ProgramEntry) -> bool| {
-            let entry = self.device.programs().iter().find(|entry| is_it(entry));
+        let built_in = |target: Target<'_>| {
+            let entry = self.device.programs().iter().find(|it| target.matches(it));
             entry
                 .map(|entry| (entry.index, None))
                 .ok_or_else(|| blame(step, Failure::NoProgram))
         };
         let (key, download) = match (step, &self.download) {
-            (Step::Execute(program, ..), _) => return built_in(&|it| it.id == Some(program.id)),
-            (Step::Vendor(Target::Id(id), ..), _) => return built_in(&|it| it.id == Some(id)),
-            (Step::Vendor(Target::Index(index), ..), _) => {
-                return built_in(&|it| it.index == index);
+            (Step::Execute(program, ..), _) => return built_in(Target::Id(program.id)),
+            (Step::Vendor(target @ (Target::Id(_) | Target::Index(_)), ..), _) => {
+                return built_in(target);
             }
             (Step::Vendor(Target::Image(kind, image), ..), _) => {
                 let types = self
@@ -298,14 +297,13 @@ impl Backend for PassthroughBackend {
         let node = self.device.found().node().to_owned();
         let overtakes = mem::take(&mut self.overtakes);
         let ahead = WaitQueue::occupied(&self.device).filter(|_| !overtakes);
-        let unit = self.info.alignment.into();
-        let round = |&size: &usize| (size.max(1) as u64).next_multiple_of(unit);
-        let sizes: Vec<_> = sizes.iter().map(round).collect();
+        let limits = Limits::of(&self.info);
+        let (is_allowed, sizes) = (limits.allow(sizes), limits.round(sizes));
         if ahead.is_none() && self.memory.as_ref().is_some_and(|it| it.holds(&sizes)) {
             return Ok(());
         }
         self.memory = None;
-        if sizes.iter().sum::<u64>() > self.info.max_memory_bytes {
+        if !is_allowed {
             return Err(Reason::MemoryTooSmall { node });
         }
         if let Some(queue) = ahead {

@@ -187,11 +187,7 @@ impl Execution {
 impl Selector {
     /// Whether it names this entry of a Program List.
     pub fn matches(&self, entry: &ProgramEntry) -> bool {
-        match *self {
-            Self::Id(id) => entry.id == Some(id),
-            Self::Index(index) => entry.index == index,
-            Self::Image(..) => false,
-        }
+        self.target().matches(entry)
     }
 
     /// The program of this project that it names in a device's list, if any.

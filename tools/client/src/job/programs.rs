@@ -29,5 +29,5 @@ pub fn programs(options: &Options) -> Vec<Result<ProgramList, Reason>> {
             node,
         })
     };
-    backend::nodes(options).into_iter().map(list).collect()
+    options.nodes().into_iter().map(list).collect()
 }

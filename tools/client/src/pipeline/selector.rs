@@ -230,7 +230,7 @@ impl<'a> Selector<'a> {
 
     /// The nodes that the job may use.
     pub(super) fn nodes(&self) -> Vec<PathBuf> {
-        backend::nodes(self.options)
+        self.options.nodes()
     }
 
     pub(super) fn error(&self, kind: ErrorKind) -> Error {

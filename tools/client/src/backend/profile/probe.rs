@@ -6,7 +6,7 @@ use nvme_csd_programs::sha256::{DIGEST_BYTES, FIRST, LAST, STATE_BYTES};
 use nvme_csd_programs::{DEFLATE, INFLATE, Program};
 
 use super::{Mapping, Problem, Profile, Role};
-use crate::backend::{Backend, CpuBackend, Fault, Region, Step, Target};
+use crate::backend::{Backend, CpuBackend, Fault, Region, Step};
 use crate::device::{ProgramEntry, Status};
 use crate::error::Error;
 
@@ -49,10 +49,7 @@ impl Profile {
         device: &mut dyn Backend,
         buffers: [usize; 2],
     ) -> Result<(), Fault> {
-        let is_named = |entry: &ProgramEntry| match mapping.target {
-            Target::Index(index) => entry.index == index,
-            target => entry.id.map(Target::Id) == Some(target),
-        };
+        let is_named = |entry: &ProgramEntry| mapping.target.matches(entry);
         if !device.programs().iter().any(is_named) {
             let why = "the device has no such program; `csdctl programs` lists those it has";
             return Err(self.blame(mapping, why).into());
