@@ -2,6 +2,7 @@
 
 //! Safe types over the C interfaces that the `kernel` crate lacks.
 
+pub(crate) mod checksums;
 pub(crate) mod cmb;
 pub(crate) mod event;
 pub(crate) mod file;

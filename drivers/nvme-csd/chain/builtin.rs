@@ -7,12 +7,15 @@
 
 use super::{
     buffer::Operand,
-    job::{Delivery, Digest, Job},
+    job::{Delivery, Digest, Job, MAX_BYTES},
     op::{Execute, Length, Op},
     program::Code,
     Expect,
 };
-use crate::controller::Controller;
+use crate::{
+    controller::Controller,
+    sys::checksums::{sha256_finish, SHA256_STATE_BYTES},
+};
 use kernel::prelude::*;
 
 /// A program's identifier is this plus its number.
@@ -26,16 +29,30 @@ const PARITY_CHECK: u64 = 0x08;
 const PARITY_REBUILD: u64 = 0x09;
 const FLETCHER4: u64 = 0x0a;
 const IS_ZERO: u64 = 0x0b;
+const BLOCK_CRC32C: u64 = 0x0c;
 
 const ZLIB: u64 = 1;
-const FIRST_AND_LAST_CHUNK: u64 = 3;
+const FIRST_CHUNK: u64 = 1;
+const LAST_CHUNK: u64 = 2;
 const DIGEST_BYTES: u64 = size_of::<Digest>() as u64;
 pub(crate) const MAX_COLUMNS: u32 = 64;
 
+#[derive(Clone, Copy)]
 pub(crate) enum Checksum {
     Fletcher4Le,
     Fletcher4Be,
     Sha256,
+}
+
+impl Checksum {
+    /// Whether the two outputs of [`Job::checksum`], at the ends of `outputs`, agree.
+    pub(super) fn is_confirmed(self, outputs: &[u8]) -> bool {
+        let second = match self {
+            Self::Sha256 => outputs.last_chunk().map(sha256_finish),
+            _ => outputs.last_chunk().copied(),
+        };
+        outputs.first_chunk() == second.as_ref()
+    }
 }
 
 /// A kind of parity, numbered as the parity programs expect.
@@ -136,6 +153,7 @@ impl Job {
         }
         let (fits, ranges) = (Expect::Length(to.length()), [from, to]);
         self.execute(DEFLATE, [ZLIB | (u64::from(level) << 8), 0], &ranges, fits)?;
+        self.outputs_are_written();
         self.execute(DEFLATE_CHECK, [ZLIB, 0], &ranges, Expect::Previous)
     }
 
@@ -143,26 +161,40 @@ impl Job {
     pub(crate) fn decompress(&mut self, to: Operand, from: Operand) -> Result {
         let fits = Expect::Length(to.length());
         self.execute(INFLATE, [ZLIB, 0], &[from.clone(), to.clone()], fits)?;
+        self.outputs_are_written();
         let mut check = self.prepare(DEFLATE_CHECK, [ZLIB, 0], &[to, from])?;
         check.first_param_from_result = true;
         self.push(Op::Execute(check), Expect::KeepPrevious)
     }
 
     /// Computes the digest twice, into the two ends of one buffer. The last step fetches both.
+    ///
+    /// The second run of SHA-256 leaves the last block to the CPU. The two outputs then have nothing
+    /// in common, so even a device that damages both in the same way is caught.
     pub(crate) fn checksum(&mut self, algorithm: Checksum, from: Operand) -> Result {
-        let (program, cparam1) = match algorithm {
-            Checksum::Fletcher4Le => (FLETCHER4, 0),
-            Checksum::Fletcher4Be => (FLETCHER4, 1),
-            Checksum::Sha256 => (SHA256, FIRST_AND_LAST_CHUNK),
+        let (program, cparam1, second_bytes) = match algorithm {
+            Checksum::Fletcher4Le => (FLETCHER4, [0, 0], DIGEST_BYTES),
+            Checksum::Fletcher4Be => (FLETCHER4, [1, 1], DIGEST_BYTES),
+            Checksum::Sha256 => {
+                let chunks = [FIRST_CHUNK | LAST_CHUNK, FIRST_CHUNK];
+                (SHA256, chunks, SHA256_STATE_BYTES as u64)
+            }
         };
         let limits = self.device.controller.namespaces.compute_limits;
         let second = limits.range_unit.up(DIGEST_BYTES);
-        let digests = self.scratch(second + DIGEST_BYTES)?;
-        for offset in [0, second] {
-            let ranges = [from.clone(), digests.part(offset, DIGEST_BYTES)?];
+        let outputs = self.scratch(second + second_bytes)?;
+        let parts = [(0, DIGEST_BYTES), (second, second_bytes)];
+        for (cparam1, (offset, bytes)) in cparam1.into_iter().zip(parts) {
+            let ranges = [from.clone(), outputs.part(offset, bytes)?];
             self.execute(program, [cparam1, 0], &ranges, Expect::Zero)?;
         }
-        self.fetch(digests, Length::Whole, Delivery::CompareDigests)
+        self.outputs_are_written();
+        self.fetch(outputs, Length::Whole, Delivery::CompareDigests(algorithm))
+    }
+
+    /// A run that writes to the last range the CRC-32C of each other one that is not empty.
+    pub(super) fn crc32c_of_each(&self, ranges: &[Operand]) -> Result<Execute> {
+        self.prepare(BLOCK_CRC32C, [MAX_BYTES, 0], ranges)
     }
 
     pub(crate) fn is_zero(&mut self, from: Operand) -> Result {
@@ -183,6 +215,7 @@ impl Job {
     ) -> Result {
         let (program, lost) = lost.map_or((PARITY_GENERATE, 0), |lost| (PARITY_REBUILD, lost));
         self.execute(program, stripe.cparam(lost), columns, Expect::Zero)?;
+        self.outputs_are_written();
         self.execute(PARITY_CHECK, stripe.cparam(0), columns, Expect::Zero)
     }
 }

@@ -4,6 +4,7 @@
 
 use super::{
     buffer::{Buffer, Operand},
+    builtin::Checksum,
     devices::Device,
     op::{FileRange, Length, Op},
     Expect, Step,
@@ -20,11 +21,14 @@ use crate::{
         workers::{Pool, KERNEL, KERNEL_FILES},
     },
 };
+use core::ops::Range;
 use kernel::{
     alloc::Flags,
     prelude::*,
     sync::{Arc, SetOnce},
 };
+
+mod copies;
 
 /// The most of the caller's memory that one step copies.
 pub(crate) const MAX_BYTES: u64 = 16 << 20;
@@ -37,13 +41,17 @@ pub(crate) type Digest = [u8; 32];
 pub(super) enum Delivery {
     /// It is copied to the caller's memory.
     Copy(Lent),
-    /// It starts and ends with a digest, and the job fails unless they are equal.
-    CompareDigests,
+    /// It starts with a digest, and the job fails unless its end confirms that.
+    CompareDigests(Checksum),
+    /// It has the device's CRCs of these of the job's copies, which must equal the host's.
+    CompareCrcs(Range<usize>),
 }
 
 pub(crate) struct Job {
     pub(crate) device: Arc<Device>,
     steps: KVVec<Step<Option<Delivery>>>,
+    /// The index of the first step after the last program's outputs are written.
+    outputs_written: usize,
     pool: &'static Pool,
     /// The job's charges to its device: one for itself, and those for its host memory.
     charges: KVec<Charge>,
@@ -61,6 +69,7 @@ impl Job {
         Ok(Self {
             device,
             steps: KVVec::new(),
+            outputs_written: 0,
             pool: &KERNEL,
             charges,
         })
@@ -93,6 +102,11 @@ impl Job {
 
     pub(crate) fn push(&mut self, op: Op, expect: Expect) -> Result {
         Ok(self.steps.push(Step::new(op, expect, None), GFP_KERNEL)?)
+    }
+
+    /// Notes that the steps from here on only check the outputs, and fetch them.
+    pub(super) fn outputs_are_written(&mut self) {
+        self.outputs_written = self.steps.len();
     }
 
     /// Charges the device for the host memory that a copy of `operand` needs.
@@ -155,7 +169,7 @@ impl Job {
             return Default::default();
         };
         let digest = match step.context {
-            Some(Delivery::CompareDigests) => stored(step).first_chunk().copied(),
+            Some(Delivery::CompareDigests(_)) => stored(step).first_chunk().copied(),
             _ => None,
         };
         (step.outcome.unwrap_or(0), digest.unwrap_or_default())
@@ -176,9 +190,13 @@ impl Job {
         KERNEL_FILES.flush();
     }
 
-    /// Runs the job, and returns the output of its last step. It waits at most `call_timeout_ms`,
-    /// so the job must not store to a file: that could land after the caller has written newer data.
+    /// Runs a job that copies in, runs one program and copies out. It checks those copies, and
+    /// returns the output of the last step.
+    ///
+    /// It waits at most `call_timeout_ms`, so the job must not store to a file: that could land
+    /// after the caller has written newer data.
     pub(crate) fn wait(mut self) -> Outcome<(u64, Digest)> {
+        let last = self.last_step() + self.check_copies()?;
         super::trace_submission(&self.device.controller, &self.steps);
         let device = self.device.clone();
         // Set on a time-out. The device stays overdue until caller and worker have both dropped it.
@@ -195,8 +213,7 @@ impl Job {
             })
         });
         // The caller's own task writes to its memory, so nothing can once the call has returned.
-        let job = finished?.deliver()?;
-        Ok(job.output(job.last_step()))
+        Ok(finished?.deliver()?.output(last))
     }
 
     fn run(&mut self, abandoned: impl Fn() -> bool) {
@@ -207,9 +224,12 @@ impl Job {
     fn deliver(self) -> Outcome<Self> {
         for step in &self.steps {
             step.outcome?;
-            let data = stored(step);
-            let has_digests = matches!(step.context, Some(Delivery::CompareDigests));
-            if has_digests && data.first_chunk::<32>() != data.last_chunk() {
+            let is_confirmed = match &step.context {
+                Some(Delivery::CompareDigests(algorithm)) => algorithm.is_confirmed(stored(step)),
+                Some(Delivery::CompareCrcs(copies)) => self.crcs_agree(copies, stored(step)),
+                Some(Delivery::Copy(_)) | None => true,
+            };
+            if !is_confirmed {
                 return Err(Failure::Unconfirmed);
             }
         }

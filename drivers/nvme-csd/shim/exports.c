@@ -4,11 +4,13 @@
 #include <linux/export.h>
 #include <linux/nvme-csd.h>
 
-EXPORT_SYMBOL_NS_GPL(nvme_csd_compress, "NVME_CSD");
-EXPORT_SYMBOL_NS_GPL(nvme_csd_decompress, "NVME_CSD");
-EXPORT_SYMBOL_NS_GPL(nvme_csd_checksum, "NVME_CSD");
-EXPORT_SYMBOL_NS_GPL(nvme_csd_generate, "NVME_CSD");
-EXPORT_SYMBOL_NS_GPL(nvme_csd_rebuild, "NVME_CSD");
+/* These take only memory and formats, and show nothing of the kernel's internals. */
+EXPORT_SYMBOL_NS(nvme_csd_compress, "NVME_CSD");
+EXPORT_SYMBOL_NS(nvme_csd_decompress, "NVME_CSD");
+EXPORT_SYMBOL_NS(nvme_csd_checksum, "NVME_CSD");
+EXPORT_SYMBOL_NS(nvme_csd_generate, "NVME_CSD");
+EXPORT_SYMBOL_NS(nvme_csd_rebuild, "NVME_CSD");
+
 EXPORT_SYMBOL_NS_GPL(nvme_csd_get, "NVME_CSD");
 EXPORT_SYMBOL_NS_GPL(nvme_csd_put, "NVME_CSD");
 EXPORT_SYMBOL_NS_GPL(nvme_csd_alignment, "NVME_CSD");

@@ -147,6 +147,16 @@ void csd_trace_submit(__u32 controller, const void *op, __u32 opcode, __u64 leng
 void csd_trace_complete(__u32 controller, const void *op, __u32 opcode, __u32 outcome, __u64 result,
 			__u32 path);
 
+/* The output of the sha256 program for a chunk that is not the last. */
+struct csd_sha256_state {
+	__u8 words[32];
+	__u8 count[8];
+	__u8 pending[64];
+};
+
+__u32 csd_crc32c(const __u8 *data, size_t length);
+void csd_sha256_finish(const struct csd_sha256_state *state, __u8 *digest);
+
 /* Kinds of csd_alloc_workqueue(). */
 #define CSD_WQ_PLAIN		0
 #define CSD_WQ_RECLAIM		1

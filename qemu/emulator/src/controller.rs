@@ -140,6 +140,7 @@ impl Controller {
         if let Some(payload) = payload {
             match request.fault_at(Point::Command, payload) {
                 Some(Fault::Drop) => request.in_cmb = CmbData::Dropped,
+                Some(Fault::Corrupt) => request.flips_a_bit = true,
                 Some(Fault::Fail) => return request.complete(Err(Status::INTERNAL_ERROR)),
                 Some(Fault::Stall) => return,
                 Some(Fault::Detach) => self.subsystem.attachments.detach(nsid),

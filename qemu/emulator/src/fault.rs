@@ -20,7 +20,8 @@ use crate::sync::lock;
 pub enum Fault {
     /// The data to or from a CMB is lost, and the command goes on as if it had arrived.
     Drop,
-    /// One output bit flips, and the status says success.
+    /// One bit flips in a program's output, or in the data of a Memory Read or Write. The status
+    /// says success.
     Corrupt,
     /// The result is longer than any buffer, and the status says success.
     Overlong,
@@ -243,7 +244,7 @@ impl Fault {
         match point {
             _ if self == Self::Drop => point != Point::Run,
             Point::Run => true,
-            Point::Command => self >= Self::Fail,
+            Point::Command => self >= Self::Fail || self == Self::Corrupt,
             Point::Read | Point::Write => matches!(self, Self::Hold | Self::Fail | Self::Pull),
         }
     }
@@ -251,6 +252,7 @@ impl Fault {
     fn counts(self, point: Point, payload: Payload) -> bool {
         match (point, payload) {
             (_, Payload::Compare(_)) => self == Self::Drop,
+            (Point::Command, _) if self == Self::Corrupt => payload.len() > 0,
             (Point::Command, Payload::Write(_)) => self != Self::Drop,
             _ => true,
         }

@@ -84,6 +84,8 @@ pub struct Request {
     /// completes.
     pub(crate) outage_after: Option<Outage>,
     pub(crate) in_cmb: CmbData,
+    /// Whether a fault damages the data on its way to or from local memory.
+    pub(crate) flips_a_bit: bool,
     /// When its data will have crossed the link, if the link's rate is limited.
     arrival: Cell<Option<Instant>>,
     transport: Box<dyn Transport>,
@@ -104,6 +106,7 @@ impl Request {
             resources: Arc::clone(resources),
             outage_after: None,
             in_cmb: CmbData::Counted,
+            flips_a_bit: false,
             arrival: Cell::new(None),
             transport,
         }

@@ -38,7 +38,8 @@ fault drop   Lose the data of an SSD's read into a CMB, and report success. With
              --at write, a Write or Compare from a CMB gets zeros. With
              --at command, a Memory Read into a CMB is lost.
 --at         Count and strike other commands than program runs:
-               command      any to a compute or memory namespace (fail to pull)
+               command      any to a compute or memory namespace (fail to pull);
+                            corrupt flips a bit in a Memory Read or Write
                read, write  an SSD's (hold, fail and pull)
 --on         Only on the device with this serial number.
 --path       Only on this path of a multipath SSD.

@@ -61,6 +61,9 @@ static enum nvme_csd_answer compare(struct fixture *f)
 			.columns = f->columns);
 }
 
+/* The one-call functions come first. */
+#define CALLS	6
+
 static const struct {
 	const char *name;
 	enum nvme_csd_answer (*run)(struct fixture *f);
@@ -100,6 +103,13 @@ static void expect_each_ends(struct kunit *test, struct fixture *f, const char *
 	}
 }
 
+static void expect_is_caught(struct kunit *test, struct fixture *f, unsigned int n)
+{
+	KUNIT_EXPECT_STREQ_MSG(test, ENDING(operations[n].run(f)), "check", "%s",
+			       operations[n].name);
+	KUNIT_EXPECT_TRUE_MSG(test, is_blank(f->out.address, SIZE), "%s", operations[n].name);
+}
+
 static void a_flipped_bit_in_any_output_is_caught(struct kunit *test)
 {
 	struct fixture *f = new_fixture(test);
@@ -107,20 +117,49 @@ static void a_flipped_bit_in_any_output_is_caught(struct kunit *test)
 
 	for (unsigned int n = 0; n < ARRAY_SIZE(operations); n++) {
 		arm_fault(test, "corrupt", "--after", 1);
-		KUNIT_EXPECT_STREQ_MSG(test, ENDING(operations[n].run(f)), "check", "%s",
-				       operations[n].name);
-		KUNIT_EXPECT_TRUE_MSG(test, is_blank(f->out.address, SIZE), "%s",
-				      operations[n].name);
+		expect_is_caught(test, f, n);
 	}
 	KUNIT_EXPECT_EQ(test, rig_counters(test).faults_fired - fired, ARRAY_SIZE(operations));
 	expect_each_ends(test, f, "ok");
+}
+
+static void a_flipped_bit_in_any_copy_of_a_call_is_caught(struct kunit *test)
+{
+	/* The inputs and outputs of each. The canary and the CRCs are shorter than any of them. */
+	static const unsigned int copies[CALLS] = { 2, 2, 2, 2, 3, 3 };
+	struct fixture *f = new_fixture(test);
+
+	for (unsigned int n = 0; n < CALLS; n++) {
+		for (unsigned int copy = 1; copy <= copies[n]; copy++) {
+			arm_fault(test, "corrupt --at command --min-bytes 32", "--after", copy);
+			/* A damaged stream fails its own checksum first. */
+			if (operations[n].run == decompress && copy == 1)
+				KUNIT_EXPECT_NE(test, decompress(f), NVME_CSD_OK);
+			else
+				expect_is_caught(test, f, n);
+		}
+	}
+}
+
+static void the_same_flipped_bit_in_every_run_is_caught(struct kunit *test)
+{
+	struct fixture *f = new_fixture(test);
+	struct nvme_csd_step step = {
+		NVME_CSD_CHECKSUM, .from = f->columns[0], .algorithm = NVME_CSD_SHA256,
+	};
+
+	arm_fault(test, "corrupt", "--every", 1);
+	for (unsigned int n = 0; n < CALLS; n++)
+		expect_is_caught(test, f, n);
+	/* A job takes no CRCs, so here it is the two runs of SHA-256 that must disagree. */
+	ASSERT_ENDS(test, "check", run_job(f->device, &step, 1));
 }
 
 static void an_error_status_is_counted_and_passes(struct kunit *test)
 {
 	struct fixture *f = new_fixture(test);
 
-	/* Each operation is two runs, so this strikes first the work, and then its check. */
+	/* Each operation is at least two runs, so this strikes first the work, and then a check. */
 	for (unsigned int period = 1; period <= 2; period++) {
 		arm_fault(test, "fail", "--every", period);
 		expect_each_ends(test, f, "device error");
@@ -165,6 +204,8 @@ static void the_sample_returns_no_flipped_bit(struct kunit *test)
 
 static struct kunit_case cases[] = {
 	KUNIT_CASE_SLOW(a_flipped_bit_in_any_output_is_caught),
+	KUNIT_CASE_SLOW(a_flipped_bit_in_any_copy_of_a_call_is_caught),
+	KUNIT_CASE_SLOW(the_same_flipped_bit_in_every_run_is_caught),
 	KUNIT_CASE_SLOW(an_error_status_is_counted_and_passes),
 	KUNIT_CASE_SLOW(the_sample_stores_no_flipped_bit),
 	KUNIT_CASE_SLOW(the_sample_returns_no_flipped_bit),

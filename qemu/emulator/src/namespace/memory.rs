@@ -2,6 +2,7 @@
 
 //! A memory namespace: the Subsystem Local Memory command set.
 
+use std::borrow::Cow;
 use std::slice;
 
 use super::Namespaces;
@@ -87,18 +88,32 @@ impl MemoryNamespace {
 impl Operation {
     fn perform(self, mut lease: Lease, request: &Request) -> Outcome {
         let health = &request.resources.health;
-        let span = slice::from_ref(&self.span);
+        let mut spans = lease.slices(slice::from_ref(&self.span))?;
+        let memory = &mut *spans[0];
         match self.action {
             Action::Read => {
-                request.send(lease.slices(span)?[0])?;
+                let mut data = Cow::Borrowed(&*memory);
+                if request.flips_a_bit {
+                    flip_a_bit(data.to_mut());
+                }
+                request.send(&data)?;
                 health.reads.record(self.span.len());
             }
             Action::Write => {
-                request.receive_into(lease.slices(span)?[0])?;
+                request.receive_into(memory)?;
+                if request.flips_a_bit {
+                    flip_a_bit(memory);
+                }
                 health.writes.record(self.span.len());
             }
-            Action::Fill => lease.slices(span)?[0].fill(0),
+            Action::Fill => memory.fill(0),
         }
         Ok(0)
+    }
+}
+
+fn flip_a_bit(data: &mut [u8]) {
+    if let Some(byte) = data.get_mut(data.len() / 2) {
+        *byte ^= 1;
     }
 }

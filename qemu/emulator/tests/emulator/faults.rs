@@ -57,6 +57,26 @@ fn corrupt_flips_one_bit_of_the_output_or_else_of_the_result() {
 }
 
 #[test]
+fn corrupt_at_a_command_flips_one_bit_of_the_copy_that_arrives() {
+    let host = DirectHost::new();
+    let arm = || {
+        let faults = &host.device.faults;
+        faults.obey("corrupt", &["--at", "command"], &[]).unwrap();
+    };
+    let mut flipped = [0; 8];
+    flipped[4] = 1;
+
+    arm();
+    host.load(0, &[0; 8]);
+    assert_eq!(host.peek(0, 8), flipped);
+
+    host.load(0, &[0; 8]);
+    arm();
+    assert_eq!(host.peek(0, 8), flipped);
+    assert_eq!(host.peek(0, 8), [0; 8]);
+}
+
+#[test]
 fn stall_loses_one_completion_and_nothing_else() {
     let device = Device::plain();
     let mut host = PcieHost::new(&device);
