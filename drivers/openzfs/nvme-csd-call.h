@@ -1,0 +1,1 @@
+../../include/linux/nvme-csd-call.h
