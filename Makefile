@@ -8,8 +8,10 @@
 # make test         the tests; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
 # make test-long    the few end-to-end tests that take minutes each
 # make test-tcp     the end-to-end tests again, with the devices across the network
+# make test-zfs     pools of the patched OpenZFS, against Debian's own; it builds both first
 # make soak         JOBS (1000) jobs under every fault; SEED repeats a run, and KERNEL=stock is faster
 # make bench        the benchmarks
+# make bench-zfs    the benchmarks of the patched OpenZFS
 # make fuzz         each cargo-fuzz target, or those in TARGETS, for TIME seconds
 # make fuzz-ioctl   CALLS generated ioctl calls on the debug kernel; SEED repeats a run
 # make lint         rustfmt, clippy and shellcheck
@@ -25,7 +27,7 @@ installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" tools/packaging/install
 # With --bin and no -p, cargo gives each dependency the features of the whole workspace, and so builds it once.
 cargo_run := cargo run --release --quiet
 
-.PHONY: all module csdctl emulator install install-emulator uninstall deb demo test test-long test-tcp soak bench fuzz fuzz-ioctl lint clippy format clean host programs stock debug
+.PHONY: all module csdctl emulator install install-emulator uninstall deb demo test test-long test-tcp test-zfs soak bench bench-zfs fuzz fuzz-ioctl lint clippy format clean host programs stock debug zfs-patched
 
 all: module csdctl
 
@@ -45,7 +47,7 @@ emulator:
 
 # It runs as root, so it builds nothing, unless the same command asks for that.
 install: | $(filter all module csdctl,$(MAKECMDGOALS))
-	@$(installer) "$(BUILD)" csdctl module rules
+	@$(installer) "$(BUILD)" csdctl module openzfs rules
 
 install-emulator: | $(filter emulator,$(MAKECMDGOALS))
 	@$(installer) "$(BUILD)" emulator
@@ -70,6 +72,12 @@ test-long: host
 
 test-tcp: host
 	@$(cargo_run) --bin nvme-csd-e2e -- --over-tcp
+
+test-zfs: zfs-patched
+	@$(cargo_run) --bin nvme-csd-e2e -- --zfs
+
+bench-zfs: zfs-patched
+	@$(cargo_run) --bin csd-bench -- zfs zfs-costs
 
 soak: host
 	@$(cargo_run) --bin nvme-csd-e2e -- --soak $(or $(JOBS),1000) --kernel $(or $(KERNEL),debug) $(if $(SEED),--seed $(SEED))
@@ -100,7 +108,7 @@ format:
 clean:
 	rm -rf target
 
-host stock debug:
+host stock debug zfs-patched:
 	@qemu/setup $@
 
 programs:

@@ -67,6 +67,14 @@ select_system() {
 	system=$cache/system-$release-$(key <<<"$depends")
 }
 
+# Sets zfs_packages (Debian's ZFS, unpacked), and zfs_stock and zfs_patched, which each hold spl.ko and zfs.ko.
+select_zfs() {
+	select_kernel stock
+	zfs_packages=$cache/zfs-packages
+	zfs_stock=$cache/zfs-${kernel_dir##*/}
+	zfs_patched=$cache/zfs-patched-$({ echo "$zfs_stock"; cat "$top"/drivers/openzfs/*; } | key)
+}
+
 print_paths() {
 	printf '%s\n' "root=$root" "release=$release" "source=$source" "image=$image" "modules=$modules" "drivers=$drivers"
 }

@@ -12,6 +12,8 @@ pub const STAGE: &str = "/rig";
 pub const PLAN_FILE: &str = "plan.json";
 /// The module's file, within the stage.
 pub const MODULE_FILE: &str = "modules/nvme_csd.ko";
+/// The folder of the libraries of ZFS's programs, within the stage.
+pub const ZFS_LIBRARIES: &str = "zfs-libraries";
 /// The virtio-serial port that carries the [channel](crate::channel).
 pub const CHANNEL_PORT: &str = "channel";
 /// The virtio-serial port that leads to the emulator's control socket.
@@ -44,6 +46,8 @@ pub struct Plan {
     pub block_nsids: Vec<u32>,
     /// Whether to load the module.
     pub load_module: bool,
+    /// Whether to load ZFS after it.
+    pub load_zfs: bool,
 }
 
 /// The user's terminal.

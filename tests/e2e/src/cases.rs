@@ -44,6 +44,7 @@ mod monitoring;
 mod nvme_cli;
 mod offload_ioctls;
 mod offload_jobs;
+mod openzfs_patch;
 mod other_formats;
 mod own_programs;
 mod passthrough;
@@ -72,6 +73,9 @@ mod stale_data;
 mod teardown;
 mod verification;
 mod waiting;
+mod zfs_faults;
+mod zfs_install;
+mod zfs_pools;
 
 use crate::registry::Test;
 
@@ -146,4 +150,8 @@ pub const MODULES: &[&[Test]] = &[
     install_refusals::TESTS,
     install_emulator::TESTS,
     install::TESTS,
+    openzfs_patch::TESTS,
+    zfs_pools::TESTS,
+    zfs_faults::TESTS,
+    zfs_install::TESTS,
 ];

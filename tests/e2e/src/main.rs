@@ -32,6 +32,9 @@ struct Options {
     /// Run the tests that take minutes each, and no others
     #[arg(long)]
     long: bool,
+    /// Run the tests that need ZFS built, and no others
+    #[arg(long, conflicts_with_all = ["long", "over_tcp", "on_debug"])]
+    zfs: bool,
     /// Run the tests with the computational devices across the network
     #[arg(long)]
     over_tcp: bool,
@@ -78,7 +81,9 @@ fn main() -> Result<ExitCode> {
         guest::serve()?;
         return Ok(ExitCode::SUCCESS);
     }
-    let mut schedule = registry::long::choose(driver::schedule(&options.filters)?, options.long)?;
+    let mut schedule = driver::schedule(&options.filters)?;
+    registry::choose_zfs(&mut schedule, options.zfs)?;
+    schedule = registry::long::choose(schedule, options.long)?;
     if options.over_tcp {
         schedule = registry::over_tcp::convert(schedule)?;
     }

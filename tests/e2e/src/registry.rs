@@ -4,9 +4,10 @@
 pub mod long;
 pub mod over_tcp;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use crate::cases;
+use crate::driver::Schedule;
 use crate::rigs::Rig;
 
 pub struct Test {
@@ -31,6 +32,16 @@ impl Test {
 
 pub fn all() -> impl Iterator<Item = &'static Test> {
     cases::MODULES.iter().copied().flatten()
+}
+
+/// Keeps only the modules `zfs_*`, or else only the others.
+pub fn choose_zfs(schedule: &mut Schedule, zfs: bool) -> Result<()> {
+    for (_, tests) in schedule.iter_mut() {
+        tests.retain(|test| test.name().starts_with("zfs_") == zfs);
+    }
+    schedule.retain(|(_, tests)| !tests.is_empty());
+    ensure!(!schedule.is_empty(), "no test is left: see --zfs");
+    Ok(())
 }
 
 /// Defines a module's `TESTS`, from lines of `function: [RIG, ...],`.

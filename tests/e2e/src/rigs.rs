@@ -172,6 +172,35 @@ pub const LTS: Rig = Rig {
     options: &[],
 };
 
+/// The patched ZFS, and blank disks for its pools.
+pub const ZFS: Rig = stock(
+    "zfs",
+    &[
+        "--zfs",
+        "--disk=z0,fs=none,size=512M",
+        "--disk=z1,fs=none,size=512M",
+        "--disk=z2,fs=none,size=512M",
+        "--disk=z3,fs=none,size=512M",
+        "--disk=z4,fs=none,size=512M",
+        "--disk=z5,fs=none,size=512M",
+        "--disk=z6,fs=none,size=512M",
+        "--disk=z7,fs=none,size=512M",
+        "--disk=z8,fs=none,size=512M",
+    ],
+);
+
+pub const ZFS_512_MIB: Rig = stock(
+    "zfs-512-mib",
+    &[
+        "--zfs",
+        "--memory=512M",
+        "--disk=z0,fs=none,size=512M",
+        "--disk=z1,fs=none,size=512M",
+        "--disk=z2,fs=none,size=512M",
+        "--disk=z3,fs=none,size=512M",
+    ],
+);
+
 const fn stock(name: &'static str, options: &'static [&'static str]) -> Rig {
     Rig {
         name,

@@ -19,10 +19,12 @@ pub mod raidz;
 pub mod raw;
 pub mod route;
 pub mod scratch;
+pub mod system;
 pub mod trace;
 pub mod undo;
 pub mod user;
 pub mod workload;
+pub mod zfs;
 
 use std::fs;
 use std::path::PathBuf;

@@ -8,6 +8,7 @@ pub mod counters;
 pub mod job;
 pub mod sample;
 pub mod tally;
+pub mod zfs;
 
 /// Bytes in a mebibyte.
 pub const MIB: u64 = 1 << 20;

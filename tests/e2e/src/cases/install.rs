@@ -13,6 +13,7 @@ use nvme_csd_harness::{checkout, cmd};
 use crate::executor::skip;
 use crate::registry::tests;
 use crate::support::scratch::Scratch;
+use crate::support::system::{System, stock};
 
 tests! {
     make_install_builds_nothing_and_uninstall_undoes_it: [HOST],
@@ -24,42 +25,10 @@ tests! {
 const LEFTOVERS: &str = "find /usr /etc /var/cache /var/lib/dkms \
     \\( -name '*nvme[-_]csd*' -o -name '*csdctl*' \\) -print";
 
-/// A copy of the clean system.
-struct System(Scratch);
-
-impl System {
-    fn new() -> Result<Self> {
-        let path = cmd!(checkout::path("qemu/system"), "new").succeed()?.stdout;
-        Ok(Self(Scratch(String::from_utf8(path)?.trim().into())))
-    }
-
-    /// Runs a script in it natively, as its root, with each host folder read-only at its place.
-    fn run(&self, action: &str, folders: &[(&Path, &str)], script: &str) -> Result<String> {
-        let mut command = cmd!(checkout::path("qemu/system"), action, &self.0.0);
-        for (folder, place) in folders {
-            command.arg("--ro-bind").arg(folder).arg(place);
-        }
-        let output = command.args(["sh", "-ec", script]).attempt()?;
-        let said = String::from_utf8_lossy(&output.stdout).into_owned();
-        assert!(
-            output.status.success(),
-            "{script}\n{said}{}",
-            stderr(&output)
-        );
-        Ok(said)
-    }
-}
-
 fn make(mut make: Command, scratch: &Scratch, target: &str) -> Command {
     make.args([target, &scratch.variable("BUILD", "build")]);
     make.current_dir(checkout::path(""));
     make
-}
-
-/// A variable of `qemu/lib.sh` for the stock kernel.
-fn stock(variable: &str) -> Result<String> {
-    let script = format!(". \"$0\"; select_kernel stock; printf %s \"${variable}\"");
-    cmd!("bash", "-c", script, checkout::path("qemu/lib.sh")).text()
 }
 
 fn make_install_builds_nothing_and_uninstall_undoes_it() -> Result<()> {
@@ -96,6 +65,8 @@ fn make_install_builds_nothing_and_uninstall_undoes_it() -> Result<()> {
     let installed = files()?;
     for file in [
         "opt/csd/bin/csdctl",
+        "opt/csd/sbin/nvme-csd-zfs",
+        "opt/csd/share/nvme-csd/openzfs/nvme-csd-call.h",
         "opt/csd/include/linux/nvme_csd.h",
         "opt/csd/include/nvme_csd_bpf.h",
         "opt/csd/share/nvme-csd/profiles/plain.toml",

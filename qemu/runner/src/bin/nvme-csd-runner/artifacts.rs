@@ -7,7 +7,7 @@ use std::{env, fs};
 
 use anyhow::{Context, Result};
 
-use crate::options::{Kernel, Options};
+use crate::options::{Kernel, Options, Zfs};
 use crate::process;
 
 pub struct Artifacts {
@@ -22,6 +22,15 @@ pub struct Artifacts {
     pub modules: PathBuf,
     /// The tree that has the kernel's own modules: the root, unless the kernel came separately.
     pub drivers: PathBuf,
+    pub zfs: Option<ZfsArtifacts>,
+}
+
+pub struct ZfsArtifacts {
+    /// Debian's packages, unpacked.
+    pub packages: PathBuf,
+    /// The folders of the modules to load, and of Debian's own. They may be the same.
+    pub chosen: PathBuf,
+    pub stock: PathBuf,
 }
 
 impl Artifacts {
@@ -35,17 +44,31 @@ impl Artifacts {
             Kernel::Debug => "debug",
             Kernel::Lts => "lts",
         };
-        let paths = process::output(Command::new(scripts.join("initramfs")).arg(kernel))?;
+        let mut paths = process::output(Command::new(scripts.join("initramfs")).arg(kernel))?;
         if options.kernel.has_module() && !options.no_build {
             process::output(Command::new(scripts.join("module")).arg(kernel))?;
+        }
+        let zfs = options.zfs.map(|zfs| match zfs {
+            Zfs::Patched => "patched",
+            Zfs::Stock => "stock",
+        });
+        if let Some(zfs) = zfs {
+            paths += &process::output(Command::new(scripts.join("zfs")).arg(zfs))?;
         }
         let path = |name: &str| {
             paths
                 .lines()
                 .find_map(|line| line.strip_prefix(name)?.strip_prefix('='))
                 .map(PathBuf::from)
-                .with_context(|| format!("qemu/initramfs printed no path for {name}"))
+                .with_context(|| format!("the rig's scripts printed no path for {name}"))
         };
+        let zfs = zfs.map(|zfs| {
+            anyhow::Ok(ZfsArtifacts {
+                packages: path("zfs-packages")?,
+                chosen: path(&format!("zfs-{zfs}"))?,
+                stock: path("zfs-stock")?,
+            })
+        });
         Ok(Self {
             scripts,
             programs: env::current_exe()?.with_file_name(""),
@@ -54,6 +77,7 @@ impl Artifacts {
             initramfs: path("initramfs")?,
             modules: path("modules")?,
             drivers: path("drivers")?,
+            zfs: zfs.transpose()?,
         })
     }
 

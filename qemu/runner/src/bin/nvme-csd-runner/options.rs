@@ -106,6 +106,9 @@ pub struct Options {
     /// Do not load the module, which is in /rig/modules
     #[arg(long)]
     pub no_module: bool,
+    /// Load OpenZFS, with the offload patch unless this says stock, and put its programs on PATH
+    #[arg(long, value_enum, num_args = 0..=1, require_equals = true, default_missing_value = "patched")]
+    pub zfs: Option<Zfs>,
     /// Use what was last built, and do without what never was
     #[arg(long)]
     pub no_build: bool,
@@ -134,6 +137,14 @@ impl Kernel {
     pub fn has_module(self) -> bool {
         self != Self::Lts
     }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub enum Zfs {
+    /// With the patch in drivers/openzfs
+    Patched,
+    /// As Debian has it
+    Stock,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -190,6 +201,10 @@ impl Options {
         ensure!(
             self.target.is_none() || !self.remote_devices().is_empty(),
             "--target goes with --transport tcp or --tcp-devices"
+        );
+        ensure!(
+            self.zfs.is_none() || self.kernel == Kernel::Stock,
+            "ZFS is built only for --kernel stock"
         );
         let (disks, folders) = (self.disks(), self.folders());
         let paths: usize = disks.iter().map(|disk| usize::from(disk.paths)).sum();

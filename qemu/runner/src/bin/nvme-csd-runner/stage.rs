@@ -5,9 +5,9 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use nvme_csd_runner::plan::{Disk, Folder, MODULE_FILE, PLAN_FILE, Plan};
+use nvme_csd_runner::plan::{Disk, Folder, MODULE_FILE, PLAN_FILE, Plan, ZFS_LIBRARIES};
 
-use crate::artifacts::Artifacts;
+use crate::artifacts::{Artifacts, ZfsArtifacts};
 use crate::options::Options;
 use crate::scratch::Scratch;
 use crate::terminal;
@@ -26,6 +26,9 @@ pub fn prepare(options: &Options, artifacts: &Artifacts, scratch: &Scratch) -> R
     let order: String = names.map(|name| format!("{}\n", name.display())).collect();
     copy(modules, &stage.join("modules"))?;
     fs::write(stage.join("modules/order"), order)?;
+    if let Some(zfs) = &artifacts.zfs {
+        add_zfs(zfs, &stage)?;
+    }
 
     let plan = plan(
         options,
@@ -33,6 +36,20 @@ pub fn prepare(options: &Options, artifacts: &Artifacts, scratch: &Scratch) -> R
     );
     fs::write(stage.join(PLAN_FILE), serde_json::to_vec(&plan)?)?;
     Ok(plan)
+}
+
+fn add_zfs(zfs: &ZfsArtifacts, stage: &Path) -> Result<()> {
+    let programs = ["zpool", "zfs", "zdb", "zstream"];
+    let programs = programs.map(|name| zfs.packages.join("usr/sbin").join(name));
+    copy(programs, &stage.join("bin"))?;
+    let libraries = fs::read_dir(zfs.packages.join("usr/lib/x86_64-linux-gnu"))?;
+    let libraries = libraries.flatten().map(|entry| entry.path());
+    // The links have the names that the programs ask for.
+    let libraries = libraries.filter(|path| path.is_symlink());
+    copy(libraries, &stage.join(ZFS_LIBRARIES))?;
+    let modules = ["spl.ko", "zfs.ko"].map(|name| zfs.chosen.join(name));
+    copy(modules, &stage.join("modules"))?;
+    copy([zfs.stock.join("zfs.ko")], &stage.join("modules/stock"))
 }
 
 fn plan(options: &Options, have_module: bool) -> Plan {
@@ -64,6 +81,7 @@ fn plan(options: &Options, have_module: bool) -> Plan {
         host_nqn: options.host_nqn.clone(),
         block_nsids: options.block_nsids(),
         load_module: have_module && options.kernel.has_module() && !options.no_module,
+        load_zfs: options.zfs.is_some(),
     }
 }
 

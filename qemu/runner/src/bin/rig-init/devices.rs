@@ -63,13 +63,18 @@ pub fn bring_up(plan: &Plan) -> Result<()> {
     if !plan.load_module {
         return Ok(());
     }
-    let module = File::open(Path::new(STAGE).join(MODULE_FILE)).context("opening the module")?;
-    finit_module(&module, c"", ModuleInitFlags::empty()).context("loading the module")?;
+    load_module(MODULE_FILE)?;
     for controller in controllers {
         let node = format!("/dev/{}", controller.replace("nvme", "nvme-csd"));
         wait_for(&node, || Path::new(&node).exists().then_some(()))?;
     }
     Ok(())
+}
+
+/// `file` is within the stage.
+pub fn load_module(file: &str) -> Result<()> {
+    let module = File::open(Path::new(STAGE).join(file)).context(format!("opening {file}"))?;
+    finit_module(&module, c"", ModuleInitFlags::empty()).context(format!("loading {file}"))
 }
 
 /// Makes `/dev/disk/SERIAL-NSID` for a block namespace of a computational device.

@@ -6,6 +6,7 @@ mod devices;
 mod fabric;
 mod host;
 mod mounts;
+mod zfs;
 
 use std::fs;
 use std::path::Path;
@@ -50,6 +51,9 @@ fn run(host: &Host) -> Result<u8> {
     fs::write("/proc/sys/kernel/printk", "7")?;
     fabric::connect(&plan)?;
     devices::bring_up(&plan)?;
+    if plan.load_zfs {
+        zfs::load()?;
+    }
 
     let status = command::run(&plan, host)?;
 

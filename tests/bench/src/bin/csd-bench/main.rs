@@ -20,6 +20,7 @@ mod scaling;
 mod ssds;
 mod table;
 mod trial;
+mod zfs;
 
 use std::{env, fs};
 
@@ -63,6 +64,9 @@ const BENCHMARKS: &[Benchmark] = &[
     kernel_api::BENCHMARK,
 ];
 
+/// These run only when named, because they need ZFS built.
+const ON_REQUEST: &[Benchmark] = &[zfs::BENCHMARK, zfs::COSTS];
+
 fn main() -> Result<()> {
     let arguments: Vec<String> = env::args().skip(1).collect();
     if let [flag, name] = &arguments[..]
@@ -104,6 +108,7 @@ fn main() -> Result<()> {
 fn find(name: &str) -> Result<&'static Benchmark> {
     BENCHMARKS
         .iter()
+        .chain(ON_REQUEST)
         .find(|benchmark| benchmark.name == name)
         .with_context(|| format!("no benchmark is named {name}"))
 }
