@@ -34,8 +34,8 @@ pub(crate) enum Expect {
     Zero,
     /// The result of the step before.
     Previous,
-    /// A length of at most this, in the low 32 bits. The step's result becomes that length.
-    Length(u64),
+    /// A length from the first to the second, in the low 32 bits. The step's result becomes that.
+    Length(u64, u64),
     /// Anything. The step passes on the result of the step before instead of its own.
     KeepPrevious,
 }
@@ -47,7 +47,7 @@ impl Expect {
             Self::Anything => Ok(result),
             Self::Zero if result == 0 => Ok(result),
             Self::Previous if result == previous => Ok(result),
-            Self::Length(limit) if length <= limit => Ok(length),
+            Self::Length(least, most) if (least..=most).contains(&length) => Ok(length),
             Self::KeepPrevious => Ok(previous),
             _ => Err(Failure::Unconfirmed),
         }

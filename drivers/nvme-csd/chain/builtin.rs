@@ -32,6 +32,8 @@ const IS_ZERO: u64 = 0x0b;
 const BLOCK_CRC32C: u64 = 0x0c;
 
 const ZLIB: u64 = 1;
+/// A device that returns no results would otherwise pass for one that makes empty streams.
+const MIN_ZLIB_BYTES: u64 = 8;
 const FIRST_CHUNK: u64 = 1;
 const LAST_CHUNK: u64 = 2;
 const DIGEST_BYTES: u64 = size_of::<Digest>() as u64;
@@ -105,11 +107,25 @@ impl Stripe {
     }
 }
 
-/// Whether the device has any of these programs.
-pub(super) fn is_offered(controller: &Controller) -> bool {
-    let epoch = controller.latest_epoch();
-    let mut ids = epoch.programs.iter().filter_map(|program| program.id);
-    ids.any(|id| (FIRST_ID | DEFLATE..=FIRST_ID | IS_ZERO).contains(&id))
+/// What a caller needs of a device.
+#[derive(Clone, Copy)]
+pub(crate) enum Need {
+    /// Any of the programs that a job's steps run.
+    Jobs,
+    /// The program that checks the copies of a one-call function.
+    Calls,
+}
+
+impl Need {
+    pub(super) fn is_met_by(self, controller: &Controller) -> bool {
+        let wanted = match self {
+            Self::Jobs => FIRST_ID | DEFLATE..=FIRST_ID | IS_ZERO,
+            Self::Calls => FIRST_ID | BLOCK_CRC32C..=FIRST_ID | BLOCK_CRC32C,
+        };
+        let epoch = controller.latest_epoch();
+        let mut ids = epoch.programs.iter().filter_map(|program| program.id);
+        ids.any(|id| wanted.contains(&id))
+    }
 }
 
 impl Job {
@@ -151,7 +167,7 @@ impl Job {
         if !(1..=9).contains(&level) {
             return Err(EINVAL);
         }
-        let (fits, ranges) = (Expect::Length(to.length()), [from, to]);
+        let (fits, ranges) = (Expect::Length(MIN_ZLIB_BYTES, to.length()), [from, to]);
         self.execute(DEFLATE, [ZLIB | (u64::from(level) << 8), 0], &ranges, fits)?;
         self.outputs_are_written();
         self.execute(DEFLATE_CHECK, [ZLIB, 0], &ranges, Expect::Previous)
@@ -159,7 +175,7 @@ impl Job {
 
     /// The result is the length of the output.
     pub(crate) fn decompress(&mut self, to: Operand, from: Operand) -> Result {
-        let fits = Expect::Length(to.length());
+        let fits = Expect::Length(0, to.length());
         self.execute(INFLATE, [ZLIB, 0], &[from.clone(), to.clone()], fits)?;
         self.outputs_are_written();
         let mut check = self.prepare(DEFLATE_CHECK, [ZLIB, 0], &[to, from])?;

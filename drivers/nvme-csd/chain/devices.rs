@@ -2,7 +2,7 @@
 
 //! The controllers that other modules can use, and the choice among them.
 
-use super::{buffer::Buffer, builtin};
+use super::{buffer::Buffer, builtin::Need};
 use crate::{controller::Controller, quota::Quota, sys::without_io};
 use kernel::{
     prelude::*,
@@ -68,10 +68,10 @@ pub(crate) fn prune() {
 
 /// The least busy device that has the built-in programs. One with an overdue job is skipped, so a
 /// stall delays only one call.
-pub(crate) fn pick() -> Result<Arc<Device>> {
+pub(crate) fn pick(need: Need) -> Result<Arc<Device>> {
     let devices = DEVICES.lock();
     let present = || devices.iter().filter(|device| !device.controller.is_gone());
-    let suitable = present().filter(|device| builtin::is_offered(&device.controller));
+    let suitable = present().filter(|device| need.is_met_by(&device.controller));
     let load = |device: &Device| (device.overdue.used(), device.jobs.used());
     match suitable.min_by_key(|device| load(device)) {
         None if present().next().is_some() => Err(EOPNOTSUPP),

@@ -4,7 +4,7 @@
 
 use super::{answer, c, lent, parse_array, parse_checksum, parse_stripe};
 use crate::{
-    chain::{buffer::Operand, devices, job::Job, op::Length},
+    chain::{buffer::Operand, builtin::Need, devices, job::Job, op::Length},
     failure::Outcome,
     sys::without_io,
 };
@@ -38,7 +38,7 @@ export! {
         answered(|| {
             // SAFETY: The memory is used only during this call.
             let from = unsafe { lent(&from) }?;
-            let mut job = Job::new(devices::pick()?)?;
+            let mut job = Job::new(devices::pick(Need::Calls)?)?;
             let input = job.copy_of(&from)?;
             job.checksum(parse_checksum(algorithm)?, input)?;
             let (_, sha256) = job.wait()?;
@@ -83,7 +83,7 @@ unsafe fn transform(
     answered(|| {
         // SAFETY: A job that is waited for uses the memory only before the wait returns.
         let (to, from) = unsafe { (lent(to)?, lent(from)?) };
-        let mut job = Job::new(devices::pick()?)?;
+        let mut job = Job::new(devices::pick(Need::Calls)?)?;
         let (output, input) = (job.room_for(&to)?, job.copy_of(&from)?);
         step(&mut job, output.clone(), input)?;
         job.copy_out(to, output, Length::FromResult)?;
@@ -108,7 +108,7 @@ unsafe fn encode(
     let outputs = lost.unwrap_or(stripe.parity_columns());
     let is_output = |n: u32| outputs.checked_shr(n).is_some_and(|bits| bits & 1 != 0);
 
-    let (mut job, mut operands) = (Job::new(devices::pick()?)?, KVec::new());
+    let (mut job, mut operands) = (Job::new(devices::pick(Need::Calls)?)?, KVec::new());
     for (n, column) in (0..).zip(&columns) {
         let operand = if is_output(n) {
             job.room_for(column)

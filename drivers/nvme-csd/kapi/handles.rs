@@ -6,6 +6,7 @@ use super::{answer, c};
 use crate::{
     chain::{
         buffer::Buffer,
+        builtin::Need,
         devices::{self, Device},
     },
     file::{proof::Evidence, Caching, Target},
@@ -76,7 +77,7 @@ unsafe fn give_up<H: Handle>(handle: *mut H) {
 
 export! {
     fn nvme_csd_get() -> *mut c::nvme_csd_device {
-        give(devices::pick())
+        give(devices::pick(Need::Jobs))
     }
 
     fn nvme_csd_put(device: *mut c::nvme_csd_device) {

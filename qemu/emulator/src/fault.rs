@@ -25,6 +25,8 @@ pub enum Fault {
     Corrupt,
     /// The result is longer than any buffer, and the status says success.
     Overlong,
+    /// The result is 0, and the status says success.
+    NoResult,
     /// The command waits until the faults are cleared, and then goes on.
     Hold,
     /// The command ends with Internal Error, or on an SSD with a media error.

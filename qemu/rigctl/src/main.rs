@@ -27,6 +27,7 @@ fault KIND   Arm a fault at the Nth program run from now (by default the next),
              or at every Nth. KIND is one of:
                corrupt   one output bit flips, and the status says success
                overlong  the result is longer than any buffer
+               no-result the result is 0
                hold      the command waits for 'fault clear'
                fail      an error status; on an SSD, a media error
                stall     no completion

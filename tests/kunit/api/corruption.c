@@ -155,6 +155,16 @@ static void the_same_flipped_bit_in_every_run_is_caught(struct kunit *test)
 	ASSERT_ENDS(test, "check", run_job(f->device, &step, 1));
 }
 
+static void a_device_that_gives_no_results_makes_no_empty_stream(struct kunit *test)
+{
+	struct fixture *f = new_fixture(test);
+	size_t size;
+
+	arm_fault(test, "no-result", "--every", 1);
+	ASSERT_ENDS(test, "check", nvme_csd_compress(f->out, f->data, 6, &size));
+	ASSERT_ENDS(test, "check", nvme_csd_decompress(f->out, f->stream, &size));
+}
+
 static void an_error_status_is_counted_and_passes(struct kunit *test)
 {
 	struct fixture *f = new_fixture(test);
@@ -206,6 +216,7 @@ static struct kunit_case cases[] = {
 	KUNIT_CASE_SLOW(a_flipped_bit_in_any_output_is_caught),
 	KUNIT_CASE_SLOW(a_flipped_bit_in_any_copy_of_a_call_is_caught),
 	KUNIT_CASE_SLOW(the_same_flipped_bit_in_every_run_is_caught),
+	KUNIT_CASE_SLOW(a_device_that_gives_no_results_makes_no_empty_stream),
 	KUNIT_CASE_SLOW(an_error_status_is_counted_and_passes),
 	KUNIT_CASE_SLOW(the_sample_stores_no_flipped_bit),
 	KUNIT_CASE_SLOW(the_sample_returns_no_flipped_bit),

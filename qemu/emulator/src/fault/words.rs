@@ -10,6 +10,7 @@ const KINDS: &[(&str, Fault)] = &[
     ("drop", Fault::Drop),
     ("corrupt", Fault::Corrupt),
     ("overlong", Fault::Overlong),
+    ("no-result", Fault::NoResult),
     ("hold", Fault::Hold),
     ("fail", Fault::Fail),
     ("stall", Fault::Stall),

@@ -59,6 +59,7 @@ fn another_version_is_refused_before_anything_changes() -> Result<()> {
     let tree = scratch.path("tree");
     for (file, old, new, cause) in [
         ("META", " 2.4.", " 2.5.", "the patch is for 2.4"),
+        ("META", " 2.4.", " 2.4.0-", "from 2.4.5 on"),
         (
             "module/zfs/zio_compress.c",
             "int err;",

@@ -106,6 +106,7 @@ fn wrong_answers_and_damaged_copies_never_reach_the_pool() -> Result<()> {
         "corrupt --at command --every 7 --min-bytes 32",
         "corrupt --at command --every 5",
         "overlong --every 5",
+        "no-result --every 1",
         "fail --every 5",
         "fail --at command --every 11",
     ] {

@@ -12,7 +12,8 @@ tests! {
 }
 
 /// Each real build takes ten minutes, so DKMS is told to copy the module that the rig built from
-/// the same source. `/fail` makes the build of a patched source fail.
+/// the same source. `/fail` makes the build of a patched source fail, and `/kill` ends the
+/// command in the middle of any build.
 const SCRIPT: &str = r#"
     dpkg-deb -x /srv/zfs-dkms.deb /tmp/package
     cp -a /tmp/package/usr/src/zfs-* /usr/src/
@@ -20,6 +21,7 @@ const SCRIPT: &str = r#"
     cat >/usr/local/bin/build-zfs <<'END'
 #!/bin/sh -e
 built=/opt
+if [ -e /kill ]; then kill -KILL 0; fi
 if grep -q zfs_csd.o module/Kbuild.in; then
     test ! -e /fail
     built=/home
@@ -52,6 +54,10 @@ END
     depmod "$release"
     modprobe -S "$release" --show-depends zfs | grep nvme_csd.ko
 
+    touch /kill
+    if setsid --wait nvme-csd-zfs remove; then exit 1; fi
+    test "$(has_patch)" = 1
+    rm /kill
     nvme-csd-zfs remove
     is_debians
     is_installed"#;

@@ -59,6 +59,7 @@ fn on_engine(run: Run, lease: Lease, request: Request) {
             let outcome = run.perform(lease, &request, false);
             outcome.map(|result| result | 0x7fff_fffc)
         }
+        Some(Fault::NoResult) => run.perform(lease, &request, false).map(|_| 0),
         Some(Fault::Hold) => return hold(run, lease, request),
         Some(Fault::Detach) => {
             let attachments = Arc::clone(&run.attachments);
