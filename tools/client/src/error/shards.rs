@@ -50,6 +50,18 @@ pub enum Problem {
          replace it; name another destination"
     )]
     OutputIsShard,
+    /// The source is not a path, or the name that was given cannot be a file's.
+    #[error("needs a name for its shards, of 1 to 255 bytes and without a /; give one with --name")]
+    Name,
+    /// The number of destinations is not k + m, which is this.
+    #[error("needs {0} destinations, one for each shard")]
+    Destinations(usize),
+    /// A shard was asked for by this index, and the set has fewer.
+    #[error("has no shard {0}")]
+    NoSuchShard(usize),
+    /// The shards were not given as paths, so repair cannot tell where a new one belongs.
+    #[error("its shards have no paths; say where the rebuilt ones go")]
+    NoPlace,
 }
 
 /// A place at which fewer than k shards are sound.

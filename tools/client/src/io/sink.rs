@@ -71,6 +71,15 @@ impl<'a> Sink<'a> {
         Ok(Self::InPlace(file))
     }
 
+    /// For a job that reads what it has written, which a stream does not allow.
+    pub(crate) fn readable(self) -> Result<Self, Error> {
+        match self {
+            Self::InPlace(file) => file.ready(true, true).map(Self::InPlace),
+            Self::Pipe(_, file) => Err(file.error(ErrorKind::NotRegular)),
+            other => Ok(other),
+        }
+    }
+
     /// What chunks are stored to.
     pub(crate) fn file(&self) -> Option<&JobFile> {
         match self {

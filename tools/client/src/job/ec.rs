@@ -34,7 +34,7 @@ mod writer;
 use std::path::PathBuf;
 
 pub use drives::Crowding;
-pub use encode::encode;
+pub use encode::{Encoding, encode};
 pub use finding::{Condition, Finding};
 pub use nvme_csd_programs::parity::MAX_COLUMNS as MAX_SHARDS;
 pub use set::Set;
@@ -52,7 +52,7 @@ pub struct Outcome {
     pub findings: Vec<Finding>,
     /// Why the file is lost. Only verifying gives this; other jobs fail with it.
     pub shortage: Option<Shortage>,
-    /// The files that it made or replaced.
+    /// The files that it made or replaced, of those that were named by a path.
     pub written: Vec<PathBuf>,
     /// If it wrote shards, each drive whose loss would now lose the file.
     pub crowding: Vec<Crowding>,

@@ -6,60 +6,75 @@ use std::time::Instant;
 
 use super::description::MAGIC;
 use super::reader::{PROGRAMS, Reader};
-use super::span::{self, Span};
+use super::span::{Span, Spans};
 use super::{Outcome, Problem, Set};
 use crate::backend::{Backend, Fault, Needs};
-use crate::io::{Content, Destination, Guard, JobFile, Source, read_back};
-use crate::job::{Error, Options, Report};
+use crate::io::{Content, Destination, Guard, JobFile, ROUND_CHUNKS, Sink, Source};
+use crate::job::{Endpoint, Error, Options, Report};
 
 impl Set {
     /// Writes the original to `dst`. It reads k shards, and others only where those are damaged.
-    pub fn decode(&self, dst: impl AsRef<Path>, options: &Options) -> Result<Outcome, Error> {
-        let start = Instant::now();
-        let (dst, layout) = (dst.as_ref(), self.layout());
-        // `-o *.shard` makes the first shard the destination.
-        if is_shard(dst) {
-            return Err(Problem::OutputIsShard.at(dst));
-        }
+    pub fn decode(&self, dst: impl Into<Endpoint>, options: &Options) -> Result<Outcome, Error> {
+        let (start, dst, layout) = (Instant::now(), dst.into(), self.layout());
+        let path = match &dst {
+            // `-o *.shard` makes the first shard the destination.
+            Endpoint::Path(name) if is_shard(name) => return Err(Problem::OutputIsShard.at(name)),
+            Endpoint::Path(name) => Some(name.clone()),
+            _ => None,
+        };
         if let Some(shortage) = self.evident_shortage() {
             return Err(self.too_little(shortage));
         }
         let protected = self.protected(options, None);
         let guard = Guard::new(&self.members[0].source.metadata, Content::Any, &protected);
-        let destination = Destination::create(dst, guard)?;
-        let to = &destination.file;
-        to.reserve(layout.length())?;
+        let sink = Sink::open(&dst, guard)?;
+        sink.reserve(layout.length())?;
+        let to = sink.file().expect("an open sink has a file");
 
         let reader = Reader::new(self);
         let needs = Needs::new(self.files().chain([to]), PROGRAMS);
-        let stripes = (layout, layout.blocks());
-        let work = |backend: &mut dyn Backend, span| self.decode_span(backend, &reader, span, to);
-        let summary = span::for_each(self.name(), stripes, needs, &[to], options, work)?;
-        read_back::verify(to, 0..layout.length())?;
-        destination.publish()?;
+        let mut spans = Spans::open(self.name(), layout, needs, &[to], options)?;
+        let (count, data) = (spans.count(layout.blocks()), Vec::from_iter(0..layout.k()));
+        // A stream takes the original in order, which is one data shard after another.
+        let (together, at_once) = match sink.is_pipe() {
+            true => (1, ROUND_CHUNKS),
+            false => (layout.k(), count.max(1)),
+        };
+        for wanted in data.chunks(together) {
+            for first in (0..count).step_by(at_once as usize) {
+                let done = spans.get(first).original(wanted[0]).0;
+                sink.commit(done.min(layout.length()))?;
+                spans.run(first..count.min(first + at_once), |backend, span| {
+                    decode_span(backend, &reader, span, wanted, to)
+                })?;
+            }
+        }
+        let summary = spans.close();
+        let new = sink.finish(layout.length())?;
+        new.map_or(Ok(()), Destination::publish)?;
         let report = Report::new(start, reader.bytes_read(), layout.length(), summary);
         Ok(Outcome {
             findings: reader.findings(),
-            written: vec![dst.to_owned()],
+            written: Vec::from_iter(path),
             ..Outcome::new(report)
         })
     }
+}
 
-    pub(super) fn decode_span(
-        &self,
-        backend: &mut dyn Backend,
-        reader: &Reader<'_>,
-        span: Span,
-        file: &JobFile,
-    ) -> Result<(), Fault> {
-        let data: Vec<_> = (0..self.layout().k()).collect();
-        let reading = reader.restore(backend, span, &data)?;
-        let parts = data.iter().map(|&index| span.original(index));
-        let parts = parts.map(|(position, from)| (from, file, position));
-        span.store(backend, parts)?;
-        reader.commit(&reading);
-        Ok(())
-    }
+/// Stores the parts of the original that the `wanted` data shards hold in a span.
+pub(super) fn decode_span(
+    backend: &mut dyn Backend,
+    reader: &Reader<'_>,
+    span: Span,
+    wanted: &[usize],
+    file: &JobFile,
+) -> Result<(), Fault> {
+    let reading = reader.restore(backend, span, wanted)?;
+    let parts = wanted.iter().map(|&index| span.original(index));
+    let parts = parts.map(|(position, from)| (from, file, position));
+    span.store(backend, parts)?;
+    reader.commit(&reading);
+    Ok(())
 }
 
 fn is_shard(name: &Path) -> bool {

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Making a file's shards.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use nix::errno::Errno;
 use nvme_csd_programs::{BLOCK_CRC32C, PARITY_CHECK, PARITY_GENERATE};
 
 use super::description::{ID_BYTES, Identity, is_plain_name};
@@ -15,11 +15,23 @@ use super::writer::Writer;
 use super::{MAX_SHARDS, Outcome, Problem, drives};
 use crate::backend::{Backend, Fault, Needs, Step};
 use crate::io::{Content, Guard, JobFile, Source};
-use crate::job::{Error, ErrorKind, Options, Report};
+use crate::job::{Endpoint, Error, ErrorKind, Options, Report};
 use crate::options;
 
-/// Encodes the regular file `src` as `k` data shards and `m` parity shards. They are called
-/// `NAME.NN.shard`, and are dealt over `folders` in turn.
+/// How to encode.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Encoding {
+    /// The number of data shards.
+    pub k: u8,
+    /// The number of parity shards.
+    pub m: u8,
+    /// The name that the shards record, instead of the last part of the source's path. A source
+    /// that is not a path needs one.
+    pub name: Option<OsString>,
+}
+
+/// Encodes `src` as `k` data shards and `m` parity shards, as [`Encoding::to_folders`] does.
 pub fn encode(
     src: impl AsRef<Path>,
     k: u8,
@@ -27,49 +39,95 @@ pub fn encode(
     folders: &[impl AsRef<Path>],
     options: &Options,
 ) -> Result<Outcome, Error> {
-    let start = Instant::now();
-    let src = src.as_ref();
-    if folders.is_empty() {
-        return Err(Problem::NoneNamed("folder").at(src));
-    }
-    let source = Source::open_regular(src)?;
-    let layout = Layout::new(k, m, source.size()).ok_or_else(|| Problem::Shape.at(src))?;
-    let name = src.file_name().filter(|name| is_plain_name(name));
-    let too_long = || ErrorKind::io("name its shards", Errno::ENAMETOOLONG).at(src);
-    let mut identity = Identity {
-        id: [0; ID_BYTES],
-        layout,
-        name: name.ok_or_else(too_long)?.to_owned(),
-    };
-    let places = folders.iter().cycle().zip(0..layout.shards());
-    let names: Vec<PathBuf> = places
-        .map(|(folder, index)| folder.as_ref().join(identity.shard_name(index)))
-        .collect();
-    expect_no_leftovers(&identity, folders, &names)?;
-    let guard = || Guard::new(&source.metadata, Content::Any, options);
-    let shards = names.iter().enumerate();
-    let writer = Writer::create(
-        layout,
-        shards.map(|(index, name)| (index, &**name, guard())),
-    )?;
+    Encoding::new(k, m).to_folders(src, folders, options)
+}
 
-    let programs = [&PARITY_GENERATE, &PARITY_CHECK, &BLOCK_CRC32C];
-    let needs = Needs::new([&source.file].into_iter().chain(writer.files()), &programs);
-    let (stripes, to) = ((layout, layout.blocks()), Vec::from_iter(writer.files()));
-    let summary = span::for_each(src, stripes, needs, &to, options, |backend, span| {
-        generate(backend, &source.file, layout, span)?;
-        writer.store(backend, span)
-    });
-    source.expect_unchanged()?;
-    let summary = summary?;
-    identity.id = writer.identifier(&identity)?;
-    let written = writer.publish(&identity)?;
-    let bytes_out = layout.shard_bytes() * layout.shards() as u64;
-    Ok(Outcome {
-        crowding: drives::crowding(layout, written.iter().map(PathBuf::as_path).enumerate()),
-        written,
-        ..Outcome::new(Report::new(start, source.size(), bytes_out, summary))
-    })
+impl Encoding {
+    /// As `k` data shards and `m` parity shards.
+    pub fn new(k: u8, m: u8) -> Self {
+        Self { k, m, name: None }
+    }
+
+    /// Encodes `src`. The shards are called `NAME.NN.shard`, and are dealt over `folders` in turn.
+    pub fn to_folders(
+        &self,
+        src: impl Into<Endpoint>,
+        folders: &[impl AsRef<Path>],
+        options: &Options,
+    ) -> Result<Outcome, Error> {
+        self.encode(&src.into(), options, |set, src| {
+            if folders.is_empty() {
+                return Err(Problem::NoneNamed("folder").at(src));
+            }
+            let places = folders.iter().cycle().zip(0..set.layout.shards());
+            let names = places.map(|(folder, index)| folder.as_ref().join(set.shard_name(index)));
+            let names: Vec<_> = names.collect();
+            expect_no_leftovers(set, folders, &names)?;
+            Ok(names.into_iter().map(Endpoint::Path).collect())
+        })
+    }
+
+    /// Encodes `src` to k + m destinations, in the order of the shards' indexes. None may be a
+    /// stream. All shards have the same size, and the report's `bytes_out` is their sum.
+    pub fn to_shards(
+        &self,
+        src: impl Into<Endpoint>,
+        shards: &[Endpoint],
+        options: &Options,
+    ) -> Result<Outcome, Error> {
+        self.encode(&src.into(), options, |set, src| match set.layout.shards() {
+            count if count == shards.len() => Ok(shards.to_vec()),
+            count => Err(Problem::Destinations(count).at(src)),
+        })
+    }
+
+    /// `place` gets the set and the source's name, and says where each shard goes.
+    fn encode(
+        &self,
+        src: &Endpoint,
+        options: &Options,
+        place: impl FnOnce(&Identity, &Path) -> Result<Vec<Endpoint>, Error>,
+    ) -> Result<Outcome, Error> {
+        let (start, source) = (Instant::now(), Source::open(src, options)?);
+        let subject = source.file.name();
+        if source.is_pipe() {
+            return Err(ErrorKind::NotRegular.at(subject));
+        }
+        let layout = Layout::new(self.k, self.m, source.size());
+        let layout = layout.ok_or_else(|| Problem::Shape.at(subject))?;
+        let name = match (&self.name, src) {
+            (None, Endpoint::Path(path)) => path.file_name(),
+            (name, _) => name.as_deref(),
+        };
+        let name = name.filter(|name| is_plain_name(name));
+        let mut identity = Identity {
+            id: [0; ID_BYTES],
+            layout,
+            name: name.ok_or_else(|| Problem::Name.at(subject))?.to_owned(),
+        };
+        let places = place(&identity, subject)?;
+        let guard = || Guard::new(&source.metadata, Content::Any, options);
+        let shards = places.iter().enumerate();
+        let writer = Writer::create(layout, shards.map(|(index, to)| (index, to, guard())))?;
+
+        let programs = [&PARITY_GENERATE, &PARITY_CHECK, &BLOCK_CRC32C];
+        let needs = Needs::new([&source.file].into_iter().chain(writer.files()), &programs);
+        let (stripes, to) = ((layout, layout.blocks()), Vec::from_iter(writer.files()));
+        let summary = span::for_each(subject, stripes, needs, &to, options, |backend, span| {
+            generate(backend, &source.file, layout, span)?;
+            writer.store(backend, span)
+        });
+        source.expect_unchanged()?;
+        let summary = summary?;
+        identity.id = writer.identifier(&identity)?;
+        let written = writer.publish(&identity)?;
+        let bytes_out = layout.shard_bytes() * layout.shards() as u64;
+        Ok(Outcome {
+            crowding: drives::crowding(layout, written.iter().map(PathBuf::as_path).enumerate()),
+            written,
+            ..Outcome::new(Report::new(start, source.size(), bytes_out, summary))
+        })
+    }
 }
 
 /// Old shards that this job would not replace could outnumber the new ones, and be decoded instead.

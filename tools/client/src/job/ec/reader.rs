@@ -1,9 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Loading blocks, telling the sound from the bad, and rebuilding the rest of a span.
 
+use std::collections::BTreeMap;
+
 use nvme_csd_programs::{BLOCK_CRC32C, Failure, PARITY_CHECK, PARITY_REBUILD, Program};
 use parking_lot::Mutex;
 
+use super::layout::BLOCK_BYTES;
 use super::shard::Shard;
 use super::span::Span;
 use super::{Condition, Finding, Problem, Set};
@@ -24,8 +27,9 @@ pub(super) struct Reader<'a> {
 
 struct Totals {
     bytes: u64,
-    /// For each member, how many bad blocks it has and which is the first.
-    damage: Vec<(u64, u64)>,
+    /// For each member, the masks of its bad blocks, by the offset of their span. A job may read
+    /// a span more than once.
+    damage: Vec<BTreeMap<u64, u64>>,
 }
 
 /// What one attempt at one span has read. Masks have a bit for each place in the span.
@@ -58,7 +62,7 @@ impl<'a> Reader<'a> {
         let members = &set.members;
         let is_first = |&n: &usize| n == 0 || members[n - 1].index != members[n].index;
         let (primaries, spares) = (0..members.len()).partition(is_first);
-        let damage = vec![(0, u64::MAX); members.len()];
+        let damage = vec![BTreeMap::new(); members.len()];
         let totals = Mutex::new(Totals { bytes: 0, damage });
         Self {
             set,
@@ -81,12 +85,10 @@ impl<'a> Reader<'a> {
     pub(super) fn commit(&self, reading: &Reading) {
         let mut totals = self.totals.lock();
         totals.bytes += reading.bytes;
-        for ((count, first), bad) in totals.damage.iter_mut().zip(&reading.bad) {
+        for (damage, bad) in totals.damage.iter_mut().zip(&reading.bad) {
             let bad = bad & reading.span.own().mask();
             if bad != 0 {
-                *count += u64::from(bad.count_ones());
-                let place = bad.trailing_zeros() as usize;
-                *first = reading.span.stripe(place).min(*first);
+                *damage.entry(reading.span.position()).or_default() |= bad;
             }
         }
     }
@@ -99,10 +101,12 @@ impl<'a> Reader<'a> {
     pub(super) fn findings(&self) -> Vec<Finding> {
         let layout = self.set.layout();
         let mut findings = self.set.findings().to_vec();
-        for (shard, &(count, first)) in self.set.members.iter().zip(&self.totals.lock().damage) {
+        for (shard, damage) in self.set.members.iter().zip(&self.totals.lock().damage) {
             findings.extend(shard.check_frame());
-            if count > 0 {
-                let (blocks, offset) = (layout.blocks(), layout.block_offset(first));
+            if let Some((span, bad)) = damage.first_key_value() {
+                let count: u64 = damage.values().map(|bad| u64::from(bad.count_ones())).sum();
+                let offset = span + u64::from(bad.trailing_zeros()) * BLOCK_BYTES as u64;
+                let blocks = layout.blocks();
                 let detail = format!("bad blocks: {count} of {blocks}, the first at byte {offset}");
                 findings.push(Condition::Damaged.of(shard.name(), Some(shard.index), detail));
             }
@@ -121,9 +125,17 @@ impl<'a> Reader<'a> {
         let mut reading = self.begin(span);
         let is_short =
             |reading: &Reading, place| (reading.sound_at(place).count_ones() as usize) < layout.k();
-        let (first, rest) = self
-            .primaries
-            .split_at(layout.k().min(self.primaries.len()));
+        let mut others = self.primaries.clone();
+        let is_wanted = |&mut number: &mut usize| wanted.contains(&self.set.members[number].index);
+        if wanted.len() == 1 {
+            // Its own blocks are enough, if they are sound.
+            let own = Vec::from_iter(others.extract_if(.., is_wanted));
+            self.read(backend, &mut reading, span, &own)?;
+            if reading.is_whole(wanted[0]) {
+                return Ok(reading);
+            }
+        }
+        let (first, rest) = others.split_at(layout.k().min(others.len()));
         self.read(backend, &mut reading, span, first)?;
         if span.places().any(|place| is_short(&reading, place)) {
             self.read(backend, &mut reading, span, rest)?;
@@ -230,7 +242,7 @@ impl<'a> Reader<'a> {
             let sound = matching.sum::<u64>() & !unreadable;
             // Only a shard's first bad block goes through host memory for this.
             let accused = part.mask() & !sound & !unreadable;
-            if accused != 0 && self.totals.lock().damage[number].0 == 0 {
+            if accused != 0 && self.totals.lock().damage[number].is_empty() {
                 let place = accused.trailing_zeros() as usize;
                 expect_bad(shard, part.part(place..place + 1))?;
             }

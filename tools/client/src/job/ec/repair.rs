@@ -8,11 +8,12 @@ use std::time::Instant;
 
 use super::reader::{PROGRAMS, Reader};
 use super::writer::Writer;
-use super::{Condition, Finding, Outcome, Set, drives, span};
-use crate::backend::Needs;
+use super::{Condition, Finding, Outcome, Problem, Set, drives, span};
+use crate::backend::{Backend, Needs};
 use crate::io::{Content, Guard, JobFile};
-use crate::job::{Error, Options, Report};
+use crate::job::{Endpoint, Error, Options, Report};
 use crate::options::identity;
+use crate::report::Summary;
 
 /// A shard to write.
 struct Target {
@@ -34,37 +35,24 @@ impl Set {
         if let Some(shortage) = outcome.shortage.take() {
             return Err(self.too_little(shortage));
         }
+        if !self.has_paths && into.is_none() && outcome.findings.iter().any(Finding::needs_repair) {
+            return Err(Problem::NoPlace.at(self.name()));
+        }
         let targets = self.targets(&outcome.findings, into, options);
         if targets.is_empty() {
             return Ok(outcome);
         }
         let layout = self.layout();
-        let shards = targets.iter().map(|target| {
+        let places = Vec::from_iter(targets.iter().map(|target| Endpoint::from(&target.name)));
+        let shards = targets.iter().zip(&places).map(|(target, place)| {
             let guard = Guard::new(&target.model, Content::Repaired, &target.options);
-            (target.index, &*target.name, guard)
+            (target.index, place, guard)
         });
         let writer = Writer::create(layout, shards)?;
         for (file, target) in writer.files().zip(&targets) {
             take_after(file, &target.model);
         }
-
-        let reader = Reader::new(self);
-        let wanted: Vec<_> = targets.iter().map(|target| target.index).collect();
-        let needs = Needs::new(self.files().chain(writer.files()), PROGRAMS);
-        let (stripes, to) = ((layout, layout.blocks()), Vec::from_iter(writer.files()));
-        let summary = span::for_each(
-            self.name(),
-            stripes,
-            needs,
-            &to,
-            options,
-            |backend, span| {
-                let reading = reader.restore(backend, span, &wanted)?;
-                writer.store(backend, span)?;
-                reader.commit(&reading);
-                Ok(())
-            },
-        )?;
+        let (read, summary) = self.restore_to(&writer, options)?;
         outcome.written = writer.publish(&self.identity)?;
 
         let kept = self.members.iter().map(|shard| (shard.index, shard.name()));
@@ -76,10 +64,59 @@ impl Set {
         });
         let new = targets.iter().map(|target| (target.index, &*target.name));
         outcome.crowding = drives::crowding(layout, kept.chain(new));
-        let bytes_in = outcome.report.bytes_in + reader.bytes_read();
+        let bytes_in = outcome.report.bytes_in + read.bytes_read();
         let bytes_out = layout.shard_bytes() * targets.len() as u64;
         outcome.report = Report::new(start, bytes_in, bytes_out, summary.after(outcome.report));
         Ok(outcome)
+    }
+
+    /// Writes the shards with these indexes as encoding wrote them, each to a destination that is
+    /// not a stream or one of the set's own. It reads as [`Self::decode`] does, and does not verify.
+    pub fn rebuild(
+        &self,
+        shards: &[(usize, Endpoint)],
+        options: &Options,
+    ) -> Result<Outcome, Error> {
+        let (start, layout) = (Instant::now(), self.layout());
+        if let Some((index, _)) = shards.iter().find(|(index, _)| *index >= layout.shards()) {
+            return Err(Problem::NoSuchShard(*index).at(self.name()));
+        }
+        if shards.is_empty() {
+            return Err(Problem::NoneNamed("shard").at(self.name()));
+        }
+        if let Some(shortage) = self.evident_shortage() {
+            return Err(self.too_little(shortage));
+        }
+        let protected = self.protected(options, None);
+        let guard = || Guard::new(&self.members[0].source.metadata, Content::Any, &protected);
+        let writer = Writer::create(layout, shards.iter().map(|(n, to)| (*n, to, guard())))?;
+        let (read, summary) = self.restore_to(&writer, options)?;
+        let written = writer.publish(&self.identity)?;
+        let bytes_out = layout.shard_bytes() * shards.len() as u64;
+        Ok(Outcome {
+            findings: read.findings(),
+            written,
+            ..Outcome::new(Report::new(start, read.bytes_read(), bytes_out, summary))
+        })
+    }
+
+    /// Stores all blocks of the writer's shards.
+    fn restore_to(
+        &self,
+        writer: &Writer<'_>,
+        options: &Options,
+    ) -> Result<(Reader<'_>, Summary), Error> {
+        let (reader, wanted, layout) = (Reader::new(self), writer.indices(), self.layout());
+        let needs = Needs::new(self.files().chain(writer.files()), PROGRAMS);
+        let (stripes, to) = ((layout, layout.blocks()), Vec::from_iter(writer.files()));
+        let work = |backend: &mut dyn Backend, span| {
+            let reading = reader.restore(backend, span, &wanted)?;
+            writer.store(backend, span)?;
+            reader.commit(&reading);
+            Ok(())
+        };
+        let summary = span::for_each(self.name(), stripes, needs, &to, options, work)?;
+        Ok((reader, summary))
     }
 
     fn targets(&self, findings: &[Finding], into: Option<&Path>, options: &Options) -> Vec<Target> {

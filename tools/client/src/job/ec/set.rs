@@ -10,7 +10,8 @@ use super::layout::Layout;
 use super::shard::Shard;
 use super::{Condition, Finding, Problem, Shortage};
 use crate::io::JobFile;
-use crate::job::{Error, ErrorKind, Name, Options};
+use crate::job::{Endpoint, Error, ErrorKind, Name, Options};
+use crate::options::identity;
 
 /// The shards of one file, as far as they are at hand.
 pub struct Set {
@@ -19,23 +20,35 @@ pub struct Set {
     pub(super) members: Vec<Shard>,
     /// The files that are not members, the duplicates, and the shards that have no file.
     findings: Vec<Finding>,
+    /// Whether all files were named by paths.
+    pub(super) has_paths: bool,
 }
 
 impl Set {
     /// Reads the descriptions of `files`, which may have any names and be in any order. The set is
     /// the one that most of them belong to.
     pub fn open(files: &[impl AsRef<Path>]) -> Result<Self, Error> {
-        let files: Vec<_> = files.iter().map(AsRef::as_ref).collect();
+        Self::open_endpoints(&Vec::from_iter(files.iter().map(Endpoint::from)))
+    }
+
+    /// [`Self::open`] for shards that may also be descriptors, ranges or memory, but not streams.
+    /// A finding calls such a file `endpoint N` if it is not a shard of the set, counting from 0.
+    pub fn open_endpoints(endpoints: &[Endpoint]) -> Result<Self, Error> {
+        let files = endpoints.iter().enumerate().map(|(number, it)| match it {
+            Endpoint::Path(name) => (it, name.clone()),
+            _ => (it, format!("endpoint {number}").into()),
+        });
+        let files: Vec<_> = files.collect();
         let identity = elect(&files)?;
         let (mut members, mut strays) = (Vec::new(), Vec::new());
-        for &file in &files {
-            match Shard::open(file) {
+        for (endpoint, file) in &files {
+            match Shard::open(endpoint) {
                 Ok(shard) if shard.identity == identity => members.push(shard),
                 other => strays.push((file, other.map(|shard| shard.identity))),
             }
         }
         if members.is_empty() {
-            return Err(ErrorKind::Changed.at(files[0]));
+            return Err(ErrorKind::Changed.at(&files[0].1));
         }
         members.sort_by_key(|shard| (shard.index, Reverse(shard.blocks())));
 
@@ -71,12 +84,23 @@ impl Set {
             identity,
             members,
             findings,
+            has_paths: endpoints.iter().all(|it| matches!(it, Endpoint::Path(_))),
         })
     }
 
     /// The name of the file that was encoded, without its folder.
     pub fn name(&self) -> &Path {
         self.identity.name.as_ref()
+    }
+
+    /// The original's length.
+    pub fn length(&self) -> u64 {
+        self.layout().length()
+    }
+
+    /// Its numbers of data shards and of parity shards.
+    pub fn shape(&self) -> (usize, usize) {
+        (self.layout().k(), self.layout().m())
     }
 
     /// What the descriptions alone show to be wrong. Every job's findings start with these.
@@ -100,7 +124,7 @@ impl Set {
             .iter()
             .filter(|shard| Some(shard.index) != except)
         {
-            options.protect(shard.name());
+            options.protected.insert(identity(&shard.source.metadata));
         }
         options
     }
@@ -143,11 +167,11 @@ impl Set {
 
 /// The set with the most different shards among `files`. It keeps no file open, since a glob may
 /// name thousands.
-fn elect(files: &[&Path]) -> Result<Identity, Error> {
+fn elect(files: &[(&Endpoint, PathBuf)]) -> Result<Identity, Error> {
     let mut sets = BTreeMap::<Identity, (u64, &Path)>::new();
     let mut first_refusal = None;
-    for &file in files {
-        match Shard::open(file) {
+    for (endpoint, file) in files {
+        match Shard::open(endpoint) {
             Ok(shard) => sets.entry(shard.identity).or_insert((0, file)).0 |= 1 << shard.index,
             Err(refusal) => {
                 first_refusal

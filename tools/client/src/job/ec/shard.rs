@@ -10,7 +10,7 @@ use super::description::{self, Flaw, Identity, Page};
 use super::layout::{CHECKSUM_BYTES, PAGE_BYTES};
 use super::{Condition, Finding};
 use crate::io::Source;
-use crate::job::{Error, ErrorKind};
+use crate::job::{Endpoint, Error, ErrorKind, Options};
 
 /// A file with at least one sound copy of its description.
 pub(super) struct Shard {
@@ -30,8 +30,15 @@ pub(super) enum Refusal {
 }
 
 impl Shard {
-    pub(super) fn open(name: &Path) -> Result<Self, Refusal> {
-        let source = Source::open_regular(name).map_err(Refusal::Open)?;
+    pub(super) fn open(from: &Endpoint) -> Result<Self, Refusal> {
+        let source = match from {
+            Endpoint::Path(name) => Source::open_regular(name),
+            _ => Source::open(from, &Options::default()),
+        };
+        let source = source.map_err(Refusal::Open)?;
+        if source.is_pipe() {
+            return Err(Refusal::Open(source.file.error(ErrorKind::NotRegular)));
+        }
         // Reading ahead from the description or the table would bring data into host memory.
         let _ = posix_fadvise(&source.file, 0, 0, PosixFadviseAdvice::POSIX_FADV_RANDOM);
         let size = source.size();

@@ -60,32 +60,80 @@ impl Spacing {
     }
 }
 
-/// Calls `work` for each span of the first `stripes` stripes, on the best path. The spans are stored
-/// to the `destinations`, which are among the files that the job `needs`.
-pub(super) fn for_each(
-    subject: &Path,
+/// A pipeline whose chunks are the spans of one set.
+pub(super) struct Spans<'a> {
+    pipeline: Pipeline<'a>,
+    layout: Layout,
+    spacing: Spacing,
+}
+
+impl<'a> Spans<'a> {
+    /// Chooses the best path. The spans will be stored to the `destinations`, which are among the
+    /// files that the job `needs`.
+    pub(super) fn open(
+        subject: &'a Path,
+        layout: Layout,
+        mut needs: Needs<'a>,
+        destinations: &[&JobFile],
+        options: &'a Options,
+    ) -> Result<Self, Error> {
+        (needs.operands, needs.alignment) = (layout.shards() + 1, Some(BLOCK_BYTES as u64));
+        let pipeline = Pipeline::open(subject, needs, options, None)?;
+        let has_large_blocks = |&file: &&JobFile| pipeline.store_alignment(Some(file)) > PAGE_BYTES;
+        let mut spacing = Spacing::widest(layout);
+        let buffers = |bytes: usize| {
+            let stripes = bytes.div_ceil(BLOCK_BYTES);
+            Span::new(layout, Spacing { stripes, ..spacing }, 0).buffers()
+        };
+        spacing.stripes =
+            pipeline.chunk_bytes(spacing.stripes * BLOCK_BYTES, buffers) / BLOCK_BYTES;
+        spacing.overlaps = spacing.stripes > 1 && destinations.iter().any(has_large_blocks);
+        Ok(Self {
+            pipeline,
+            layout,
+            spacing,
+        })
+    }
+
+    /// How many spans cover the first `stripes` stripes.
+    pub(super) fn count(&self, stripes: u64) -> u64 {
+        stripes.div_ceil(self.spacing.stride() as u64)
+    }
+
+    pub(super) fn get(&self, number: u64) -> Span {
+        Span::new(self.layout, self.spacing, number)
+    }
+
+    /// Calls `work` for each of these spans.
+    pub(super) fn run(
+        &mut self,
+        numbers: Range<u64>,
+        work: impl Fn(&mut dyn Backend, Span) -> Result<(), Fault> + Sync,
+    ) -> Result<(), Error> {
+        let (layout, spacing, buffers) = (self.layout, self.spacing, self.get(0).buffers());
+        let count = numbers.end - numbers.start;
+        self.pipeline.for_each(&buffers, count, |backend, n| {
+            work(backend, Span::new(layout, spacing, numbers.start + n))
+        })
+    }
+
+    pub(super) fn close(self) -> Summary {
+        self.pipeline.close()
+    }
+}
+
+/// Calls `work` for each span of the first `stripes` stripes. See [`Spans::open`].
+pub(super) fn for_each<'a>(
+    subject: &'a Path,
     (layout, stripes): (Layout, u64),
-    mut needs: Needs<'_>,
+    needs: Needs<'a>,
     destinations: &[&JobFile],
-    options: &Options,
+    options: &'a Options,
     work: impl Fn(&mut dyn Backend, Span) -> Result<(), Fault> + Sync,
 ) -> Result<Summary, Error> {
-    (needs.operands, needs.alignment) = (layout.shards() + 1, Some(BLOCK_BYTES as u64));
-    let mut pipeline = Pipeline::open(subject, needs, options, None)?;
-    let has_large_blocks = |&file: &&JobFile| pipeline.store_alignment(Some(file)) > PAGE_BYTES;
-    let mut spacing = Spacing::widest(layout);
-    let buffers = |bytes: usize| {
-        let stripes = bytes.div_ceil(BLOCK_BYTES);
-        Span::new(layout, Spacing { stripes, ..spacing }, 0).buffers()
-    };
-    spacing.stripes = pipeline.chunk_bytes(spacing.stripes * BLOCK_BYTES, buffers) / BLOCK_BYTES;
-    spacing.overlaps = spacing.stripes > 1 && destinations.iter().any(has_large_blocks);
-    let buffers = Span::new(layout, spacing, 0).buffers();
-    let spans = stripes.div_ceil(spacing.stride() as u64);
-    pipeline.for_each(&buffers, spans, |backend, index| {
-        work(backend, Span::new(layout, spacing, index))
-    })?;
-    Ok(pipeline.close())
+    let mut spans = Spans::open(subject, layout, needs, destinations, options)?;
+    spans.run(0..spans.count(stripes), work)?;
+    Ok(spans.close())
 }
 
 impl Span {

@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Spans on a backend that misbehaves, and whole jobs on seeded shapes and damage.
 
+mod endpoints;
+
 use std::fs;
 use std::path::PathBuf;
 
@@ -12,6 +14,7 @@ use proptest::sample::subsequence;
 use proptest::test_runner::RngSeed;
 use proptest::{prop_assert, prop_oneof, proptest};
 
+use super::decode::decode_span;
 use super::layout::{BLOCK_BYTES, Layout};
 use super::reader::Reader;
 use super::span::{Spacing, Span};
@@ -59,7 +62,7 @@ impl Encoded {
                 .allocate(&first_span(set.layout()).buffers())
                 .unwrap();
             let span = first_span(set.layout());
-            set.decode_span(&mut backend, &reader, span, &out)
+            decode_span(&mut backend, &reader, span, &data_shards(&set), &out)
         };
         let result = (1..attempts).fold(attempt(), |result, _| result.or_else(|_| attempt()));
         let findings = reader
@@ -71,6 +74,10 @@ impl Encoded {
             fs::read(out.name()).unwrap(),
         )
     }
+}
+
+fn data_shards(set: &Set) -> Vec<usize> {
+    (0..set.layout().k()).collect()
 }
 
 fn first_span(layout: Layout) -> Span {
@@ -202,7 +209,7 @@ fn overlapping_spans_store_each_byte_once_at_aligned_positions_and_count_damage_
                 ..Spacing::widest(layout)
             };
             let span = Span::new(layout, spacing, index);
-            set.decode_span(&mut backend, &reader, span, &out).unwrap();
+            decode_span(&mut backend, &reader, span, &data_shards(&set), &out).unwrap();
         }
         assert!(
             fs::read(out.name()).unwrap() == file.content,
