@@ -203,7 +203,8 @@ pub enum Step<'a> {
     /// Reads from a position of a file.
     #[non_exhaustive]
     Load(&'a JobFile, u64, Region),
-    /// Runs a program on operands, each in a buffer of its own, with CPARAM1 and CPARAM2.
+    /// Runs a program on operands, with CPARAM1 and CPARAM2. Operands that share a buffer are in
+    /// the order of their offsets, and do not overlap.
     Execute(&'static Program, &'a [Region], [u64; 2]),
     /// The same for an eBPF program, with parameters whose length is a multiple of 4. All such steps
     /// of a chain have the same program.

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The backend of the `cpu` path: buffers in this process, and the programs' own code.
 
+use std::mem;
 use std::path::Path;
 
 use nvme_csd_programs::Call;
@@ -56,14 +57,19 @@ impl CpuBackend {
         [cparam1, cparam2]: [u64; 2],
         run: impl FnOnce(Call<'_, '_>) -> T,
     ) -> Result<T, Fault> {
-        let mut unused: Vec<_> = self.buffers.iter_mut().map(Some).collect();
-        let ranges = operands.iter().map(|operand| {
-            let buffer = unused[operand.buffer].take()?;
-            Some(&mut buffer[operand.offset..])
+        // Each operand is cut from the end of what is left of its buffer, so the last goes first.
+        let mut unused = Vec::from_iter(self.buffers.iter_mut().map(Vec::as_mut_slice));
+        let ranges = operands.iter().rev().map(|operand| {
+            let (before, range) =
+                mem::take(&mut unused[operand.buffer]).split_at_mut_checked(operand.offset)?;
+            unused[operand.buffer] = before;
+            Some(range)
         });
         let ranges = ranges.collect::<Option<Vec<_>>>();
+        let mut ranges = ranges.ok_or_else(|| Fault::Backend("operands overlap".into()))?;
+        ranges.reverse();
         Ok(run(Call {
-            ranges: &mut ranges.ok_or_else(|| Fault::Backend("operands share a buffer".into()))?,
+            ranges: &mut ranges,
             cparam1,
             cparam2,
             data: &step.parameter_block(),

@@ -8,7 +8,7 @@
 mod batches;
 mod members;
 mod stream;
-mod unpack;
+pub(super) mod unpack;
 
 use nvme_csd_programs::member::MAX_PAD_UNIT;
 use nvme_csd_programs::{CRC32, Format, INFLATE};
@@ -28,8 +28,8 @@ const USUAL_PAD_UNIT: usize = 4096;
 /// After a batch has come to nothing, the next is tried only this much further on.
 const BACK_OFF_BYTES: u64 = 64 << 10;
 
-const PACKED: usize = 0;
-const PLAIN: usize = 1;
+pub(super) const PACKED: usize = 0;
+pub(super) const PLAIN: usize = 1;
 
 /// A point between two members.
 #[derive(Clone, Copy, PartialEq, Eq)]

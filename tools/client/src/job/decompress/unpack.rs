@@ -10,13 +10,13 @@ use crate::backend::{Backend, Fault, Region, Step};
 
 /// Lengths in the two buffers, after their skips.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub(super) struct Lengths {
-    pub(super) packed: usize,
-    pub(super) plain: usize,
+pub(in crate::job) struct Lengths {
+    pub(in crate::job) packed: usize,
+    pub(in crate::job) plain: usize,
 }
 
 /// The program that decodes, and its check.
-pub(super) fn programs(format: Format) -> [&'static Program; 2] {
+pub(in crate::job) fn programs(format: Format) -> [&'static Program; 2] {
     match format {
         Format::Gzip => [&GUNZIP, &GUNZIP_CHECK],
         Format::Zstd => [&UNZSTD, &UNZSTD_CHECK],
@@ -26,7 +26,7 @@ pub(super) fn programs(format: Format) -> [&'static Program; 2] {
 
 /// Decodes as many loaded members as fit within `most`, and says what was read and written; `None`
 /// if the first is not whole, not valid or too large.
-pub(super) fn run(
+pub(in crate::job) fn run(
     backend: &mut dyn Backend,
     format: Format,
     skips: Skips,
