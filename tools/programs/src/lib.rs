@@ -36,3 +36,4 @@ pub use program::{
     Program, SHA256, UNLZ4, UNLZ4_CHECK, UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK,
 };
 pub use unpack::Skips;
+pub use {program::FIND_ZEROS, zero::ZeroRuns};

@@ -59,6 +59,7 @@ pub const PROGRAMS: &[Program] = &[
     PARITY_REBUILD,
     FLETCHER4,
     IS_ZERO,
+    FIND_ZEROS,
     BLOCK_CRC32C,
     ZSTD,
     ZSTD_CHECK,
@@ -157,6 +158,14 @@ pub const IS_ZERO: Program = Program {
     id: 0x0243_5344_0000_000b,
     name: "is-zero",
     run: zero::run,
+    output: |_, _| None,
+};
+
+/// Says where the first long run of zeros in range 1 is.
+pub const FIND_ZEROS: Program = Program {
+    id: 0x0243_5344_0000_0018,
+    name: "find-zeros",
+    run: zero::find,
     output: |_, _| None,
 };
 

@@ -122,6 +122,25 @@ fn is_zero_sees_any_one_byte_within_the_exact_length() {
 }
 
 #[test]
+fn find_zeros_gives_the_first_long_run_of_whole_blocks() {
+    let mut bytes = [0; 200];
+    (bytes[15], bytes[70]) = (1, 0x80);
+    let mut find = |block: u64, least: u64, start| {
+        let (program, cparams) = (&nvme_csd_programs::FIND_ZEROS, [least << 32 | block, start]);
+        run(program, &mut [&mut bytes], cparams, &lengths(&[195]))
+    };
+    assert_eq!(find(10, 0, 0), Ok(10));
+    assert_eq!(find(10, 11, 0), Ok(20 << 32 | 70));
+    assert_eq!(find(10, 51, 0), Ok(80 << 32 | 190));
+    assert_eq!(find(10, 11, 71), Ok(71 << 32 | 191));
+    assert_eq!(find(64, 0, 0), Ok(128 << 32 | 192));
+    assert_eq!(find(10, 111, 0), Ok(0));
+    assert_eq!(find(10, 0, 196), Ok(0));
+    assert_eq!(find(0, 0, 0), Err(Failure::InvalidField));
+    assert_eq!(find(10, 0, 1 << 32), Err(Failure::InvalidField));
+}
+
+#[test]
 fn wrong_parameters_and_too_little_room_are_told_apart() {
     let failure = |program: &Program, cparams, sizes: &[usize]| {
         let mut memory: Vec<_> = sizes.iter().map(|&size| vec![0; size]).collect();

@@ -286,6 +286,16 @@ fn checksums() -> Vec<Case> {
         case(&IS_ZERO, "zeros", [0, 0], [vec![0; 4099]]),
         case(&IS_ZERO, "a last byte", [0, 0], [damaged(&[0; 4099])]),
     ]);
+    let islands = [&[0; 1024][..], b"x", &[0; 5000], b"y", &[0; 9000]].concat();
+    let find = |name, min_bytes: u64, start| {
+        let cparams = [min_bytes << 32 | 512, start];
+        case(&programs::FIND_ZEROS, name, cparams, [islands.clone()])
+    };
+    cases.extend([
+        find("a run after a short one", 2048, 0),
+        find("a run up to a partial block", 2048, 6004),
+        find("no run", 16384, 0),
+    ]);
     cases
 }
 
