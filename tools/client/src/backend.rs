@@ -33,6 +33,7 @@ pub(crate) use wait_queue::{LONGEST_WAIT, WaitQueue, Waiter};
 use crate::device::{Info, ProgramEntry};
 use crate::error::Error;
 use crate::io::JobFile;
+use crate::options::Direction;
 use crate::report::Reason;
 
 /// A set of buffers, and a way to run chains of steps on them. Only this crate can implement it.
@@ -264,6 +265,17 @@ impl Step<'_> {
         let lengths = lengths.flat_map(u32::to_le_bytes);
         lengths.chain(parameters.iter().copied()).collect()
     }
+}
+
+/// Waits until the loads and stores of a chain are within their files' rate. The CPU has no need of
+/// this, since [`JobFile`]'s own reads and writes wait.
+fn pace(chain: &[Step<'_>]) {
+    let starts = chain.iter().filter_map(|step| match *step {
+        Step::Load(file, _, to) => file.reserve_rate(Direction::Read, to.length),
+        Step::Store(from, file, _) => file.reserve_rate(Direction::Write, from.length),
+        _ => None,
+    });
+    starts.max().inspect(crate::io::sleep_until);
 }
 
 /// What a step gave.

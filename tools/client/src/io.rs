@@ -4,25 +4,33 @@
 //! Whatever [`Endpoint`] the caller names, the layers above get a [`JobFile`] that they can read or
 //! write at any position. A [`Sink`] makes a new file appear whole and synced, or not at all.
 
+mod attributes;
 mod checksums;
 mod destination;
 mod endpoint;
 mod file;
+mod holes;
 pub(crate) mod read_back;
 #[cfg(test)]
 mod scratch;
 mod sink;
+mod snapshot;
 mod source;
 mod spool;
+mod walk;
 
+pub use attributes::FolderAttributes;
+pub(crate) use checksums::crc_after_zeros;
 pub use destination::abandon_all;
 pub(crate) use destination::{Content, Destination, Guard, publish_together};
 pub use endpoint::{Descriptor, Endpoint, Memory};
 pub use file::JobFile;
+pub(crate) use file::sleep_until;
 #[cfg(test)]
 pub(crate) use scratch::Scratch;
 pub(crate) use sink::{END_MARK_BYTES, Sink};
 pub(crate) use source::Source;
+pub use walk::{Entry, Walk};
 
 pub(crate) use crate::report::CHUNK_BYTES;
 

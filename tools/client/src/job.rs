@@ -3,8 +3,10 @@
 //!
 //! A job takes the best [`DataPath`] that it can, and its [`Report`] says which and why. A
 //! destination that is named by a path and is a regular file appears whole and synced, or not at
-//! all, with the mode, times and owner of its source as far as that is allowed. [`Endpoint`] has the
-//! other kinds. A source is never changed. To add a job of your own, see [`custom`].
+//! all, with the mode, times, owner, ACL and extended attributes of its source as far as that is
+//! allowed. [`Endpoint`] has the other kinds.
+//!
+//! A source is never changed. To add a job of your own, see [`custom`].
 
 mod bare;
 mod compress;
@@ -38,5 +40,8 @@ pub use task::Task;
 
 pub use crate::error::{Error, ErrorKind};
 pub use crate::io::{Descriptor, Endpoint, Memory, abandon_all};
+pub use crate::io::{Entry, FolderAttributes, Walk};
 pub use crate::options::Options;
+pub use crate::options::Rate;
+pub use crate::report::Loss;
 pub use crate::report::{BackendKind, DataPath, Name, Progress, Reason, Report, Retries};

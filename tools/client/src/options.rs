@@ -1,12 +1,17 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Settings that all jobs share.
 
+mod rate;
+
 use std::collections::HashSet;
 use std::fs::{self, Metadata};
 use std::num::NonZero;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+pub(crate) use rate::Direction;
+pub use rate::Rate;
 
 use crate::device;
 use crate::report::{DataPath, Progress, Reason};
@@ -33,6 +38,14 @@ pub struct Options {
     /// [`ErrorKind::ReadBack`](crate::job::ErrorKind::ReadBack) unless it holds what the job meant to
     /// write. Standard output is then refused as a destination. Jobs that have none ignore this.
     pub read_back: bool,
+    /// Read a reflink of a source that is named by a path, where one can be made, so that the source
+    /// may change meanwhile. Do not set this and then remove the source: it may have grown.
+    /// Decompressing ignores it, and `run` has a setting of its own.
+    pub snapshot: bool,
+    /// Write zeros where a destination would have holes.
+    pub no_sparse: bool,
+    /// Limits what jobs read and write, on every path.
+    pub rate: Option<Rate>,
     /// Jobs, except those of erasure coding, add to this as they go.
     pub progress: Progress,
     pub(crate) protected: Files,

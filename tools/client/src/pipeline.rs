@@ -124,6 +124,7 @@ impl<'a> Pipeline<'a> {
     pub(crate) fn suits_large_chunks(&self, chunks: u64, buffers: &[usize]) -> bool {
         let limits = self.backend.limits();
         chunks >= 4 * TAIL
+            && !self.selector.has_rate()
             && limits.is_some_and(|limits| limits.has_room(buffers))
             && self.backend.is_alone()
             && self.selector.nodes().len() == 1

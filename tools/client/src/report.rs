@@ -1,11 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! What a job says about itself, while it runs and when it has finished.
 
+mod loss;
+
 use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
+
+pub use loss::Loss;
 
 use crate::device::{Staging, passthrough};
 
@@ -28,6 +32,10 @@ pub struct Report {
     pub retries: Option<Retries>,
     /// What ran it: [`BackendKind::Cpu`] on the `cpu` path, and for a copy that needed no device.
     pub backend: BackendKind,
+    /// Whether it read a [snapshot](crate::job::Options::snapshot) of the source.
+    pub snapshot: bool,
+    /// What the source has and the destination could not get.
+    pub losses: Vec<Loss>,
 }
 
 /// Work that a job did again, on the same device or elsewhere.
@@ -91,6 +99,8 @@ impl Report {
             elapsed: start.elapsed(),
             reason: summary.reason,
             retries: summary.retries,
+            snapshot: false,
+            losses: Vec::new(),
         }
     }
 

@@ -15,7 +15,7 @@ use std::{env, io};
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, ValueEnum, value_parser};
-use nvme_csd::job::{DataPath, Options};
+use nvme_csd::job::{DataPath, Options, Rate};
 
 use crate::pairs::{DASH, Pairs, is_kind};
 use crate::{ec, hash, run, test};
@@ -93,6 +93,9 @@ pub struct Common {
     /// Chunks of a job in flight on each device, 1 to 64 [default: by its limits]
     #[arg(long, value_name = "N", value_parser = value_parser!(u8).range(1..=64))]
     depth: Option<u8>,
+    /// Read at most BYTES a second, and write at most as many; K, M or G may follow
+    #[arg(long, value_name = "BYTES", value_parser = rate)]
+    rate: Option<Rate>,
 }
 
 impl Common {
@@ -105,7 +108,37 @@ impl Common {
             .collect();
         options.profiles = self.profile.clone();
         options.depth = self.depth.and_then(|depth| NonZero::new(depth.into()));
+        options.rate = self.rate.clone();
         options
+    }
+}
+
+fn rate(text: &str) -> Result<Rate, &'static str> {
+    let rate = size(text).and_then(NonZero::new).map(Rate::new);
+    rate.ok_or("write the bytes a second, more than 0, such as 500000, 500K or 50M")
+}
+
+/// A number of bytes, in decimal or after `0x`, which may end in `K`, `M` or `G`.
+pub fn size(text: &str) -> Option<u64> {
+    let mut units = [(['K', 'k'], 10), (['M', 'm'], 20), (['G', 'g'], 30)].into_iter();
+    let scaled = units.find_map(|(suffix, shift)| Some((text.strip_suffix(suffix)?, shift)));
+    let (digits, shift) = scaled.unwrap_or((text, 0));
+    crate::exec::number::<u64>(digits)
+        .ok()?
+        .checked_mul(1 << shift)
+}
+
+/// What every job that can read a snapshot takes.
+#[derive(Args)]
+pub struct Snapshot {
+    /// Read the source itself, not a reflink of it; the job then fails if the source changes
+    #[arg(long)]
+    no_snapshot: bool,
+}
+
+impl Snapshot {
+    pub fn is_wanted(&self) -> bool {
+        !self.no_snapshot
     }
 }
 

@@ -179,11 +179,7 @@ fn file_and_size(text: OsString) -> Result<Argument, &'static str> {
     else {
         return Err(FORM);
     };
-    let mut units = [(['K', 'k'], 10), (['M', 'm'], 20), (['G', 'g'], 30)].into_iter();
-    let scaled = units.find_map(|(suffix, shift)| Some((size.strip_suffix(suffix)?, shift)));
-    let (digits, shift) = scaled.unwrap_or((size, 0));
-    let size = number::<u64>(digits).ok();
-    let size = size.and_then(|size| size.checked_mul(1 << shift));
+    let size = args::size(size);
     let to = endpoint(Path::new(OsStr::from_bytes(name)));
     Ok(Argument::Output(to, size.ok_or(FORM)?))
 }
@@ -194,7 +190,7 @@ fn identifier(text: &str) -> Result<u64, String> {
     named.map_or_else(|| number(text), |program| Ok(program.id))
 }
 
-fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
+pub fn number<T: TryFrom<u64>>(text: &str) -> Result<T, String> {
     let parsed = match text.strip_prefix("0x").or(text.strip_prefix("0X")) {
         Some(digits) => u64::from_str_radix(digits, 16),
         None => text.parse(),

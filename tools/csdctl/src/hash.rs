@@ -18,6 +18,8 @@ pub struct Arguments {
     #[arg(long, value_enum, default_value_t = Algo::Sha256)]
     algo: Algo,
     #[command(flatten)]
+    snapshot: crate::args::Snapshot,
+    #[command(flatten)]
     common: Common,
     /// The files to hash; - is standard input
     #[arg(required = true, value_name = "FILE")]
@@ -35,7 +37,8 @@ pub fn run(arguments: &Arguments, console: &mut Console) {
         Algo::Sha256 => (Algorithm::Sha256, "sha256"),
         Algo::Crc32c => (Algorithm::Crc32c, "crc32c"),
     };
-    let options = arguments.common.options(false);
+    let mut options = arguments.common.options(false);
+    options.snapshot = arguments.snapshot.is_wanted();
     console.show_progress(arguments.files.iter().map(PathBuf::as_path), &options);
     for file in &arguments.files {
         match job::hash(endpoint(file), algorithm, &options) {

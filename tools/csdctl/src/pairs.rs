@@ -16,7 +16,8 @@ use crate::report::{self, Notes};
 
 /// Runs `task` on every pair, whether or not another failed. Fails only on wrong usage.
 pub fn run(task: &Task, pairs: &Pairs, console: &mut Console) -> Result<(), String> {
-    let options = pairs.writing.options(&pairs.common, pairs.force);
+    let mut options = pairs.writing.options(&pairs.common, pairs.force);
+    (options.snapshot, options.no_sparse) = (pairs.snapshot.is_wanted(), pairs.no_sparse);
     match pairs.plan(task)? {
         Plan::InOrder(files) => in_order(task, &files, pairs.common.json, options, console),
         Plan::Derived => together(task, pairs, options, console),
@@ -53,7 +54,8 @@ fn in_order(
                 misread |= suggests_a_list(&error, src, dst);
                 report::failed(&error, console);
                 if matches!(error.kind, ErrorKind::NotRegular) {
-                    console.note("to use a pipe or a character device, redirect it and name -");
+                    console
+                        .note("to write to a pipe or a character device, redirect it and name -");
                 }
             }
         }

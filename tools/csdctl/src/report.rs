@@ -16,6 +16,9 @@ pub fn finished(src: &Path, report: &Report, console: &mut Console) {
     if let Some(note) = report.note() {
         console.note(format_args!("{src:?} {note}"));
     }
+    for loss in &report.losses {
+        console.note(format_args!("{src:?}: {loss}"));
+    }
 }
 
 pub fn failed(error: &Error, console: &mut Console) {
@@ -38,7 +41,7 @@ pub struct Notes {
 
 impl Notes {
     pub fn finished(&mut self, src: &Path, report: &Report, console: &mut Console) {
-        if let (Some(reason), None) = (&report.reason, &report.retries) {
+        if let (Some(reason), None, []) = (&report.reason, &report.retries, &report.losses[..]) {
             if let Some((_, more)) = self.kinds.iter_mut().find(|(kind, _)| alike(kind, reason)) {
                 *more += 1;
                 return console.jobs.finished(report);
@@ -75,6 +78,7 @@ pub fn to_json(src: &Path, report: &Report) -> Value {
         "path": report.path().to_string(),
         "backend": report.backend.to_string(),
         "reason": report.reason.as_ref().map(ToString::to_string),
+        "snapshot": report.snapshot,
         "retries": report.retries.as_ref().map_or(0, |retries| retries.count),
         "fault": report.retries.as_ref().map(ToString::to_string),
     });

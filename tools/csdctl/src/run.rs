@@ -99,7 +99,6 @@ fn stream(arguments: &Arguments, mut options: Options, console: &mut Console) ->
         return Ok(());
     }
     let mut object = report::to_json(file, &outcome.report);
-    object["snapshot"] = outcome.snapshot.into();
     if let Some(dst) = output {
         report::set_name(&mut object, "dst", dst);
     }

@@ -141,6 +141,7 @@ impl ModuleBackend {
 
 impl Backend for ModuleBackend {
     fn run(&mut self, chain: &[Step<'_>]) -> Result<Vec<Done>, Fault> {
+        super::pace(chain);
         #[cfg(feature = "ebpf")]
         for step in chain {
             if let Step::Run(program, ..) = step

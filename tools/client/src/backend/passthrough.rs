@@ -269,6 +269,7 @@ impl Backend for PassthroughBackend {
         if chain.iter().all(|step| step.is_empty()) {
             return Ok(chain.iter().map(|_| Done::default()).collect());
         }
+        super::pace(chain);
         let mut memory = self
             .memory
             .take()

@@ -1,14 +1,19 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Storing a job's output, with what its destination needs done before each store.
 
+use std::ops::Range;
+use std::sync::atomic::Ordering;
+
 use crc32c::crc32c_combine;
-use nvme_csd_programs::{CRC32C, Failure};
+use nvme_csd_programs::{CRC32C, FIND_ZEROS, Failure, ZeroRuns};
 
 use super::{Backend, Fault, Region, Step};
-use crate::io::Sink;
+use crate::io::{JobFile, Sink};
 
 /// At least this much of an archive's start is written last. [`Sink::hold_head`] says why.
 const HEAD_BYTES: usize = 32 << 10;
+/// Stores go in chains of at most this many, which is well within what the module takes.
+const MAX_CHAIN_STEPS: usize = 64;
 
 impl dyn Backend + '_ {
     /// Stores a region at `position` of a job's output.
@@ -25,8 +30,17 @@ impl dyn Backend + '_ {
         self.run_stores(&[Step::Store(rest, file, position + head as u64)])
     }
 
-    /// Runs a chain of stores, and records the checksums of those whose files will be read back.
+    /// Runs stores. It leaves holes in the files that want them, and records the checksums for those
+    /// that will be read back.
     pub(crate) fn run_stores(&mut self, stores: &[Step<'_>]) -> Result<(), Fault> {
+        let mut data = Vec::new();
+        for &step in stores {
+            match step {
+                Step::Store(from, file, at) => data.extend(self.around_holes(from, file, at)?),
+                other => data.push(other),
+            }
+        }
+        let stores = &data[..];
         // The CPU stores with `JobFile::write`, which records its own.
         let is_device = self.node().is_some();
         for &step in stores.iter().filter(|_| is_device) {
@@ -37,8 +51,69 @@ impl dyn Backend + '_ {
                 expected.record(position..position + from.length as u64, crc);
             }
         }
-        self.run(stores).map(drop)
+        let mut chains = stores.chunks(MAX_CHAIN_STEPS);
+        chains.try_for_each(|chain| self.run(chain).map(drop))
     }
+
+    /// If `file` leaves holes, makes one for each long run of zeros in `from`. Gives the stores for
+    /// all the rest.
+    fn around_holes<'a>(
+        &mut self,
+        from: Region,
+        file: &'a JobFile,
+        position: u64,
+    ) -> Result<Vec<Step<'a>>, Fault> {
+        let at = |offset: usize| position + offset as u64;
+        let store = |part: Range<usize>| Step::Store(from.part(part.clone()), file, at(part.start));
+        let (mut stores, mut stored) = (Vec::new(), 0);
+        let runs = file.zero_runs(position, from.length, self.store_alignment(file));
+        // A region starts at a dword.
+        if let Some(mut runs) = runs.filter(|runs| runs.start.is_multiple_of(4)) {
+            let can_find = self.node().is_none() || self.has(&FIND_ZEROS);
+            file.missed_holes.fetch_or(!can_find, Ordering::Relaxed);
+            while can_find
+                && from.length >= (runs.start + runs.min_bytes) as usize
+                && let Some(run) = find_zeros(self, from, runs)?
+                && file.punch(at(run.start)..at(run.end))
+            {
+                stores.push(store(stored..run.start));
+                (stored, runs.start) = (run.end, run.end as u32);
+            }
+        }
+        stores.push(store(stored..from.length));
+        Ok(stores)
+    }
+}
+
+/// The first of these runs in a region. Their offsets count from the region's start.
+fn find_zeros(
+    backend: &mut dyn Backend,
+    region: Region,
+    runs: ZeroRuns,
+) -> Result<Option<Range<usize>>, Fault> {
+    let end = region.offset + region.length;
+    let start = region.offset as u32 + runs.start;
+    let cparams = ZeroRuns { start, ..runs }.cparams();
+    let find = Step::Execute(
+        &FIND_ZEROS,
+        &[Region::start_of(region.buffer, end)],
+        cparams,
+    );
+    let result = backend.run(&[find])?[0].result;
+    if result == 0 {
+        return Ok(None);
+    }
+    // A false run would drop data, so a device has to find it twice.
+    let run = ZeroRuns::from_result(result);
+    let is_block = |at: usize| {
+        (start as usize..=end).contains(&at)
+            && (at - start as usize).is_multiple_of(runs.block_bytes as usize)
+    };
+    let is_sound = !run.is_empty() && is_block(run.start) && is_block(run.end);
+    if !is_sound || backend.node().is_some() && backend.run(&[find])?[0].result != result {
+        return Err(Fault::Program(&FIND_ZEROS, Failure::Difference));
+    }
+    Ok(Some(run.start - region.offset..run.end - region.offset))
 }
 
 /// The CRC-32C of a region. Only operands at the start of a buffer suit every device, so this takes

@@ -19,13 +19,18 @@ impl Checksums {
         if range.is_empty() {
             return;
         }
+        self.forget(range.clone());
+        self.0.lock().insert(range.start, (range.end, crc));
+    }
+
+    /// The same for a range that is now a hole.
+    pub(super) fn forget(&self, range: Range<u64>) {
         let mut ranges = self.0.lock();
         while let Some((&start, &(end, _))) = ranges.range(..range.end).next_back()
             && end > range.start
         {
             ranges.remove(&start);
         }
-        ranges.insert(range.start, (range.end, crc));
     }
 
     /// Cuts `whole` into the ranges that were recorded within it, and the gaps, which are zeros.
@@ -40,8 +45,13 @@ impl Checksums {
                 None => (rest.end, None),
             };
             rest.start = end;
-            let zeros = || crc32c::crc32c_combine(!0, !0, (end - at) as usize);
+            let zeros = || crc_after_zeros(0, end - at);
             Some((at..end, crc.unwrap_or_else(zeros)))
         })
     }
+}
+
+/// What the CRC-32C `crc` of some bytes becomes if `count` zeros follow them.
+pub(crate) fn crc_after_zeros(crc: u32, count: u64) -> u32 {
+    !crc32c::crc32c_combine(!crc, 0, count as usize)
 }

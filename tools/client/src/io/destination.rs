@@ -6,20 +6,22 @@ mod group;
 mod replace;
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{FileTimes, Permissions};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::{FileTypeExt, MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
 
 use folder::Folder;
 pub use folder::abandon_all;
+pub(super) use folder::is_temporary;
 pub(crate) use group::publish_together;
 use nix::errno::Errno;
 pub(crate) use replace::{Content, Guard};
 
+use super::attributes;
 use super::file::JobFile;
 use crate::error::{Error, ErrorKind};
 use crate::options::identity;
+use crate::report::Loss;
 
 /// A file that is being written, and vanishes if it is dropped before [`Self::publish`].
 pub(crate) struct Destination<'a> {
@@ -39,12 +41,17 @@ impl<'a> Destination<'a> {
         let (folder, leaf) = split(name).map_err(|kind| kind.at(name))?;
         let failed = |cause| ErrorKind::io("create", cause).at(name);
         let folder = Folder::open(folder).map_err(failed)?;
-        let mode = match source.file_type() {
-            kind if kind.is_file() => source.mode() & 0o777,
+        let mode_if = |has_group| match source.file_type() {
+            kind if kind.is_file() => guard.attributes.safe_mode(&source, has_group),
             kind if kind.is_block_device() => 0o600,
             _ => 0o666,
         };
-        let (file, temporary) = folder.create(mode).map_err(failed)?;
+        let (mode, mode_for_another_group) = (mode_if(true), mode_if(false));
+        // A default ACL could let in more than the source does. A stream has no say in that.
+        let has_a_say = source.is_file() || source.file_type().is_block_device();
+        let default_acl = has_a_say.then(|| folder.default_acl()).flatten();
+        let first_mode = mode & if default_acl.is_some() { 0o700 } else { 0o777 };
+        let (file, temporary) = folder.create(first_mode).map_err(failed)?;
         let destination = Self {
             file: JobFile::new(file, name).reading_back(guard.options.read_back),
             folder,
@@ -52,46 +59,28 @@ impl<'a> Destination<'a> {
             temporary,
             guard,
         };
-        let created = destination.file.metadata()?;
-        if source.is_file() && created.gid() != source.gid() {
-            destination.set_mode(created.mode() & destination.mode_for_another_group());
+        let file = &destination.file;
+        if has_a_say {
+            let removed = attributes::remove_acl(file.inner());
+            removed.map_err(|cause| file.io_error("remove its folder's ACL from it", cause))?;
+        }
+        let created = file.metadata()?;
+        // A default ACL takes the place of the umask.
+        let mut wanted = default_acl.map_or(created.mode() & 0o777, |acl| mode & acl.as_mode());
+        if created.gid() != source.gid() {
+            wanted &= mode_for_another_group;
+        }
+        if wanted != created.mode() & 0o777 {
+            attributes::set_mode(file.inner(), wanted);
         }
         Ok(destination)
     }
 
-    /// Gives it as much of the source's owner, mode and times as this user and its filesystem
-    /// allow. Nothing may be written afterwards.
-    pub(crate) fn inherit(&self) {
-        let (file, source) = (self.file.inner(), &self.guard.source);
-        let group = Some(source.gid());
-        let allowed = if fchown(file, Some(source.uid()), group).is_ok() {
-            0o7777
-        } else if fchown(file, None, group).is_ok() {
-            0o3777
-        } else {
-            self.mode_for_another_group()
-        };
-        self.set_mode(source.mode() & allowed);
-        if let (Ok(accessed), Ok(modified)) = (source.accessed(), source.modified()) {
-            let _ = file.set_times(
-                FileTimes::new()
-                    .set_accessed(accessed)
-                    .set_modified(modified),
-            );
-        }
-    }
-
-    /// The source's group bits are for the source's group. Another gets only what everyone has.
-    fn mode_for_another_group(&self) -> u32 {
-        0o707 | (self.guard.source.mode() & 0o007) << 3
-    }
-
-    /// A filesystem that has no modes, such as FAT, refuses.
-    fn set_mode(&self, mode: u32) {
-        let _ = self
-            .file
-            .inner()
-            .set_permissions(Permissions::from_mode(mode));
+    /// Gives it as much of the source's owner, mode, times, ACL and extended attributes as this user
+    /// and its filesystem allow, and says what it lacks. Nothing may be written afterwards.
+    pub(crate) fn inherit(&self) -> Vec<Loss> {
+        let guard = &self.guard;
+        guard.attributes.apply(&guard.source, self.file.inner())
     }
 
     /// Syncs the file, gives it its name, and syncs that.

@@ -5,17 +5,22 @@ use std::fs::{self, File};
 use std::io::{self, Seek, SeekFrom};
 use std::ops::Range;
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd};
-use std::os::unix::fs::{FileExt, FileTypeExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::OnceLock;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::thread;
+use std::time::Instant;
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, OFlag, fallocate, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::statfs::{Statfs, TMPFS_MAGIC, fstatfs};
 
 use super::checksums::Checksums;
 use crate::device::Staging;
 use crate::error::{Error, ErrorKind};
+use crate::options::{Direction, Options, Rate};
 use crate::report::Reason;
 
 /// A file, or a range of one, that a job loads from or stores to. Positions count from its start.
@@ -27,6 +32,11 @@ pub struct JobFile {
     origin: Origin,
     range: Option<Range<u64>>,
     expected: Option<Checksums>,
+    rate: OnceLock<Rate>,
+    /// Whether stores leave holes for zeros.
+    pub(super) leaves_holes: AtomicBool,
+    /// They should have, but a device had no program to find the zeros.
+    pub(crate) missed_holes: AtomicBool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +59,9 @@ impl JobFile {
             origin: Origin::Path,
             range: None,
             expected: None,
+            rate: OnceLock::new(),
+            leaves_holes: AtomicBool::new(false),
+            missed_holes: AtomicBool::new(false),
         }
     }
 
@@ -89,11 +102,33 @@ impl JobFile {
             return Err(self.io_error(if writes { "write" } else { "read" }, Errno::EBADF));
         }
         if flags.contains(OFlag::O_DIRECT) || also_reads && access == OFlag::O_WRONLY {
-            let name = format!("/proc/self/fd/{}", self.file.as_raw_fd());
-            let again = File::options().read(true).write(writes).open(name);
+            let again = self.open_again(writes);
             self.file = again.map_err(|cause| self.io_error("open it again", cause))?;
         }
         Ok(self)
+    }
+
+    /// The same file, with a position and flags of its own.
+    pub(super) fn open_again(&self, writes: bool) -> io::Result<File> {
+        let name = format!("/proc/self/fd/{}", self.file.as_raw_fd());
+        File::options().read(true).write(writes).open(name)
+    }
+
+    /// From now on its transfers keep to [`Options::rate`]. A pipeline does this for all its files.
+    pub(crate) fn limit(&self, options: &Options) {
+        if let Some(rate) = &options.rate {
+            self.rate.get_or_init(|| rate.clone());
+        }
+    }
+
+    /// Counts a transfer, and gives the moment at which it may start if there is a limit.
+    pub(crate) fn reserve_rate(&self, direction: Direction, bytes: usize) -> Option<Instant> {
+        Some(self.rate.get()?.reserve(direction, bytes, Instant::now()))
+    }
+
+    /// Counts a transfer, and waits until it may start.
+    pub(crate) fn pace(&self, direction: Direction, bytes: usize) {
+        self.reserve_rate(direction, bytes).inspect(sleep_until);
     }
 
     /// Gives a [private](Self::is_private) file `O_DIRECT`, if it can have that, until the guard is
@@ -151,7 +186,7 @@ impl JobFile {
     }
 
     /// Whether it is a whole regular file on some filesystem.
-    pub(super) fn is_regular(&self) -> bool {
+    pub(crate) fn is_regular(&self) -> bool {
         let is_stored = matches!(self.origin, Origin::Path | Origin::Descriptor);
         is_stored && !self.is_range() && self.metadata().is_ok_and(|it| it.is_file())
     }
@@ -200,6 +235,7 @@ impl JobFile {
     /// An early end means that the file shrank.
     pub(crate) fn read(&self, position: u64, bytes: &mut [u8]) -> Result<(), Error> {
         let offset = self.offset(position, bytes.len())?;
+        self.pace(Direction::Read, bytes.len());
         let read = self.file.read_exact_at(bytes, offset);
         read.map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof => self.error(ErrorKind::Changed),
@@ -213,6 +249,7 @@ impl JobFile {
             let range = position..position + bytes.len() as u64;
             expected.record(range, crc32c::crc32c(bytes));
         }
+        self.pace(Direction::Write, bytes.len());
         let written = self.file.write_all_at(bytes, offset);
         written.map_err(|cause| self.io_error("write", cause))
     }
@@ -222,7 +259,7 @@ impl JobFile {
         synced.map_err(|cause| self.io_error("write", cause))
     }
 
-    pub(super) fn truncate(&self, size: u64) -> Result<(), Error> {
+    pub(crate) fn truncate(&self, size: u64) -> Result<(), Error> {
         let truncated = self.file.set_len(size);
         truncated.map_err(|cause| self.io_error("write", cause))
     }
@@ -271,6 +308,21 @@ impl JobFile {
         let kind = self.metadata()?.file_type();
         Ok(kind.is_fifo() || kind.is_socket() || kind.is_char_device())
     }
+
+    /// Whether it is a regular file that is made up as it is read, so that its size means nothing.
+    pub(super) fn is_generated(&self) -> Result<bool, Error> {
+        let metadata = self.metadata()?;
+        if !metadata.is_file() || metadata.blocks() > 0 {
+            return Ok(false);
+        }
+        // Reading some of these takes their data away, so the filesystem is asked first. Those such
+        // as proc and sysfs have no space at all, and nor has a tmpfs without a limit.
+        let has_no_space = |it: Statfs| it.blocks() == 0 && it.filesystem_type() != TMPFS_MAGIC;
+        Ok(fstatfs(self).is_ok_and(has_no_space)
+            || metadata.len() == 0
+                && self.file.read_at(&mut [0], 0).is_ok_and(|read| read > 0)
+                && self.metadata()?.len() == 0)
+    }
 }
 
 pub(crate) struct Direct<'a>(&'a JobFile);
@@ -286,6 +338,10 @@ impl AsFd for JobFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }
+}
+
+pub(crate) fn sleep_until(moment: &Instant) {
+    thread::sleep(moment.saturating_duration_since(Instant::now()));
 }
 
 pub(super) fn expect_regular(file: &fs::Metadata) -> Result<(), ErrorKind> {

@@ -17,8 +17,11 @@ use crc32c::crc32c_append;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use super::CHUNK_BYTES;
+use super::checksums::crc_after_zeros;
 use super::file::{Direct, JobFile};
+use super::holes::Holes;
 use crate::error::{Error, ErrorKind};
+use crate::options::Direction;
 
 /// The largest block of a Linux drive or filesystem.
 const ALIGNMENT: usize = 64 << 10;
@@ -29,10 +32,13 @@ pub(super) fn expect_copy(from: &JobFile, to: &JobFile, range: Range<u64>) -> Re
     let Some(expected) = to.expected() else {
         return Ok(());
     };
-    let mut reader = Reader::new(from, range.clone());
-    for start in range.clone().step_by(CHUNK_BYTES) {
-        let end = range.end.min(start + CHUNK_BYTES as u64);
-        expected.record(start..end, reader.checksum_to(end)?);
+    let (holes, mut reader) = (Holes::of(from), Reader::new(from, range.clone()));
+    for data in holes.data(range, 1) {
+        reader.skip_to(data.start);
+        for start in data.clone().step_by(CHUNK_BYTES) {
+            let end = data.end.min(start + CHUNK_BYTES as u64);
+            expected.record(start..end, reader.checksum_to(0, end)?);
+        }
     }
     Ok(())
 }
@@ -48,9 +54,14 @@ pub(crate) fn verify(file: &JobFile, range: Range<u64>) -> Result<(), Error> {
     // Some filesystems refuse direct I/O, and some accept it and use the page cache all the same.
     let _ = posix_fadvise(file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED);
 
-    let mut reader = Reader::new(file, range.clone());
+    let (holes, mut reader) = (Holes::of(file), Reader::new(file, range.clone()));
     for (part, recorded) in expected.cover(range) {
-        if reader.checksum_to(part.end)? != recorded {
+        let mut crc = 0;
+        for data in holes.data(part.clone(), 1) {
+            crc = crc_after_zeros(crc, reader.skip_to(data.start));
+            crc = reader.checksum_to(crc, data.end)?;
+        }
+        if crc_after_zeros(crc, reader.skip_to(part.end)) != recorded {
             return Err(file.error(ErrorKind::ReadBack { range: part }));
         }
     }
@@ -80,9 +91,15 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// The CRC-32C of the bytes from where the last call ended up to `end`.
-    fn checksum_to(&mut self, end: u64) -> Result<u32, Error> {
-        let mut crc = 0;
+    /// Goes on to `position` without reading, and gives the number of bytes that it passed.
+    fn skip_to(&mut self, position: u64) -> u64 {
+        let passed = position - std::mem::replace(&mut self.position, position);
+        self.unused.start += passed.min(self.unused.len() as u64) as usize;
+        passed
+    }
+
+    /// Continues the CRC-32C `crc` over the bytes from where the last call ended up to `end`.
+    fn checksum_to(&mut self, mut crc: u32, end: u64) -> Result<u32, Error> {
         while self.position < end {
             if self.unused.is_empty() {
                 self.refill()?;
@@ -91,6 +108,7 @@ impl<'a> Reader<'a> {
             crc = crc32c_append(crc, &self.buffer[self.unused.start..][..length]);
             self.unused.start += length;
             self.position += length as u64;
+            self.file.pace(Direction::Read, length);
         }
         Ok(crc)
     }

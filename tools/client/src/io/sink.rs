@@ -121,9 +121,19 @@ impl<'a> Sink<'a> {
         }
     }
 
+    /// Makes the output one hole of this size, for a job that stores only its source's data. Gives
+    /// false, and does nothing, unless the output is a regular file.
+    pub(crate) fn start_as_hole(&self, bytes: u64) -> Result<bool, Error> {
+        let Some(file) = self.file().filter(|file| file.is_regular()) else {
+            return Ok(false);
+        };
+        file.truncate(0)?;
+        file.truncate(bytes).map(|()| true)
+    }
+
     pub(crate) fn write(&self, position: u64, bytes: &[u8]) -> Result<(), Error> {
         let file = self.file();
-        file.map_or(Ok(()), |file| file.write(position, bytes))
+        file.map_or(Ok(()), |file| file.write_sparse(position, bytes))
     }
 
     /// Records that the output, if it will be read back, should hold in `range` what `source` does.

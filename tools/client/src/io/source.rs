@@ -1,19 +1,25 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! A job's input.
 
-use std::fs::Metadata;
+use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt};
+use std::os::unix::fs::{FileExt, FileTypeExt, MetadataExt, OpenOptionsExt};
 use std::path::Path;
+use std::sync::OnceLock;
 
 use nix::fcntl::OFlag;
+use nix::libc::O_NOCTTY;
 
+use super::attributes::Attributes;
 use super::endpoint::Endpoint;
 use super::file::{JobFile, Origin, expect_regular};
+use super::holes::Holes;
+use super::snapshot;
 use super::spool::Spool;
 use crate::error::{Error, ErrorKind};
 use crate::options::Options;
+use crate::options::identity;
 use crate::report::Meter;
 
 /// An open source, and how it looked when the job began.
@@ -21,7 +27,10 @@ pub(crate) struct Source {
     pub(crate) file: JobFile,
     pub(crate) metadata: Metadata,
     pub(crate) meter: Meter,
+    pub(super) attributes: Attributes,
     size: u64,
+    holes: OnceLock<Holes>,
+    is_snapshot: bool,
     /// For a stream. It fills `file`.
     spool: Option<Spool>,
 }
@@ -29,20 +38,14 @@ pub(crate) struct Source {
 impl Source {
     pub(crate) fn open(from: &Endpoint, options: &Options) -> Result<Self, Error> {
         let mut source = match from {
-            Endpoint::Path(name) => {
-                let file = JobFile::open(name, OFlag::O_RDONLY)?;
-                // O_EXCL keeps a block device from being mounted, or written by way of a partition
-                // or of its whole drive. One that is in use already can be read all the same.
-                let is_device = file.metadata()?.file_type().is_block_device();
-                let claimed = is_device.then(|| JobFile::open(name, OFlag::O_EXCL).ok());
-                Self::of(claimed.flatten().unwrap_or(file))
-            }
+            Endpoint::Path(name) => Self::named(name),
             Endpoint::Standard => {
                 let name = Path::new("standard input");
                 Self::stream(JobFile::duplicate(io::stdin().as_fd(), Some(name))?)
             }
             Endpoint::Descriptor(open) => match JobFile::duplicate(open.0.as_fd(), None)? {
                 file if file.is_stream()? => Self::stream(file),
+                file if file.is_generated()? => Self::generated(&file),
                 file => Self::of(file.ready(false, false)?),
             },
             Endpoint::Range(whole, bytes) => match Self::open(whole, options)? {
@@ -59,6 +62,62 @@ impl Source {
         Ok(source)
     }
 
+    fn named(name: &Path) -> Result<Self, Error> {
+        let failed = |cause| ErrorKind::io("open", cause).at(name);
+        let target = fs::metadata(name).map_err(failed)?;
+        let kind = target.file_type();
+        if kind.is_fifo() || kind.is_socket() || kind.is_char_device() {
+            // /dev/stdin cannot be opened if it is a socket, or a named pipe whose writer has left.
+            let standard = JobFile::duplicate(io::stdin().as_fd(), Some(name)).ok();
+            let is_target = |file: Metadata| identity(&file) == identity(&target);
+            let standard =
+                standard.filter(|it| !kind.is_char_device() && it.metadata().is_ok_and(is_target));
+            // A named pipe waits here for its writer. It would otherwise read as empty.
+            let open = || File::options().read(true).custom_flags(O_NOCTTY).open(name);
+            return Self::stream(match standard {
+                Some(standard) => standard,
+                None => JobFile::new(open().map_err(failed)?, name),
+            });
+        }
+        let file = JobFile::open(name, OFlag::O_RDONLY)?;
+        if file.is_generated()? {
+            return Self::stream(file);
+        }
+        // O_EXCL keeps a block device from being mounted, or written by way of a partition or of its
+        // whole drive. One that is in use already can be read all the same.
+        let is_device = file.metadata()?.file_type().is_block_device();
+        let claimed = is_device.then(|| JobFile::open(name, OFlag::O_EXCL).ok());
+        Self::of(claimed.flatten().unwrap_or(file))
+    }
+
+    /// Reads a caller's descriptor from its start, without moving its position.
+    fn generated(file: &JobFile) -> Result<Self, Error> {
+        let again = file.open_again(false);
+        let again = again.map_err(|cause| file.io_error("open it again", cause))?;
+        Self::stream(JobFile::new(again, file.name()))
+    }
+
+    /// With `wanted`, it is from now on a reflink of itself, if one can be made. The source may then
+    /// change. It keeps its earlier time of modification, so a copy never passes for a later one.
+    pub(crate) fn snapshot_if(mut self, wanted: bool) -> Self {
+        let is_possible =
+            wanted && !self.is_snapshot && self.is_regular() && self.file.is_private();
+        if let Some((file, size)) = is_possible.then(|| snapshot::take(&self.file)).flatten() {
+            (self.file, self.size, self.is_snapshot) = (file, size, true);
+            self.holes.take();
+        }
+        self
+    }
+
+    pub(crate) fn is_snapshot(&self) -> bool {
+        self.is_snapshot
+    }
+
+    /// A stream has none.
+    pub(crate) fn holes(&self) -> &Holes {
+        self.holes.get_or_init(|| Holes::of(&self.file))
+    }
+
     /// Opens a regular file.
     pub(crate) fn open_regular(name: &Path) -> Result<Self, Error> {
         let source = Self::of(JobFile::open(name, OFlag::O_RDONLY)?)?;
@@ -71,6 +130,9 @@ impl Source {
         Ok(Self {
             metadata: file.metadata()?,
             size: file.size()?,
+            attributes: Attributes::of(file.inner()),
+            holes: OnceLock::new(),
+            is_snapshot: false,
             file,
             meter: Meter::default(),
             spool: None,
@@ -78,10 +140,11 @@ impl Source {
     }
 
     fn stream(pipe: JobFile) -> Result<Self, Error> {
-        let metadata = pipe.metadata()?;
+        let (metadata, attributes) = (pipe.metadata()?, Attributes::of(pipe.inner()));
         let (spool, file) = Spool::reading(pipe)?;
         Ok(Self {
             metadata,
+            attributes,
             spool: Some(spool),
             ..Self::of(file)?
         })
@@ -119,11 +182,11 @@ impl Source {
 
     /// Fails if what the job has read may not be the file's content at one moment.
     pub(crate) fn expect_unchanged(&self) -> Result<(), Error> {
-        if self.is_pipe() || self.is_device() {
+        if self.is_pipe() || self.is_device() || self.is_snapshot {
             return Ok(());
         }
         let version = |file: &Metadata| (file.len(), file.mtime(), file.mtime_nsec());
-        // Files such as those in /proc hold more than their size says.
+        // A network filesystem may still show the old size.
         let beyond = self.file.inner().read_at(&mut [0], self.metadata.len());
         let beyond = beyond.map_err(|cause| self.file.io_error("read", cause))?;
         if beyond > 0 || version(&self.file.metadata()?) != version(&self.metadata) {

@@ -84,18 +84,19 @@ pub(super) fn write<'a>(pair: Pair<'a>, how: &Compression) -> Result<Written<'a>
         let problem = ErrorKind::Level(how.format, how.level);
         return Err(pair.source.file.error(problem));
     }
-    pair.run(how.programs().0, |pipeline, source, sink| {
-        let job = Compress::on(pipeline, how, sink.file());
-        let (mut cut, buffers) = (Cut::default(), job.buffers(LARGE as usize * CHUNK_BYTES));
-        if how.level <= MAX_LARGE_CHUNK_LEVEL
-            && job.profile_alignment.is_none()
-            && !(source.is_pipe() || sink.is_pipe())
-            && pipeline.suits_large_chunks(cut.count(source.size()), &buffers)
-        {
-            cut = Cut::large(source.size());
-        }
-        pipeline.stream(&job, (source, sink), cut, 0, |_| Ok(()))
-    })
+    pair.snapshot()
+        .run(how.programs().0, |pipeline, source, sink| {
+            let job = Compress::on(pipeline, how, sink.file());
+            let (mut cut, buffers) = (Cut::default(), job.buffers(LARGE as usize * CHUNK_BYTES));
+            if how.level <= MAX_LARGE_CHUNK_LEVEL
+                && job.profile_alignment.is_none()
+                && !(source.is_pipe() || sink.is_pipe())
+                && pipeline.suits_large_chunks(cut.count(source.size()), &buffers)
+            {
+                cut = Cut::large(source.size());
+            }
+            pipeline.stream(&job, (source, sink), cut, 0, |_| Ok(()))
+        })
 }
 
 pub(super) struct Compress<'a> {

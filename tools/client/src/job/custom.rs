@@ -29,7 +29,7 @@ pub fn run<J: Job>(
     options: &Options,
 ) -> Result<(J::Cursor, Report), Error> {
     let pair = Pair::open(&src.into(), dst.as_ref(), Content::Any, options)?;
-    let written = pair.run(programs, |pipeline, source, sink| {
+    let written = pair.snapshot().run(programs, |pipeline, source, sink| {
         cursor = pipeline.stream(job, (source, sink), Cut::default(), cursor, |_| Ok(()))?;
         Ok(job.output_bytes(cursor))
     });

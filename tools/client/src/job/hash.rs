@@ -6,6 +6,7 @@ use nvme_csd_programs::{CRC32C, Failure, Program, SHA256};
 
 use super::custom::{self, Backend, Chunk, Fault, Job, Region, Step, Ticket};
 use super::{Endpoint, Error, Options, Report};
+use crate::io::crc_after_zeros;
 
 const CRC_BYTES: usize = 4;
 
@@ -58,6 +59,12 @@ impl Job for Hash {
         chunk: Chunk<'_>,
         ticket: &mut Ticket<'_, State>,
     ) -> Result<(), Fault> {
+        if self.algorithm == Algorithm::Crc32c && chunk.is_hole() {
+            let mut state = ticket.receive()?;
+            let crc = &mut state.as_chunks_mut::<CRC_BYTES>().0[0];
+            *crc = crc_after_zeros(u32::from_be_bytes(*crc), chunk.length as u64).to_be_bytes();
+            return ticket.pass(state).map(drop);
+        }
         backend.run(&[chunk.load(INPUT)])?;
         // Nothing later would show that a digest is wrong, so two runs must agree on each state.
         let before = ticket.receive()?;

@@ -1,15 +1,19 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! What every job from one source to one destination does before and after its own work.
 
+use std::sync::atomic::Ordering;
 use std::time::Instant;
 
 use nvme_csd_programs::Program;
 
 use super::{Endpoint, Error, Options, Report};
 use crate::backend::Needs;
-use crate::io::{Content, Destination, Guard, Sink, Source};
+use crate::io::{Content, Destination, Guard, JobFile, Sink, Source};
 use crate::pipeline::{Pipeline, Pool};
-use crate::report::Summary;
+use crate::report::{Loss, Summary};
+
+/// An output that is this many times its source was probably a sparse file.
+const SPARSE_RATIO: u64 = 16;
 
 /// A job's open source and destination.
 pub(super) struct Pair<'a> {
@@ -37,14 +41,28 @@ impl<'a> Pair<'a> {
         options: &'a Options,
     ) -> Result<Self, Error> {
         let (start, source) = (Instant::now(), Source::open(src, options)?);
-        let guard = Guard::new(&source.metadata, writes, options);
+        let guard = Guard::of(&source, writes, options);
+        let sink = dst.map_or(Ok(Sink::Nowhere), |dst| Sink::open(dst, guard))?;
+        // Compressed data has no record of holes, so whatever is zeros becomes one.
+        if let Some(file) = sink
+            .file()
+            .filter(|_| writes == Content::Plain && !options.no_sparse)
+        {
+            file.leave_holes();
+        }
         Ok(Self {
             start,
-            sink: dst.map_or(Ok(Sink::Nowhere), |dst| Sink::open(dst, guard))?,
+            sink,
             source,
             options,
             pool: None,
         })
+    }
+
+    /// Has the job read a snapshot of its source, if its options ask for one.
+    pub(super) fn snapshot(self) -> Self {
+        let source = self.source.snapshot_if(self.options.snapshot);
+        Self { source, ..self }
     }
 
     /// Opens a pipeline for `programs`, and calls `work`, which gives the size of its output.
@@ -72,15 +90,24 @@ impl<'a> Pair<'a> {
         source.expect_unchanged()?;
         let bytes_out = outcome?;
         source.meter.reach(source.size());
+        let mut losses = Vec::new();
+        let missed = |file: &JobFile| file.missed_holes.load(Ordering::Relaxed);
+        if self.sink.file().is_some_and(missed) && bytes_out / SPARSE_RATIO > source.size() {
+            losses.push(Loss::Holes);
+        }
         let destination = self.sink.finish(bytes_out)?;
         // Not sooner, since reading it back sets its time of access.
         if let Some(destination) = destination.as_ref().filter(|_| source.is_regular()) {
-            destination.inherit();
+            losses.extend(destination.inherit());
         }
         Ok(Written {
             destination,
             start,
-            report: Report::new(start, source.size(), bytes_out, summary),
+            report: Report {
+                snapshot: source.is_snapshot(),
+                losses,
+                ..Report::new(start, source.size(), bytes_out, summary)
+            },
         })
     }
 }

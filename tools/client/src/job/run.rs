@@ -117,12 +117,12 @@ pub fn run(
     }
     let parameters = how.parameters().map_err(|why| program.error(why))?;
     let pair = Pair::open(&src.into(), dst.as_ref(), Content::Any, options)?;
-    let (source, sink) = (&pair.source, pair.sink);
-    let view = View::of(source, how.snapshot);
+    let (source, sink) = (&pair.source.snapshot_if(how.snapshot), pair.sink);
+    let view = View::of(source);
 
     let is_on_a_drive = !matches!(sink, Sink::Pipe(..) | Sink::Memory(..));
     let stored_to = sink.file().filter(|_| is_on_a_drive);
-    let mut needs = Needs::new([view.file()].into_iter().chain(stored_to), &[&CRC32C]);
+    let mut needs = Needs::new([&source.file].into_iter().chain(stored_to), &[&CRC32C]);
     needs.ebpf = true;
     let mut pipeline = Pipeline::open(source.file.name(), needs, options, None)?;
     let alignment = stored_to.map(|_| pipeline.store_alignment(stored_to));
@@ -137,9 +137,11 @@ pub fn run(
     // The output is no copy of the source, so it does not take its times or its owner.
     let destination = sink.finish(bytes_out)?;
     destination.map_or(Ok(()), Destination::publish)?;
+    let mut report = Report::new(pair.start, bytes_in, bytes_out, summary);
+    report.snapshot = source.is_snapshot();
     Ok(Outcome {
-        report: Report::new(pair.start, bytes_in, bytes_out, summary),
+        report,
         output,
-        snapshot: view.is_snapshot(),
+        snapshot: source.is_snapshot(),
     })
 }

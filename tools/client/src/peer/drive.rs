@@ -126,30 +126,29 @@ impl Drive {
         1 << cuts.fold(MIN_UNIT, |all, cut| all | cut).trailing_zeros()
     }
 
-    /// For each member, the position of a byte of `range` that it holds, if it holds any. `None` if
+    /// For each member, the position of a byte of `ranges` that it holds, if it holds any. `None` if
     /// the filesystem does not say where they are.
     pub(crate) fn position_on_each_member(
         &self,
         file: &File,
-        mut range: Range<u64>,
+        ranges: &[Range<u64>],
     ) -> Option<Vec<Option<u64>>> {
         let Some(chunk) = self.disk.chunk_bytes else {
-            return Some(vec![range.next()]);
+            return Some(vec![ranges.iter().cloned().flatten().next()]);
         };
         let mut found = vec![None; self.disk.members.len()];
-        let Range {
-            start: mut position,
-            end,
-        } = range;
-        while position < end && found.contains(&None) {
-            let (offset, length) = match self.block_bytes {
-                Some(_) => extents::locate(file, position)?,
-                None => (position, end),
-            };
-            let offset = self.disk.start + offset;
-            let member = offset / chunk % found.len() as u64;
-            found[member as usize].get_or_insert(position);
-            position += length.min(chunk - offset % chunk);
+        for range in ranges {
+            let (mut position, end) = (range.start, range.end);
+            while position < end && found.contains(&None) {
+                let (offset, length) = match self.block_bytes {
+                    Some(_) => extents::locate(file, position)?,
+                    None => (position, end),
+                };
+                let offset = self.disk.start + offset;
+                let member = offset / chunk % found.len() as u64;
+                found[member as usize].get_or_insert(position);
+                position += length.min(chunk - offset % chunk);
+            }
         }
         Some(found)
     }

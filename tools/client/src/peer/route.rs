@@ -176,7 +176,7 @@ impl Route {
                 length,
             );
         }
-        let positions = self.drive.position_on_each_member(&self.direct, range);
+        let positions = self.drive.position_on_each_member(&self.direct, &[range]);
         for (member, position) in members.iter().zip(positions.ok_or(unproven)?) {
             if let Some(position) = position.filter(|_| !is_proven(member)) {
                 let unit = self.unit();

@@ -88,7 +88,16 @@ impl<'a> Chunk<'a> {
     /// The step that loads it to the start of a buffer.
     pub fn load(self, buffer: usize) -> Step<'a> {
         let to = Region::start_of(buffer, self.length);
-        Step::Load(&self.source.file, self.position, to)
+        match self.is_hole() {
+            true => Step::Fill(to),
+            false => Step::Load(&self.source.file, self.position, to),
+        }
+    }
+
+    /// Whether all of it lies in a hole of the source.
+    pub(crate) fn is_hole(self) -> bool {
+        let end = self.position + self.length as u64;
+        self.source.holes().cover(self.position..end)
     }
 
     /// Stores a region at `position` of the job's destination, if it has one.

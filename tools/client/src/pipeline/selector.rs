@@ -13,7 +13,8 @@ use crate::backend::{
     self, Backend, CpuBackend, LONGEST_WAIT, LazyProfiles, Limits, Needs, WaitQueue, Waiter, rank,
 };
 use crate::error::{Error, ErrorKind};
-use crate::options::Options;
+use crate::io::CHUNK_BYTES;
+use crate::options::{Options, Rate};
 use crate::report::{DataPath, Reason, Retries, Summary};
 
 /// How long a worker waits for a device to come back or to have room, if the CPU would do instead.
@@ -55,6 +56,7 @@ impl<'a> Selector<'a> {
         options: &'a Options,
         pool: Option<&'a Pool>,
     ) -> Self {
+        needs.files.iter().for_each(|file| file.limit(options));
         needs.require_p2p = options.require == Some(DataPath::P2p);
         needs.profiles = LazyProfiles::new(&options.profiles);
         Self {
@@ -140,7 +142,18 @@ impl<'a> Selector<'a> {
         let by_limits = backend
             .limits()
             .map_or(1, |limits| limits.max_depth(buffers));
-        self.options.depth.map_or(by_limits, NonZero::get)
+        let by_rate = by_limits.min(self.max_workers());
+        self.options.depth.map_or(by_rate, NonZero::get)
+    }
+
+    /// Under a rate, more than a second's chunks would only wait, and hold memory while they do.
+    pub(super) fn max_workers(&self) -> usize {
+        let chunks = |rate: &Rate| (rate.bytes_per_second() / CHUNK_BYTES as u64).max(2) as usize;
+        self.options.rate.as_ref().map_or(usize::MAX, chunks)
+    }
+
+    pub(super) fn has_rate(&self) -> bool {
+        self.options.rate.is_some()
     }
 
     /// One more backend on `node`, if there is room for it now.

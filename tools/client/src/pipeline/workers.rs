@@ -78,6 +78,7 @@ impl<C: Copy + Send> Workers<'_, C> {
     fn start_beside<'s>(&'s self, scope: &'s Scope<'s, '_>, first: &dyn Backend, chunks: u64) {
         let Some(home) = first.node().map(Path::to_owned) else {
             let cores = thread::available_parallelism().map_or(1, NonZero::get);
+            let cores = cores.min(self.selector.max_workers());
             let count = chunks.min(cores.min(MAX_CPU_WORKERS) as u64);
             return (1..count).for_each(|_| self.start(scope, None));
         };

@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use nvme_csd::job::{Endpoint, Task};
 
-use crate::args::{Common, Writing};
+use crate::args::{Common, Snapshot, Writing};
 
 /// The name of standard input or output.
 pub const DASH: &str = "-";
@@ -32,6 +32,11 @@ pub struct Pairs {
     /// gzip's option to keep the sources, which are always kept
     #[arg(short, long, hide = true)]
     keep: bool,
+    /// Write zeros where the destination would have holes
+    #[arg(long)]
+    pub no_sparse: bool,
+    #[command(flatten)]
+    pub snapshot: Snapshot,
     #[command(flatten)]
     pub writing: Writing,
     #[command(flatten)]

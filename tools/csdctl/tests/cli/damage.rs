@@ -8,23 +8,16 @@ const DECOMPRESS: &str = "decompress bad.gz out";
 #[test]
 fn a_source_that_is_no_readable_file_is_named() {
     let folder = Folder::new();
-    folder.shell("mkdir folder; mkfifo pipe; ln -s nowhere dangling");
+    folder.shell("mkdir folder; ln -s nowhere dangling");
     for command in ["compress", "decompress"] {
         for (src, cause) in [
             ("missing", "No such file"),
             ("dangling", "No such file"),
             ("folder", "is a directory"),
-            ("pipe", "not a regular file"),
-            ("/dev/null", "not a regular file"),
         ] {
             folder.fails(&format!("{command} {src} out"), src, cause);
         }
     }
-}
-
-#[test]
-fn a_file_that_holds_more_than_its_size_is_not_taken_for_empty() {
-    Folder::new().fails("compress /proc/version out", "/proc/version", "changed");
 }
 
 #[test]

@@ -19,4 +19,6 @@ mod reports;
 mod round_trip;
 mod run;
 mod skipping;
+mod sparse;
 mod support;
+mod unsized_sources;

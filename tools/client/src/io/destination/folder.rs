@@ -14,6 +14,11 @@ use nix::sys::stat::Mode;
 use nix::unistd::{UnlinkatFlags, fsync, linkat, syncfs, unlinkat};
 use parking_lot::Mutex;
 
+use crate::io::attributes::{self, Acl};
+
+const PREFIX: &str = ".nvme-csd-";
+const SUFFIX: &str = ".tmp";
+
 /// The temporary names of this process's unfinished destinations, so that a signal leaves none.
 static NAMES: Mutex<Vec<(Weak<OwnedFd>, OsString)>> = Mutex::new(Vec::new());
 
@@ -32,6 +37,13 @@ pub fn abandon_all() {
     std::mem::forget(names);
 }
 
+/// Whether it is a name that an unfinished destination has.
+pub(crate) fn is_temporary(name: &OsStr) -> bool {
+    let name = name.to_str().and_then(|name| name.strip_prefix(PREFIX));
+    let random = name.and_then(|name| name.strip_suffix(SUFFIX));
+    random.is_some_and(|it| it.len() == 16 && u64::from_str_radix(it, 16).is_ok())
+}
+
 /// A folder, held open so that it stays the same one if it is renamed during the job.
 pub(super) struct Folder(Arc<OwnedFd>);
 
@@ -39,6 +51,12 @@ impl Folder {
     pub(super) fn open(name: &Path) -> nix::Result<Self> {
         let flags = OFlag::O_PATH | OFlag::O_DIRECTORY | OFlag::O_CLOEXEC;
         open(name, flags, Mode::empty()).map(Arc::new).map(Self)
+    }
+
+    /// The ACL that new files in it get, if it has one.
+    pub(super) fn default_acl(&self) -> Option<Acl> {
+        // No call that reads attributes takes an `O_PATH` descriptor.
+        attributes::default_acl(format!("/proc/self/fd/{}", self.0.as_raw_fd()).as_ref())
     }
 
     /// Makes a file with no name or, on a filesystem that cannot, with a temporary one.
@@ -64,7 +82,7 @@ impl Folder {
         names.retain(|(folder, _)| folder.strong_count() > 0);
         for attempt in 0..16 {
             let random = RandomState::new().hash_one(attempt);
-            let name = OsString::from(format!(".nvme-csd-{random:016x}.tmp"));
+            let name = OsString::from(format!("{PREFIX}{random:016x}{SUFFIX}"));
             match create(&name) {
                 Err(Errno::EEXIST) => {}
                 Err(cause) => return Err(cause),

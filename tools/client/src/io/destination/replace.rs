@@ -10,7 +10,9 @@ use nvme_csd_programs::IS_ZERO;
 
 use crate::device::{Device, Op};
 use crate::error::{Error, ErrorKind};
+use crate::io::attributes::Attributes;
 use crate::io::file::{JobFile, expect_regular};
+use crate::io::source::Source;
 use crate::options::{Options, identity};
 
 const MAGIC_BYTES: u64 = 10;
@@ -31,14 +33,24 @@ pub(crate) enum Content {
 /// All that decides whether one job may take a name.
 pub(crate) struct Guard<'a> {
     pub(crate) source: Metadata,
+    pub(super) attributes: Attributes,
     pub(crate) writes: Content,
     pub(crate) options: &'a Options,
 }
 
 impl<'a> Guard<'a> {
+    pub(crate) fn of(source: &Source, writes: Content, options: &'a Options) -> Self {
+        Self {
+            attributes: source.attributes.clone(),
+            ..Self::new(&source.metadata, writes, options)
+        }
+    }
+
+    /// For a source that is not open. [`Self::of`] also heeds the source's ACL.
     pub(crate) fn new(source: &Metadata, writes: Content, options: &'a Options) -> Self {
         Self {
             source: source.clone(),
+            attributes: Attributes::default(),
             writes,
             options,
         }

@@ -14,7 +14,9 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use parking_lot::Mutex;
 
 use crate::io::{JobFile, Sink, Source};
+use crate::job::pair::Pair;
 use crate::job::{Error, ErrorKind, Name};
+use crate::options::Direction;
 use crate::peer::{Drive, Extent, Extents, MAX_UNIT, Provider, TransferError, Window};
 use crate::pipeline::in_parallel;
 
@@ -41,11 +43,8 @@ impl From<Error> for CopyError {
 }
 
 /// Copies through the first of `providers` that serves, the nearest first.
-pub(super) fn copy(
-    source: &Source,
-    sink: &Sink<'_>,
-    providers: &mut [Provider],
-) -> Result<(), CopyError> {
+pub(super) fn copy(pair: &Pair<'_>, providers: &mut [Provider]) -> Result<(), CopyError> {
+    let (source, sink) = (&pair.source, &pair.sink);
     let Some(to) = sink.file().filter(|_| !source.is_pipe() && !sink.is_pipe()) else {
         let why = "only the host can carry a stream";
         return Err(CopyError::NotPeerToPeer(why.into()));
@@ -54,15 +53,27 @@ pub(super) fn copy(
         let why = "that works only between whole files that are named by their paths";
         return Err(CopyError::NotPeerToPeer(why.into()));
     }
+    source.file.limit(pair.options);
+    to.limit(pair.options);
     // First, since an empty file can be of another kind, such as inline.
     let size = source.size();
-    sink.reserve(size)?;
+    let keeps_holes = super::prepare(source, sink, pair.options)?;
     let drives = [drive_of(&source.file)?, drive_of(to)?];
     Provider::sort(providers, drives.each_ref());
 
     let unit = drives[0].unit.max(drives[1].unit);
     let end = size - size % unit;
-    let Some(positions) = drives[1].position_on_each_member(to.inner(), 0..end) else {
+    let parts = match keeps_holes {
+        true => Vec::from_iter(source.holes().data(0..end, unit)),
+        false => Vec::from_iter(Some(0..end)),
+    };
+    // Only a block that is allocated lies on a known drive.
+    if keeps_holes {
+        parts
+            .iter()
+            .try_for_each(|part| to.allocate(part.clone()))?;
+    }
+    let Some(positions) = drives[1].position_on_each_member(to.inner(), &parts) else {
         let why = format!("the drives that hold {} are not known", Name(to.name()));
         return Err(CopyError::NotPeerToPeer(why));
     };
@@ -226,12 +237,14 @@ impl<'a> Transfer<'a> {
     ) -> Result<(), CopyError> {
         let (from, to) = (&self.source.file, self.to);
         let length = (range.end - range.start) as usize;
+        from.pace(Direction::Read, length);
         let read = window.fill(from.inner(), range.start, length, 1, self.granule);
         read.map_err(|error| blame(from, "read", provider, error))?;
         // A reset wipes the markers as well as the data.
         if !window.is_intact() {
             return Err(lost(provider));
         }
+        to.pace(Direction::Write, length);
         let written = window.drain(to.inner(), range.start, length);
         written.map_err(|error| blame(to, "write", provider, error))?;
         if !drive.is_unchanged() {

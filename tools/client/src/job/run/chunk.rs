@@ -79,7 +79,10 @@ impl<'a> Job<'a> {
         loop {
             let round = ROUND_CHUNKS * self.chunk_bytes;
             // One more byte tells whether the round's last window ends the source.
-            self.size = self.view.fill(start, round + self.room.lookahead + 1)?;
+            self.size = self
+                .view
+                .source
+                .fill(start, round + self.room.lookahead + 1)?;
             if start >= self.size {
                 return Ok(self.size);
             }
@@ -105,7 +108,10 @@ impl<'a> Job<'a> {
 
     /// Shortens the chunks if the device has no room for them.
     fn fit(&mut self, pipeline: &Pipeline<'_>) -> Result<(), Error> {
-        self.size = self.view.fill(0, self.chunk_bytes + self.room.lookahead)?;
+        self.size = self
+            .view
+            .source
+            .fill(0, self.chunk_bytes + self.room.lookahead)?;
         let first = |bytes| Room::first(self.program.records, bytes);
         let buffers = |bytes| self.buffers_for(bytes as u64, first(bytes as u64)).to_vec();
         let bytes = pipeline.chunk_bytes(self.chunk_bytes as usize, buffers) as u64;
@@ -280,7 +286,7 @@ impl<'a> Job<'a> {
     fn long_record(&self, offset: u64) -> Halt {
         let error = || ErrorKind::Program(ProgramProblem::LongRecord(offset));
         let halt = self.room.for_a_longer_record().map(Halt::Short);
-        halt.unwrap_or_else(|| Halt::Other(self.view.file().error(error()).into()))
+        halt.unwrap_or_else(|| Halt::Other(self.view.source.file.error(error()).into()))
     }
 
     /// One long record does not make every window long.
@@ -295,7 +301,7 @@ impl<'a> Job<'a> {
 
     fn load(&self, window: &Window) -> Step<'_> {
         let to = Region::start_of(INPUT, window.length);
-        Step::Load(self.view.file(), window.position, to)
+        Step::Load(&self.view.source.file, window.position, to)
     }
 
     fn output_room(&self) -> usize {

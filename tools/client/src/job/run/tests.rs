@@ -36,7 +36,7 @@ fn run_with(
     let sink = Sink::InPlace(scratch.file("dst", b""));
     let merger = Merger::start(program, parameters, Output::new(&sink, alignment)).unwrap();
     let source = Source::of(scratch.file("src", input.as_bytes())).unwrap();
-    let view = View::of(&source, false);
+    let view = View::of(&source);
     let mut job = Job::new(merger, &view, &how);
     (job.part, job.size) = (0..source.size(), source.size());
     job.batch_bytes *= if program.chunk_emits { 1 } else { 3 };

@@ -1,0 +1,51 @@
+// SPDX-License-Identifier: MIT OR Apache-2.0
+//! What a destination lacks of its source.
+
+use std::ffi::OsString;
+use std::fmt;
+
+/// Something that a job should have kept and could not. The data is whole all the same.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Loss {
+    /// The ACL. The destination has a mode that gives nobody more than the ACL did.
+    #[non_exhaustive]
+    Acl {
+        /// The cause, in words.
+        why: String,
+    },
+    /// An extended attribute, or a folder's default ACL.
+    #[non_exhaustive]
+    Attribute {
+        /// Its name.
+        name: OsString,
+        /// The cause, in words.
+        why: String,
+    },
+    /// A hard link. The destination is a file of its own.
+    #[non_exhaustive]
+    HardLink {
+        /// The cause, in words.
+        why: String,
+    },
+    /// The holes, since a device has no program to find them. The destination has zeros there.
+    Holes,
+}
+
+impl fmt::Display for Loss {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Acl { why } => write!(
+                f,
+                "the ACL was not kept, and the mode grants no more than it did: {why}"
+            ),
+            Self::Attribute { name, why } => {
+                write!(f, "the extended attribute {name:?} was not kept: {why}")
+            }
+            Self::HardLink { why } => write!(f, "the hard link was not kept: {why}"),
+            Self::Holes => {
+                f.write_str("any holes were written as zeros: the device has no find-zeros program")
+            }
+        }
+    }
+}
