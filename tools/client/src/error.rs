@@ -107,6 +107,20 @@ pub enum ErrorKind {
         /// What is wrong with it.
         why: &'static str,
     },
+    /// Bytes that are neither a member nor zeros follow the source's last member. All members were
+    /// sound, and a stream has got all their output. See
+    /// [`Options::ignore_trailing_bytes`](crate::job::Options::ignore_trailing_bytes).
+    #[error(
+        "has trailing bytes: what follows the last {}, from byte {offset}, is not compressed data",
+        member_or_frame(*.format)
+    )]
+    #[non_exhaustive]
+    TrailingBytes {
+        /// The last member's format.
+        format: Format,
+        /// Where that member ends.
+        offset: u64,
+    },
     /// The source may be sound, but needs a dictionary or too much memory.
     #[error("cannot decode the {format} {} at byte {offset}: {why}", member_or_frame(*.format))]
     #[non_exhaustive]

@@ -46,6 +46,13 @@ pub struct Options {
     pub no_sparse: bool,
     /// Limits what jobs read and write, on every path.
     pub rate: Option<Rate>,
+    /// When decompressing, succeed instead of failing with
+    /// [`ErrorKind::TrailingBytes`](crate::job::ErrorKind::TrailingBytes), and say where they start in
+    /// [`Report::trailing_bytes_at`](crate::job::Report::trailing_bytes_at).
+    pub ignore_trailing_bytes: bool,
+    /// When decompressing, the largest zstd window to allocate, instead of 128 MiB. It is rounded up
+    /// to a power of two from 1 KiB to 2 GiB.
+    pub max_window_bytes: Option<u64>,
     /// Jobs, except those of erasure coding, add to this as they go.
     pub progress: Progress,
     pub(crate) protected: Files,

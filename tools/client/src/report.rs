@@ -36,6 +36,10 @@ pub struct Report {
     pub snapshot: bool,
     /// What the source has and the destination could not get.
     pub losses: Vec<Loss>,
+    /// Where the trailing bytes start, if the source had any and
+    /// [`Options::ignore_trailing_bytes`](crate::job::Options::ignore_trailing_bytes) is set. Zeros
+    /// do not count.
+    pub trailing_bytes_at: Option<u64>,
 }
 
 /// Work that a job did again, on the same device or elsewhere.
@@ -99,6 +103,7 @@ impl Report {
             elapsed: start.elapsed(),
             reason: summary.reason,
             retries: summary.retries,
+            trailing_bytes_at: None,
             snapshot: false,
             losses: Vec::new(),
         }

@@ -15,7 +15,7 @@ use nvme_csd_programs::{CRC32, Format, INFLATE};
 use stream::{Start, Stream};
 
 use super::pair::{Pair, Written};
-use super::{Endpoint, Error, Options, Reason, Report};
+use super::{Endpoint, Error, ErrorKind, Options, Reason, Report};
 use crate::io::{CHUNK_BYTES, Content, ROUND_BYTES, ROUND_CHUNKS, Sink, Source};
 use crate::pipeline::Pipeline;
 
@@ -120,20 +120,42 @@ pub(super) fn write(pair: Pair<'_>) -> Result<Written<'_>, Error> {
     if format == Format::Gzip {
         programs.splice(..0, [&INFLATE, &CRC32]);
     }
-    pair.run(&programs, |pipeline, source, sink| {
-        decode(pipeline, source, sink, format)
-    })
+    let (options, mut findings) = (pair.options, Findings::default());
+    let mut written = pair.run(&programs, |pipeline, source, sink| {
+        let stream = Stream::new(source, format, options);
+        decode(pipeline, stream, sink, &mut findings)
+    })?;
+    written.report.trailing_bytes_at = findings.trailing_bytes_at;
+    Ok(written)
+}
+
+/// What is wrong with a source that the options let the job decode all the same.
+#[derive(Default)]
+struct Findings {
+    trailing_bytes_at: Option<u64>,
 }
 
 fn decode(
     pipeline: &mut Pipeline<'_>,
-    source: &Source,
+    mut stream: Stream<'_>,
     sink: &Sink<'_>,
-    format: Format,
+    findings: &mut Findings,
 ) -> Result<u64, Error> {
-    let mut stream = Stream::new(source, format);
+    let (source, format, options) = (stream.source, stream.format, stream.options);
     let (mut at, mut next_batch) = (Boundary::START, 0);
-    while let Some((start, sizes)) = stream.look(at)? {
+    loop {
+        let (start, sizes) = match stream.look(at) {
+            Ok(Some(found)) => found,
+            Ok(None) => return Ok(at.plain),
+            Err(Error {
+                kind: ErrorKind::TrailingBytes { offset, .. },
+                ..
+            }) if options.ignore_trailing_bytes => {
+                findings.trailing_bytes_at = Some(offset);
+                return Ok(at.plain);
+            }
+            Err(error) => return Err(error),
+        };
         let round = || Round::at(at, source, sink, format);
         let is_other_format = matches!(start, Start::Member(other) if other != format);
         let mut reached = at;
@@ -156,7 +178,6 @@ fn decode(
         };
         sink.commit(at.plain)?;
     }
-    Ok(at.plain)
 }
 
 /// A profile's inflate does not say where a stream ends, which is where the next member starts.
@@ -172,7 +193,7 @@ fn on_the_cpu(
     sink: &Sink<'_>,
     at: Boundary,
 ) -> Result<Boundary, Error> {
-    let mut member = stream.member(format);
+    let mut member = stream.member(format, at);
     let mut plain = at.plain;
     if let Err(ruled_out) = pipeline.settle_for(Reason::Foreign { offset: at.packed }) {
         // Damage is the truer cause, where there is any.
@@ -185,9 +206,8 @@ fn on_the_cpu(
     }
     while let Some(bytes) = member.next_bytes()? {
         sink.write(plain, bytes)?;
-        // The last bytes have to wait for the member's checksum.
-        sink.commit(plain)?;
         plain += bytes.len() as u64;
+        sink.commit(plain)?;
     }
     Ok(Boundary {
         packed: stream.position(),

@@ -108,18 +108,11 @@ fn damage_in_a_large_file_is_reported_with_its_member() {
 }
 
 #[test]
-fn anything_but_zeros_after_the_last_member_is_damage() {
+fn zeros_in_place_of_a_member_that_is_due_are_damage() {
+    // As after a crash: the first member promises a second, whose blocks were never written.
     let folder = Folder::new();
-    let zeros = vec![0; 300_000];
-    for content in [
-        [SAMPLE, b"garbage"].concat(),
-        [SAMPLE, &zeros, SAMPLE].concat(),
-        // As after a crash: the first member promises a second, whose blocks were never written.
-        [&SAMPLE[..64], &zeros].concat(),
-    ] {
-        folder.write("bad.gz", content);
-        folder.fails(DECOMPRESS, "bad.gz", "is damaged");
-    }
+    folder.write("bad.gz", [&SAMPLE[..64], &[0; 300_000]].concat());
+    folder.fails(DECOMPRESS, "bad.gz", "is damaged");
 }
 
 #[test]

@@ -5,6 +5,7 @@ mod copy_and_hash;
 mod damage;
 mod destination;
 mod ec;
+mod ends;
 mod exec;
 mod foreign;
 mod formats;

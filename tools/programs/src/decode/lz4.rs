@@ -10,7 +10,9 @@ use std::ops::Range;
 
 use twox_hash::XxHash32;
 
-use super::{Advance, BAD_CHECKSUM, BAD_HEADER, BAD_LENGTH, DICTIONARY, INVALID, Refusal};
+use super::{
+    Advance, BAD_CHECKSUM, BAD_HEADER, BAD_LENGTH, DICTIONARY, INVALID, NO_MEMORY, Refusal,
+};
 
 const MAGIC: u32 = 0x184d_2204;
 pub(super) const LEGACY_MAGIC: u32 = 0x184c_2102;
@@ -65,11 +67,35 @@ struct Frame {
     decoded_bytes: u64,
     hash: XxHash32,
     window: Vec<u8>,
+    /// The bytes read since the first short block of a legacy frame. `lz4 -l` fills every block but
+    /// the last, and Linux's build appends a size that looks like the length of another.
+    past_short_block: Option<u64>,
+    /// Whether a block came after that one, so that its writer has other habits.
+    has_short_blocks: bool,
 }
 
 impl Frames {
+    /// One that has zeros before its first frame.
+    pub(super) fn with_prefix() -> Self {
+        let mut frames = Self::default();
+        frames.frame.window = vec![0; WINDOW_BYTES];
+        frames
+    }
+
+    pub(super) fn bytes_past_likely_end(&self) -> Option<u64> {
+        self.frame.past_short_block
+    }
+
     pub(super) fn step(&mut self, input: &[u8], output: &mut [u8]) -> Result<Advance, Refusal> {
         let mut advance = Advance::default();
+        if let (Part::Block { bytes, stored }, []) = (self.frame.next, input)
+            && stored
+            && !self.gathered.is_empty()
+        {
+            // The data is cut off, and what there is of an uncompressed block needs no decoding.
+            self.block = mem::take(&mut self.gathered);
+            self.pending = 0..self.block.len().min(bytes);
+        }
         if !self.pending.is_empty() {
             advance.written = self.pending.len().min(output.len());
             let piece = &self.block[self.pending.start..][..advance.written];
@@ -78,22 +104,25 @@ impl Frames {
             return Ok(advance);
         }
         if self.frame.legacy && self.frame.next == Part::BlockLength && self.gathered.is_empty() {
-            // A legacy frame ends at the end of the input, or at a value that is no valid block
-            // length.
+            // A legacy frame ends at a value that is no valid block length, or at the end of the
+            // input. A few zeros there are padding.
             let length = input
                 .first_chunk()
                 .map(|&bytes| u32::from_le_bytes(bytes) as usize);
-            advance.ended = length.map_or(input.is_empty(), |length| {
+            advance.ended = length.map_or(input.iter().all(|&byte| byte == 0), |length| {
                 !(1..=MAX_LEGACY_PACKED_BYTES).contains(&length)
             });
         }
         if !advance.ended {
             let wanted = self.frame.part_bytes();
             advance.read = input.len().min(wanted - self.gathered.len());
+            let was_past = self.frame.past_short_block;
             let mut gathered = mem::take(&mut self.gathered);
             if advance.read == wanted {
                 advance.ended = self.take(&input[..wanted])?;
             } else {
+                let missing = wanted - gathered.len();
+                gathered.try_reserve_exact(missing).or(Err(NO_MEMORY))?;
                 gathered.extend_from_slice(&input[..advance.read]);
                 if gathered.len() == wanted {
                     advance.ended = self.take(&gathered)?;
@@ -101,6 +130,9 @@ impl Frames {
                 }
             }
             self.gathered = gathered;
+            if let (Some(_), Some(past)) = (was_past, &mut self.frame.past_short_block) {
+                *past += advance.read as u64;
+            }
         }
         if advance.ended {
             let frame = mem::take(&mut self.frame);
@@ -147,9 +179,14 @@ impl Frames {
                     return Err(BAD_CHECKSUM);
                 }
                 if self.block.len() < frame.max_block_bytes {
-                    self.block = vec![0; frame.max_block_bytes];
+                    self.block = zeros(frame.max_block_bytes)?;
                 }
                 self.pending = 0..frame.decode(packed, stored, &mut self.block)?;
+                if frame.legacy && !frame.has_short_blocks {
+                    frame.has_short_blocks = frame.past_short_block.is_some();
+                    let is_short = self.pending.len() < LEGACY_BLOCK_BYTES;
+                    frame.past_short_block = (is_short && !frame.has_short_blocks).then_some(0);
+                }
                 Part::BlockLength
             }
             Part::Checksum if frame.hash.finish_32() == last_word(part) => return Ok(true),
@@ -224,6 +261,12 @@ impl Frame {
         }
         Ok(length)
     }
+}
+
+fn zeros(bytes: usize) -> Result<Vec<u8>, Refusal> {
+    super::can_allocate(bytes)
+        .then(|| vec![0; bytes])
+        .ok_or(NO_MEMORY)
 }
 
 fn last_word(part: &[u8]) -> u32 {

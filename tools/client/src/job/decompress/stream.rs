@@ -3,15 +3,17 @@
 
 use std::ops::Range;
 
-use nvme_csd_programs::decode::{Decoder, Refusal};
+use nvme_csd_programs::decode::{self, Decoder, Refusal};
 use nvme_csd_programs::member::HEADER_BYTES;
 use nvme_csd_programs::{Format, Sizes, skippable_bytes};
 
 use super::Boundary;
 use crate::io::{END_MARK_BYTES, ROUND_BYTES, Source};
-use crate::job::{Error, ErrorKind};
+use crate::job::{Error, ErrorKind, Options};
 
 const BUFFER_BYTES: usize = 256 << 10;
+/// How far a stream can go back, even on a pipe.
+const REWIND_BYTES: u64 = 8 << 20;
 
 /// What starts at a boundary.
 #[derive(Clone, Copy)]
@@ -22,9 +24,10 @@ pub(super) enum Start {
 }
 
 pub(super) struct Stream<'a> {
-    source: &'a Source,
+    pub(super) source: &'a Source,
     /// That of the first member.
-    format: Format,
+    pub(super) format: Format,
+    pub(super) options: &'a Options,
     input: Vec<u8>,
     /// The part of `input` that is read and not yet used.
     unused: Range<usize>,
@@ -32,6 +35,10 @@ pub(super) struct Stream<'a> {
     position: u64,
     output: Vec<u8>,
     decoder: Option<Decoder>,
+    /// The start of what it is looking at or decoding.
+    start: u64,
+    /// A frame with no end marker was found to have ended here, and no other follows it.
+    trailing_bytes_at: Option<u64>,
 }
 
 /// A member that is being decoded.
@@ -39,7 +46,11 @@ pub(super) struct Member<'s, 'a> {
     stream: &'s mut Stream<'a>,
     /// Until the member ends, when the stream gets it back for the next.
     decoder: Option<Decoder>,
-    offset: u64,
+    /// Whether a padded member before it shows that it is ours.
+    is_ours: bool,
+    decoded_bytes: u64,
+    /// What ends it, once the bytes that were decoded before that have been taken.
+    failure: Option<ErrorKind>,
 }
 
 /// The format of the first member, as far as a short look can tell.
@@ -64,15 +75,18 @@ pub(super) fn first_format(source: &Source) -> Result<Format, Error> {
 }
 
 impl<'a> Stream<'a> {
-    pub(super) fn new(source: &'a Source, format: Format) -> Self {
+    pub(super) fn new(source: &'a Source, format: Format, options: &'a Options) -> Self {
         Self {
             source,
             format,
+            options,
             input: Vec::new(),
             unused: 0..0,
             position: 0,
             output: Vec::new(),
             decoder: None,
+            start: 0,
+            trailing_bytes_at: None,
         }
     }
 
@@ -82,27 +96,30 @@ impl<'a> Stream<'a> {
 
     /// Goes on to `at`, and says what starts there and what sizes it claims; `None` at the end.
     pub(super) fn look(&mut self, at: Boundary) -> Result<Option<(Start, Option<Sizes>)>, Error> {
+        if let Some(offset) = self.trailing_bytes_at {
+            let format = Format::Lz4;
+            return Err((self.source.file).error(ErrorKind::TrailingBytes { format, offset }));
+        }
         self.advance(at.packed - self.position);
+        self.start = at.packed;
         // No more than a header, since the device may well load the rest.
         self.refill(HEADER_BYTES)?;
-        let head = self.unused();
+        let (head, format, offset) = (self.unused(), self.format, at.packed);
         let start = Format::of(head).map(Start::Member);
         let kind = match start.or(skippable_bytes(head).map(Start::Skippable)) {
-            Some(start) => return Ok(Some((start, self.format.sizes(head)))),
+            Some(start) => return Ok(Some((start, format.sizes(head)))),
             None if head.is_empty() && !at.member_due => return Ok(None),
-            None if is_cut_off_start(head) => ErrorKind::CutOff,
-            None if at.packed == 0 => ErrorKind::NotCompressed,
-            None => {
-                if !at.member_due && self.only_zeros_follow()? {
-                    return Ok(None);
-                }
-                let (format, offset, why) = (self.format, at.packed, "the header is invalid");
-                ErrorKind::Damaged {
-                    format,
-                    offset,
-                    why,
-                }
-            }
+            None if is_cut_off_start(head, (offset > 0).then_some(format)) => ErrorKind::CutOff,
+            None if offset == 0 => ErrorKind::NotCompressed,
+            None if at.member_due => ErrorKind::Damaged {
+                format,
+                offset,
+                why: "the header is invalid",
+            },
+            None => match self.only_zeros_follow()? {
+                true => return Ok(None),
+                false => ErrorKind::TrailingBytes { format, offset },
+            },
         };
         Err(self.source.file.error(kind))
     }
@@ -112,7 +129,7 @@ impl<'a> Stream<'a> {
         let end = self.position + bytes;
         while self.position < end {
             let step = (end - self.position).min(BUFFER_BYTES as u64);
-            if self.source.fill(self.position, step)? < self.position + step {
+            if self.fill(self.position..self.position + step)? < self.position + step {
                 return Err(self.source.file.error(ErrorKind::CutOff));
             }
             self.advance(step);
@@ -121,15 +138,18 @@ impl<'a> Stream<'a> {
     }
 
     /// Begins to decode the member that it is looking at.
-    pub(super) fn member(&mut self, format: Format) -> Member<'_, 'a> {
+    pub(super) fn member(&mut self, format: Format, at: Boundary) -> Member<'_, 'a> {
         self.output.resize(BUFFER_BYTES, 0);
+        let max_window = self.options.max_window_bytes;
         let decoder = self
             .decoder
             .take()
             .filter(|decoder| decoder.format() == format);
         Member {
-            decoder: Some(decoder.unwrap_or_else(|| Decoder::new(format))),
-            offset: self.position,
+            decoder: Some(decoder.unwrap_or_else(|| Decoder::streaming(format, max_window))),
+            is_ours: at.member_due && at.packed > 0,
+            decoded_bytes: 0,
+            failure: None,
             stream: self,
         }
     }
@@ -154,6 +174,26 @@ impl<'a> Stream<'a> {
         Ok(true)
     }
 
+    /// The earliest offset that it can go back to.
+    fn earliest(&self) -> u64 {
+        self.start.max(self.position.saturating_sub(REWIND_BYTES))
+    }
+
+    /// The end of these bytes, or of the source if that comes first. They can then be read.
+    fn fill(&self, wanted: Range<u64>) -> Result<u64, Error> {
+        let kept = self.earliest();
+        Ok(self.source.fill(kept, wanted.end - kept)?.min(wanted.end))
+    }
+
+    /// As much as there is of these bytes, which do not start before [`Self::earliest`].
+    fn peek(&self, wanted: Range<u64>) -> Result<Vec<u8>, Error> {
+        let mut bytes = vec![0; self.fill(wanted.clone())?.saturating_sub(wanted.start) as usize];
+        if !bytes.is_empty() {
+            self.source.file.read(wanted.start, &mut bytes)?;
+        }
+        Ok(bytes)
+    }
+
     fn unused(&self) -> &[u8] {
         &self.input[self.unused.clone()]
     }
@@ -161,8 +201,8 @@ impl<'a> Stream<'a> {
     /// Reads up to `bytes`, unless there is still enough input to tell a member's start.
     fn refill(&mut self, bytes: usize) -> Result<(), Error> {
         if self.unused.len() < HEADER_BYTES {
-            let end = self.source.fill(self.position, bytes as u64)?;
-            let length = (end - self.position).min(bytes as u64) as usize;
+            let end = self.fill(self.position..self.position + bytes as u64)?;
+            let length = (end - self.position) as usize;
             self.input.resize(length.max(self.input.len()), 0);
             self.source
                 .file
@@ -180,43 +220,69 @@ impl<'a> Stream<'a> {
 }
 
 impl Member<'_, '_> {
-    /// The next decoded bytes; `None` at the end.
+    /// The next decoded bytes; `None` at the end. It fails only after it has given all that it can.
     pub(super) fn next_bytes(&mut self) -> Result<Option<&[u8]>, Error> {
-        let (stream, offset) = (&mut *self.stream, self.offset);
         let mut length = 0;
         while length < BUFFER_BYTES
-            && let Some(decoder) = &mut self.decoder
+            && let Some(mut decoder) = self.decoder.take()
         {
+            let stream = &mut *self.stream;
             stream.refill(BUFFER_BYTES)?;
-            let format = decoder.format();
             let input = &stream.input[stream.unused.clone()];
-            let advance = match decoder.step(input, &mut stream.output[length..]) {
-                Ok(advance) if advance.is_stuck() => Err(ErrorKind::CutOff),
-                Ok(advance) => Ok(advance),
-                Err(Refusal::Damaged(why)) => Err(ErrorKind::Damaged {
-                    format,
-                    offset,
-                    why,
-                }),
-                Err(Refusal::Unsupported(why)) => Err(ErrorKind::Unsupported {
-                    format,
-                    offset,
-                    why,
-                }),
-            };
-            let advance = advance.map_err(|kind| stream.source.file.error(kind))?;
-            stream.advance(advance.read as u64);
-            length += advance.written;
-            if advance.ended {
-                stream.decoder = self.decoder.take();
+            match decoder.step(input, &mut stream.output[length..]) {
+                Ok(advance) if !advance.is_stuck() => {
+                    stream.advance(advance.read as u64);
+                    length += advance.written;
+                    self.decoded_bytes += advance.written as u64;
+                    match advance.ended {
+                        true => stream.decoder = Some(decoder),
+                        false => self.decoder = Some(decoder),
+                    }
+                }
+                stopped => match decoder.bytes_past_likely_end() {
+                    Some(bytes) => stream.trailing_bytes_at = Some(stream.position - bytes),
+                    None => self.failure = Some(self.explain(decoder.format(), stopped.err())?),
+                },
             }
         }
-        Ok((length > 0).then(|| &stream.output[..length]))
+        match self.failure.take_if(|_| length == 0) {
+            Some(kind) => Err(self.stream.source.file.error(kind)),
+            None => Ok((length > 0).then(|| &self.stream.output[..length])),
+        }
+    }
+
+    /// Why the decoder stopped. With no refusal, it ran out of input.
+    fn explain(&self, format: Format, refusal: Option<Refusal>) -> Result<ErrorKind, Error> {
+        let (stream, offset) = (&*self.stream, self.stream.start);
+        if refusal == Some(decode::INVALID) && !self.is_ours && stream.earliest() == offset {
+            let frame = stream.peek(offset..stream.position + REWIND_BYTES)?;
+            if decode::needs_prefix(&frame, self.decoded_bytes, stream.options.max_window_bytes) {
+                return Ok(error_kind(format, offset, decode::PREFIX));
+            }
+        }
+        Ok(refusal.map_or(ErrorKind::CutOff, |it| error_kind(format, offset, it)))
     }
 }
 
-/// Whether these last bytes of the source could have gone on to start a member or frame.
-fn is_cut_off_start(bytes: &[u8]) -> bool {
+/// For a refusal of the member at `offset`.
+pub(super) fn error_kind(format: Format, offset: u64, refusal: Refusal) -> ErrorKind {
+    match refusal {
+        Refusal::Damaged(why) => ErrorKind::Damaged {
+            format,
+            offset,
+            why,
+        },
+        Refusal::Unsupported(why) => ErrorKind::Unsupported {
+            format,
+            offset,
+            why,
+        },
+    }
+}
+
+/// Whether these last bytes of the source could have gone on to start a member or frame, of the
+/// source's format if that is known.
+fn is_cut_off_start(bytes: &[u8], format: Option<Format>) -> bool {
     let endings: [&[u8]; 5] = [
         b"?\x8b",
         b"?\xb5\x2f\xfd",
@@ -224,12 +290,11 @@ fn is_cut_off_start(bytes: &[u8]) -> bool {
         b"?\x21\x4c\x18",
         b"?\x2a\x4d\x18\0\0\0\0",
     ];
-    bytes.is_empty()
-        || endings
-            .iter()
-            .filter_map(|ending| ending.get(bytes.len()..))
-            .any(|rest| {
-                let whole = [bytes, rest].concat();
-                Format::of(&whole).is_some() || skippable_bytes(&whole).is_some()
-            })
+    let starts = |rest: &[u8]| {
+        let whole = [bytes, rest].concat();
+        Format::of(&whole).is_some_and(|found| format.is_none_or(|format| format == found))
+            || skippable_bytes(&whole).is_some() && format != Some(Format::Gzip)
+    };
+    let mut rests = endings.iter().filter_map(|it| it.get(bytes.len()..));
+    bytes.is_empty() || rests.any(starts)
 }
