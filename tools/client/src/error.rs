@@ -76,6 +76,10 @@ pub enum ErrorKind {
     /// The destination exists, and [`Options::force`](crate::job::Options::force) would replace it.
     #[error("already exists; use --force to replace it")]
     Exists,
+    /// Under [`Options::update`](crate::job::Options::update), the destination was modified after
+    /// the source.
+    #[error("is newer than its source; use --force to replace it")]
+    Newer,
     /// The destination exists and looks like another input for this kind of job.
     #[error(
         "already exists and is {}compressed, so it may be meant as a source and even --force \

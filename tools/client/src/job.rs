@@ -9,6 +9,7 @@
 //! A source is never changed. To add a job of your own, see [`custom`].
 
 mod bare;
+mod batch;
 mod compress;
 mod copy;
 pub mod custom;
@@ -43,5 +44,5 @@ pub use crate::io::{Descriptor, Endpoint, Memory, abandon_all};
 pub use crate::io::{Entry, FolderAttributes, Walk};
 pub use crate::options::Options;
 pub use crate::options::Rate;
-pub use crate::report::Loss;
+pub use crate::report::{Action, Loss};
 pub use crate::report::{BackendKind, DataPath, Name, Progress, Reason, Report, Retries};

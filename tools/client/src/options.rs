@@ -1,23 +1,21 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Settings that all jobs share.
 
+mod files;
 mod rate;
 
-use std::collections::HashSet;
 use std::fs::{self, Metadata};
 use std::num::NonZero;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
+use files::{Files, Outputs};
 pub(crate) use rate::Direction;
 pub use rate::Rate;
 
 use crate::device;
 use crate::report::{DataPath, Progress, Reason};
-
-/// Files, by their [`identity`].
-type Files = HashSet<(u64, u64)>;
 
 /// Settings that all jobs share. The default takes any path and replaces nothing.
 #[derive(Clone, Debug, Default)]
@@ -28,6 +26,10 @@ pub struct Options {
     /// Replace a destination that exists. Even so, compressing replaces only an empty or compressed
     /// file and decompressing never a compressed one, so that a shell glob cannot destroy an input.
     pub force: bool,
+    /// Replace, as [`Self::force`] does, a file that is no newer than its source. A
+    /// [`Task`](crate::job::Task) also skips a source whose destination is current: that has the same
+    /// time of modification, for a copy the same size, and was made after the source's last change.
+    pub update: bool,
     /// The nodes of the only devices to use, each named once. With none, a job spreads over all.
     pub devices: Vec<PathBuf>,
     /// Profiles of vendors' programs, which take precedence over those that are installed.
@@ -56,8 +58,8 @@ pub struct Options {
     /// Jobs, except those of erasure coding, add to this as they go.
     pub progress: Progress,
     pub(crate) protected: Files,
-    /// For [`Task::run_all`](crate::job::Task::run_all): the files that it has published.
-    pub(crate) batch: Option<Arc<Mutex<Files>>>,
+    /// For a job that is one of many, as in [`Task::run_each`](crate::job::Task::run_each).
+    pub(crate) batch: Option<Arc<Mutex<Outputs>>>,
 }
 
 impl Options {
@@ -83,11 +85,12 @@ impl Options {
 
     pub(crate) fn protects(&self, file: &Metadata) -> bool {
         let file = identity(file);
-        self.protected.contains(&file) || self.published().is_some_and(|all| all.contains(&file))
+        let is_output = |all: &Outputs| all.written.contains(file) || all.current.contains(file);
+        self.protected.contains(file) || self.outputs().is_some_and(|all| is_output(&all))
     }
 
-    /// Two names of a batch can be one, as on a filesystem that ignores case.
-    pub(crate) fn published(&self) -> Option<MutexGuard<'_, Files>> {
+    /// `None` unless the job is one of a batch.
+    pub(crate) fn outputs(&self) -> Option<MutexGuard<'_, Outputs>> {
         let files = self.batch.as_ref()?;
         Some(files.lock().unwrap_or_else(PoisonError::into_inner))
     }

@@ -40,6 +40,22 @@ pub struct Report {
     /// [`Options::ignore_trailing_bytes`](crate::job::Options::ignore_trailing_bytes) is set. Zeros
     /// do not count.
     pub trailing_bytes_at: Option<u64>,
+    /// Whether there was any data to move.
+    pub action: Action,
+}
+
+/// What a [`Task`](crate::job::Task) did for a source. Every other job writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Action {
+    /// It did the work.
+    Written,
+    /// The source is a hard link to an earlier one, so the destination is a hard link to that one's.
+    /// The report has that job's sizes and path.
+    Linked,
+    /// Nothing: the destination is [current](crate::job::Options::update), or the source is an
+    /// output of the same batch.
+    Skipped,
 }
 
 /// Work that a job did again, on the same device or elsewhere.
@@ -106,6 +122,7 @@ impl Report {
             trailing_bytes_at: None,
             snapshot: false,
             losses: Vec::new(),
+            action: Action::Written,
         }
     }
 

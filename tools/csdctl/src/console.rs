@@ -3,7 +3,7 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use indicatif::ProgressBar;
@@ -37,6 +37,18 @@ impl Console {
         if !self.stdout_has_data {
             self.bar = progress::start(sources, &options.progress);
         }
+    }
+
+    /// The same for sources that take long to find. Another thread adds them to the total.
+    pub fn show_progress_through(
+        &mut self,
+        sources: impl Iterator<Item = PathBuf> + Send + 'static,
+        options: &Options,
+    ) {
+        self.show_progress(std::iter::empty(), options);
+        self.bar
+            .as_ref()
+            .inspect(|bar| progress::extend(bar, sources));
     }
 
     /// Prints a line of output. The jobs go on if it cannot, and a reader that left is no failure.

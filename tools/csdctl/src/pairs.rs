@@ -1,15 +1,21 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Running a job on each pair of files, and reporting on it.
 
+mod mirror;
 mod plan;
 mod tree;
 
-use std::path::Path;
+use std::cell::RefCell;
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::{fs, iter};
 
-use nvme_csd::job::{Error, ErrorKind, Options, Report, Task};
+use mirror::Folder;
+use nvme_csd::job::{Action, Error, ErrorKind, Options, Report, Task, Walk};
 pub use plan::{DASH, Pairs, endpoint, is_kind};
 use plan::{Plan, many_sources};
-pub use tree::Tree;
+pub use tree::sources;
+use tree::{Found, Tree};
 
 use crate::console::Console;
 use crate::report::{self, Notes};
@@ -18,6 +24,7 @@ use crate::report::{self, Notes};
 pub fn run(task: &Task, pairs: &Pairs, console: &mut Console) -> Result<(), String> {
     let mut options = pairs.writing.options(&pairs.common, pairs.force);
     (options.snapshot, options.no_sparse) = (pairs.snapshot.is_wanted(), pairs.no_sparse);
+    options.update = pairs.update;
     match pairs.plan(task)? {
         Plan::InOrder(files) => in_order(task, &files, pairs.common.json, options, console),
         Plan::Derived => together(task, pairs, options, console),
@@ -69,37 +76,62 @@ fn in_order(
 }
 
 fn together(task: &Task, pairs: &Pairs, mut options: Options, console: &mut Console) {
-    let tree = Tree::find(
-        task,
-        &pairs.files,
-        pairs.recursive,
-        pairs.target.as_deref(),
-        console,
-    );
-    let sources = || tree.pairs.iter().map(|(src, _)| src.as_path());
-    if pairs.force {
-        sources().for_each(|src| options.protect(src));
+    let Some(mut tree) = Tree::new(task, pairs, console) else {
+        return;
+    };
+    if pairs.force || pairs.update {
+        protect_sources(pairs, &mut options);
     }
-    console.show_progress(sources(), &options);
-    let mut notes = Notes::default();
-    task.run_all(&tree.pairs, &options, |index, outcome| {
-        let (src, dst) = &tree.pairs[index];
+    let all = sources(task, &pairs.files, pairs.recursive, pairs.target.is_some());
+    console.show_progress_through(all.flatten(), &options);
+
+    let (mut notes, console) = (Notes::default(), RefCell::new(console));
+    let found = iter::from_fn(|| tree.next(&mut console.borrow_mut()));
+    let jobs = found.map(|found| {
+        let (src, dst) = (found.src.clone(), found.dst.clone());
+        (found, src, dst)
+    });
+    task.run_each(jobs, &options, |Found { src, dst, folder }, outcome| {
+        let console = &mut **console.borrow_mut();
         match outcome {
             Ok(report) => {
-                notes.finished(src, &report, console);
-                print([src, dst], &report, pairs.common.json, console);
+                notes.finished(&src, &report, console);
+                print([&src, &dst], &report, pairs.common.json, console);
             }
             Err(error) => report::failed(&error, console),
         }
+        Folder::release(folder, console);
     });
-    notes.sum_up(console);
-    tree.finish();
+    notes.sum_up(&console.borrow());
+}
+
+/// Keeps an output from replacing a source that the walk has not reached yet. Besides those that are
+/// named, only the files of a tree that lies in some other tree's mirror, or in its own, are at risk.
+fn protect_sources(pairs: &Pairs, options: &mut Options) {
+    pairs.files.iter().for_each(|src| options.protect(src));
+    let Some(target) = pairs.target.as_ref().filter(|_| pairs.recursive) else {
+        return;
+    };
+    let trees = || pairs.files.iter().filter(|src| src.is_dir());
+    let real = |name: &Path| fs::canonicalize(name).ok();
+    let places = trees().filter_map(|src| real(&target.join(mirror::leaf(src))));
+    let places: HashSet<_> = places.collect();
+    let is_at_risk = |tree: PathBuf| {
+        Some(&tree) == real(target).as_ref() || tree.ancestors().any(|it| places.contains(it))
+    };
+    for tree in trees().filter(|src| real(src).is_some_and(is_at_risk)) {
+        let files = Walk::new(tree).files().flatten();
+        files.for_each(|src| options.protect(src));
+    }
 }
 
 fn print([src, dst]: [&Path; 2], report: &Report, json: bool, console: &mut Console) {
-    if json {
+    if json && report.action != Action::Skipped {
         let mut object = report::to_json(src, report);
         report::set_name(&mut object, "dst", dst);
+        if report.action == Action::Linked {
+            object["linked"] = true.into();
+        }
         console.print(object);
     }
 }

@@ -4,7 +4,7 @@
 use std::fs::{self, File, FileType};
 use std::io::{self, IsTerminal, Seek, SeekFrom};
 use std::os::unix::fs::FileTypeExt;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
@@ -25,7 +25,7 @@ pub fn start<'a>(
     if !io::stderr().is_terminal() || is_kind(io::stdout(), FileType::is_fifo) {
         return None;
     }
-    let total = sources.map(|src| (src != DASH).then(|| size(src).unwrap_or(0)));
+    let total = sources.map(|src| (!is_stream(src)).then(|| size(src).unwrap_or(0)));
     let bar = ProgressBar::new(total.sum::<Option<u64>>()?)
         .with_style(ProgressStyle::with_template(TEMPLATE).ok()?);
     bar.tick();
@@ -41,6 +41,22 @@ pub fn start<'a>(
     };
     thread::Builder::new().spawn(follow).ok()?;
     Some(bar)
+}
+
+/// Adds the sizes of these sources to a bar's total, in the background.
+pub fn extend(bar: &ProgressBar, mut sources: impl Iterator<Item = PathBuf> + Send + 'static) {
+    let weak = bar.downgrade();
+    let add = move |src: PathBuf| {
+        weak.upgrade()
+            .map(|bar| bar.inc_length(size(&src).unwrap_or(0)))
+    };
+    let _ = thread::Builder::new().spawn(move || sources.try_for_each(add));
+}
+
+/// Whether a source has no size before it is read.
+fn is_stream(src: &Path) -> bool {
+    let kind = fs::metadata(src).map(|metadata| metadata.file_type());
+    src == DASH || kind.is_ok_and(|kind| kind.is_fifo() || kind.is_char_device())
 }
 
 fn size(src: &Path) -> io::Result<u64> {

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use nvme_csd::job::{Error, ErrorKind, Reason, Report};
+use nvme_csd::job::{Error, ErrorKind, Loss, Reason, Report};
 use serde_json::{Value, json};
 
 use crate::console::Console;
@@ -16,8 +16,13 @@ pub fn finished(src: &Path, report: &Report, console: &mut Console) {
     if let Some(note) = report.note() {
         console.note(format_args!("{src:?} {note}"));
     }
-    for loss in &report.losses {
-        console.note(format_args!("{src:?}: {loss}"));
+    losses(src, &report.losses, console);
+}
+
+/// Says what the copy of `file` lacks.
+pub fn losses(file: &Path, losses: &[Loss], console: &Console) {
+    for loss in losses {
+        console.note(format_args!("{file:?}: {loss}"));
     }
 }
 
@@ -41,9 +46,10 @@ pub struct Notes {
 
 impl Notes {
     pub fn finished(&mut self, src: &Path, report: &Report, console: &mut Console) {
-        if let (Some(reason), None, []) = (&report.reason, &report.retries, &report.losses[..]) {
+        if let (Some(reason), None) = (&report.reason, &report.retries) {
             if let Some((_, more)) = self.kinds.iter_mut().find(|(kind, _)| alike(kind, reason)) {
                 *more += 1;
+                losses(src, &report.losses, console);
                 return console.jobs.finished(report);
             }
             self.kinds.push((reason.clone(), 0));

@@ -8,7 +8,7 @@ use nvme_csd::job::{self, Task};
 
 use crate::args::Common;
 use crate::console::Console;
-use crate::pairs::{Tree, endpoint};
+use crate::pairs::{endpoint, sources};
 use crate::report::{self, Notes};
 
 #[derive(Args)]
@@ -24,24 +24,27 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, console: &mut Console) {
-    let mut files = Vec::new();
-    for name in arguments.files.chunks(1) {
-        if arguments.recursive && name[0].is_dir() {
-            let tree = Tree::find(&Task::Decompress, name, true, None, console);
-            files.extend(tree.pairs.into_iter().map(|(src, _)| src));
-        } else {
-            files.extend_from_slice(name);
-        }
-    }
     let options = arguments.common.options(false);
-    console.show_progress(files.iter().map(PathBuf::as_path), &options);
+    let files = || {
+        sources(
+            &Task::Decompress,
+            &arguments.files,
+            arguments.recursive,
+            false,
+        )
+    };
+    if arguments.recursive {
+        console.show_progress_through(files().flatten(), &options);
+    } else {
+        console.show_progress(arguments.files.iter().map(PathBuf::as_path), &options);
+    }
     let mut notes = Notes::default();
-    for file in &files {
-        match job::test(endpoint(file), &options) {
-            Ok(report) => {
-                notes.finished(file, &report, console);
+    for file in files() {
+        match file.and_then(|file| Ok((job::test(endpoint(&file), &options)?, file))) {
+            Ok((report, file)) => {
+                notes.finished(&file, &report, console);
                 if arguments.common.json {
-                    console.print(report::to_json(file, &report));
+                    console.print(report::to_json(&file, &report));
                 }
             }
             Err(error) => report::failed(&error, console),

@@ -6,6 +6,7 @@ mod group;
 mod replace;
 
 use std::ffi::{OsStr, OsString};
+use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::Path;
@@ -76,6 +77,19 @@ impl<'a> Destination<'a> {
         Ok(destination)
     }
 
+    /// One more name for a `file` that has been published.
+    pub(crate) fn link(file: File, name: &Path, guard: Guard<'a>) -> Result<Self, Error> {
+        guard.check(name)?;
+        let (folder, leaf) = split(name).map_err(|kind| kind.at(name))?;
+        Ok(Self {
+            file: JobFile::new(file, name),
+            folder: Folder::open(folder).map_err(|e| ErrorKind::io("create", e).at(name))?,
+            leaf: leaf.to_owned(),
+            temporary: None,
+            guard,
+        })
+    }
+
     /// Gives it as much of the source's owner, mode, times, ACL and extended attributes as this user
     /// and its filesystem allow, and says what it lacks. Nothing may be written afterwards.
     pub(crate) fn inherit(&self) -> Vec<Loss> {
@@ -92,6 +106,10 @@ impl<'a> Destination<'a> {
 
     /// Says whether it replaced another file.
     fn take_name(&mut self) -> Result<bool, Error> {
+        // Before it has a name under which a walk could find it.
+        if let Some(mut outputs) = self.guard.options.outputs() {
+            outputs.written.insert(identity(&self.file.metadata()?));
+        }
         let named = match &self.temporary {
             Some(temporary) => self.folder.rename_to_free(temporary, &self.leaf),
             None => self.folder.link(&self.file, &self.leaf),
@@ -100,7 +118,7 @@ impl<'a> Destination<'a> {
         if replacing {
             // What is there now need not be what was there when the job began.
             self.guard.check(self.file.name())?;
-            if !self.guard.options.force {
+            if !self.guard.options.force && !self.guard.options.update {
                 return Err(self.file.error(ErrorKind::Exists));
             }
             self.replace()
@@ -109,9 +127,6 @@ impl<'a> Destination<'a> {
             named.map_err(|cause| self.file.io_error("create", cause))?;
         }
         self.temporary = None;
-        if let Some(mut published) = self.guard.options.published() {
-            published.insert(identity(&self.file.metadata()?));
-        }
         Ok(replacing)
     }
 

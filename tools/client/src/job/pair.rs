@@ -10,7 +10,7 @@ use super::{Endpoint, Error, Options, Report};
 use crate::backend::Needs;
 use crate::io::{Content, Destination, Guard, JobFile, Sink, Source};
 use crate::pipeline::{Pipeline, Pool};
-use crate::report::{Loss, Summary};
+use crate::report::{Action, Loss, Summary};
 
 /// An output that is this many times its source was probably a sparse file.
 const SPARSE_RATIO: u64 = 16;
@@ -112,7 +112,21 @@ impl<'a> Pair<'a> {
     }
 }
 
-impl Written<'_> {
+impl<'a> Written<'a> {
+    /// For a job that had no data to move.
+    pub(super) fn without_work(action: Action, destination: Option<Destination<'a>>) -> Self {
+        let start = Instant::now();
+        let report = Report {
+            action,
+            ..Report::new(start, 0, 0, Summary::default())
+        };
+        Self {
+            destination,
+            start,
+            report,
+        }
+    }
+
     pub(super) fn publish(mut self) -> Result<Report, Error> {
         let destination = self.destination.take();
         destination.map_or(Ok(()), Destination::publish)?;

@@ -3,7 +3,7 @@
 
 use nvme_csd_sys::bindings::{self as sys, nvme_csd_job};
 
-use super::{DataPath, Reason, Report};
+use super::{Action, DataPath, Reason, Report};
 use crate::device::{self, Device};
 
 /// Tells the driver of each job that ends, for `csdctl stats`. Without a device it does nothing.
@@ -15,8 +15,11 @@ pub struct Recorder {
 }
 
 impl Recorder {
-    /// Counts a job that finished.
+    /// Counts a job that finished, unless it only made a link or was skipped.
     pub fn finished(&mut self, report: &Report) {
+        if report.action != Action::Written {
+            return;
+        }
         self.record(nvme_csd_job {
             path: match report.path() {
                 DataPath::P2p => sys::NVME_CSD_PATH_P2P,

@@ -1,26 +1,17 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The jobs that take one file to another, as a value, and many of them at once.
+//! The jobs that take one file to another, as a value.
 
-use std::collections::HashSet;
-use std::path::PathBuf;
-use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::mpsc::{self, Receiver};
-use std::time::{Duration, Instant};
-use std::{fs, iter, thread};
-
-use parking_lot::Mutex;
+use std::fs::{self, Metadata};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
 
 use super::pair::{Pair, Written};
-use super::{Compression, Endpoint, Error, ErrorKind, Options, Report, compress, copy, decompress};
-use crate::io::{CHUNK_BYTES, Content, publish_together};
+use super::{Action, Compression, Endpoint, Error, Options, Report};
+use super::{batch, compress, copy, decompress};
+use crate::io::Content;
+use crate::options::identity;
 use crate::pipeline::Pool;
-
-/// Files in flight. A small one spends most of its time waiting for a drive or the device.
-const WORKERS: usize = 8;
-/// Destinations that share one sync. Each holds two descriptors until then.
-const GROUP_FILES: usize = 64;
-/// How long the first of a group waits for others.
-const GROUP_WAIT: Duration = Duration::from_millis(500);
+use crate::report::Meter;
 
 /// A job from one file to another.
 #[derive(Clone, Debug)]
@@ -33,8 +24,6 @@ pub enum Task {
     /// [`copy`](super::copy()).
     Copy,
 }
-
-type Finished<'a> = (usize, Result<Written<'a>, Error>);
 
 impl Task {
     /// Runs it once.
@@ -53,110 +42,115 @@ impl Task {
     /// Small files cost far less this way, since they share buffers and syncs. As each job ends,
     /// `done` is called on this thread with its index in `pairs`. Of pairs that name the same
     /// destination, all but one fail. No destination may be a block device, since whoever made a
-    /// tree could pick one with a symbolic link.
+    /// tree could pick one with a symbolic link. Sources that are hard links to one file get
+    /// destinations that are too.
     pub fn run_all(
         &self,
         pairs: &[(PathBuf, PathBuf)],
         options: &Options,
-        mut done: impl FnMut(usize, Result<Report, Error>),
+        done: impl FnMut(usize, Result<Report, Error>),
     ) {
-        let options = &Options {
-            batch: Some(Default::default()),
-            ..options.clone()
-        };
-        let mut names = HashSet::new();
-        let repeated: Vec<_> = pairs.iter().map(|(_, dst)| !names.insert(dst)).collect();
-        let (next, large) = (AtomicUsize::new(0), Mutex::new(()));
-        let pool = &Pool::default();
-        let run_next = || {
-            let index = next.fetch_add(1, Ordering::Relaxed);
-            let (src, dst) = pairs.get(index)?;
-            if repeated[index] {
-                return Some((index, Err(ErrorKind::Protected.at(dst))));
-            }
-            // A large file has workers of its own, so one at a time is enough and bounds the memory.
-            let is_large = fs::metadata(src).is_ok_and(|file| file.len() > CHUNK_BYTES as u64);
-            let _alone = is_large.then(|| large.lock());
-            Some((
-                index,
-                self.write(&src.into(), &dst.into(), options, Some(pool)),
-            ))
-        };
-        thread::scope(|scope| {
-            let (sender, finished) = mpsc::sync_channel(GROUP_FILES);
-            for _ in 0..WORKERS.min(pairs.len()) {
-                let sender = sender.clone();
-                let _ = thread::Builder::new().spawn_scoped(scope, move || {
-                    iter::from_fn(run_next).try_for_each(|job| sender.send(job).ok());
-                    // With one thread fewer, one backend fewer is needed.
-                    drop(pool.lock().pop());
-                });
-            }
-            drop(sender);
-            while let Some(group) = next_group(&finished) {
-                conclude(group, &mut done);
-            }
-        });
-        // Some are left only if no thread could start.
-        iter::from_fn(run_next).for_each(|job| conclude(vec![job], &mut done));
+        let pairs = pairs.iter().cloned().enumerate();
+        let jobs = pairs.map(|(index, (src, dst))| (index, src, dst));
+        batch::run(self, jobs, options, false, done);
     }
 
-    fn write<'a>(
+    /// [`Self::run_all`] for jobs that are found as it goes, such as by a [`Walk`](super::Walk). Each is
+    /// a value for `done`, a source and a destination.
+    ///
+    /// It takes at most a few hundred jobs ahead, on this thread. It skips a source that is one of its
+    /// own outputs.
+    pub fn run_each<T>(
+        &self,
+        jobs: impl IntoIterator<Item = (T, PathBuf, PathBuf)>,
+        options: &Options,
+        done: impl FnMut(T, Result<Report, Error>),
+    ) {
+        batch::run(self, jobs.into_iter(), options, true, done);
+    }
+
+    pub(super) fn writes(&self) -> Content {
+        match self {
+            Self::Compress(_) => Content::Compressed,
+            Self::Decompress => Content::Plain,
+            Self::Copy => Content::Any,
+        }
+    }
+
+    pub(super) fn write<'a>(
         &self,
         src: &Endpoint,
         dst: &Endpoint,
         options: &'a Options,
         pool: Option<&'a Pool>,
     ) -> Result<Written<'a>, Error> {
-        let open =
-            |writes| Pair::open(src, Some(dst), writes, options).map(|it| Pair { pool, ..it });
+        if let (Endpoint::Path(src), Endpoint::Path(dst)) = (src, dst)
+            && let Some(skipped) = self.skip_if_current(src, dst, options)
+        {
+            return Ok(skipped);
+        }
+        let pair = Pair::open(src, Some(dst), self.writes(), options)?;
+        let pair = Pair { pool, ..pair };
         match self {
-            Self::Compress(how) => compress::write(open(Content::Compressed)?, how),
-            Self::Decompress => decompress::write(open(Content::Plain)?),
-            Self::Copy => copy::write(open(Content::Any)?),
+            Self::Compress(how) => compress::write(pair, how),
+            Self::Decompress => decompress::write(pair),
+            Self::Copy => copy::write(pair),
         }
     }
-}
 
-fn next_group<'a>(finished: &Receiver<Finished<'a>>) -> Option<Vec<Finished<'a>>> {
-    let first = finished.recv().ok()?;
-    let end = Instant::now() + GROUP_WAIT;
-    let more = || {
-        finished
-            .recv_timeout(end.saturating_duration_since(Instant::now()))
-            .ok()
-    };
-    Some(
-        iter::once(first)
-            .chain(iter::from_fn(more))
-            .take(GROUP_FILES)
-            .collect(),
-    )
-}
-
-fn conclude(group: Vec<Finished<'_>>, done: &mut impl FnMut(usize, Result<Report, Error>)) {
-    let (mut jobs, mut destinations) = (Vec::new(), Vec::new());
-    for (index, outcome) in group {
-        match outcome.map(|mut job| (job.destination.take(), job)) {
-            Ok((Some(destination), job)) => {
-                jobs.push((index, job));
-                destinations.push(destination);
+    /// Does what [`Options::update`] asks for a destination that is current.
+    pub(super) fn skip_if_current<'a>(
+        &self,
+        src: &Path,
+        dst: &Path,
+        options: &Options,
+    ) -> Option<Written<'a>> {
+        let output = options.update.then(|| fs::symlink_metadata(dst))?.ok()?;
+        let source = fs::metadata(src).ok()?;
+        if !self.is_current(&source, &output) {
+            return None;
+        }
+        // Another name of a file with several may have a source of its own by now.
+        if let Some(mut outputs) = options.outputs().filter(|_| output.nlink() == 1) {
+            let file = identity(&output);
+            // It is another source's, whose time is the same by chance.
+            if outputs.written.contains(file) || outputs.current.contains(file) {
+                return None;
             }
-            outcome => done(index, outcome.map(|(_, job)| job.into_report())),
+            outputs.current.insert(file);
         }
+        Meter::new(&options.progress).reach(source.len());
+        let mut skipped = Written::without_work(Action::Skipped, None);
+        (skipped.report.bytes_in, skipped.report.bytes_out) = (source.len(), output.len());
+        Some(skipped)
     }
-    for ((index, job), published) in jobs.into_iter().zip(publish_together(destinations)) {
-        done(index, published.map(|()| job.into_report()));
+
+    fn is_current(&self, source: &Metadata, output: &Metadata) -> bool {
+        // This time also moves with a new mode or ACL, and no writer can set it back.
+        let changed = |file: &Metadata| (file.ctime(), file.ctime_nsec());
+        let has_its_size = match self {
+            Self::Compress(_) => output.len() > 0,
+            Self::Decompress => true,
+            Self::Copy => output.len() == source.len(),
+        };
+        source.is_file()
+            && output.is_file()
+            && identity(source) != identity(output)
+            && has_its_size
+            && output.modified().ok() == source.modified().ok()
+            && changed(output) >= changed(source)
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::fs;
+    use std::cell::Cell;
     use std::os::unix::fs::symlink;
+    use std::{fs, iter};
 
-    use super::{ErrorKind, Options, Task};
+    use super::{Action, Options, Task};
     use crate::io::Scratch;
+    use crate::job::ErrorKind;
 
     #[test]
     fn force_lets_no_output_of_a_batch_replace_another() {
@@ -177,5 +171,27 @@ mod tests {
             Err(error) => assert!(matches!(error.kind, ErrorKind::Protected), "{error}"),
         });
         assert_eq!(copied, [fs::read(at("out")).unwrap()]);
+    }
+
+    #[test]
+    fn a_batch_takes_few_jobs_ahead_and_skips_its_own_outputs() {
+        let folder = Scratch::new();
+        let at = |name| folder.path(name);
+        fs::write(at("a"), "a").unwrap();
+        let missing = iter::repeat_n(("missing", "x"), 2000);
+        let jobs = [("a", "b")].into_iter().chain(missing).chain([("b", "c")]);
+        let (taken, mut ended, mut actions) = (Cell::new(0), 0, Vec::new());
+        let jobs = jobs.enumerate().map(|(index, (src, dst))| {
+            taken.set(index + 1);
+            let dst = if dst == "x" { &index.to_string() } else { dst };
+            ((), at(src), folder.path(dst))
+        });
+        Task::Copy.run_each(jobs, &Options::default(), |(), outcome| {
+            assert!(taken.get() - ended <= 256);
+            ended += 1;
+            actions.extend(outcome.map(|report| report.action));
+        });
+        assert_eq!(ended, 2002);
+        assert_eq!(actions, [Action::Written, Action::Skipped]);
     }
 }

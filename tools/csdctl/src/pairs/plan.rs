@@ -29,6 +29,9 @@ pub struct Pairs {
     /// Replace a DST that exists, unless it looks like another SRC
     #[arg(short, long)]
     pub force: bool,
+    /// Skip each SRC whose DST is current, and replace a DST that is older
+    #[arg(short, long, conflicts_with = "stdout")]
+    pub update: bool,
     /// gzip's option to keep the sources, which are always kept
     #[arg(short, long, hide = true)]
     keep: bool,

@@ -1,18 +1,16 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Finding the sources under some names, and a destination for each.
-//!
-//! Everything is found before any job starts, so that no output is taken for a source.
+//! Finding the sources under some names, and a destination for each, while their jobs run.
 
-use std::fs::{self, DirBuilder, Metadata, Permissions};
-use std::io;
-use std::os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt, PermissionsExt, lchown, symlink};
+use std::fs::FileType;
+use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::slice;
 
-use nix::fcntl::AT_FDCWD;
-use nix::sys::stat::{UtimensatFlags, utimensat};
-use nix::sys::time::TimeSpec;
-use nvme_csd::job::Task;
+use nvme_csd::job::{Entry, Error, Task, Walk};
 
+use super::Pairs;
+use super::mirror::{Folder, Mirror};
 use crate::console::Console;
 
 /// The extensions of compressed files, and what each turns into.
@@ -28,136 +26,98 @@ const EXTENSIONS: [(&str, &str); 6] = [
 pub struct Tree<'a> {
     task: &'a Task,
     recursive: bool,
+    names: slice::Iter<'a, PathBuf>,
+    /// Of the name that was taken last.
+    walk: Option<Walk>,
     /// Where the outputs go, if not beside their sources.
-    target: Option<(&'a Path, Metadata)>,
-    pub pairs: Vec<(PathBuf, PathBuf)>,
-    /// The folders that were made, each after those in it, and what they mirror.
-    folders: Vec<(PathBuf, Metadata)>,
+    mirror: Option<Mirror<'a>>,
+}
+
+/// A job to do.
+pub struct Found {
+    pub src: PathBuf,
+    pub dst: PathBuf,
+    /// The mirrored folder that `dst` is in. It is to be released when the job has ended.
+    pub folder: Option<Rc<Folder>>,
 }
 
 impl<'a> Tree<'a> {
-    /// With a target, it also mirrors folders and symbolic links there.
-    pub fn find(
-        task: &'a Task,
-        names: &[PathBuf],
-        recursive: bool,
-        target: Option<&'a Path>,
-        console: &mut Console,
-    ) -> Self {
-        let mut tree = Self {
-            task,
-            recursive,
-            target: None,
-            pairs: Vec::new(),
-            folders: Vec::new(),
+    /// `None` if the target is no folder, which it has then reported.
+    pub fn new(task: &'a Task, pairs: &'a Pairs, console: &mut Console) -> Option<Self> {
+        let mirror = match &pairs.target {
+            Some(target) => Some(Mirror::new(target, pairs, console)?),
+            None => None,
         };
-        if let Some(folder) = target {
-            match fs::metadata(folder.join(".")) {
-                Ok(metadata) => tree.target = Some((folder, metadata)),
-                Err(cause) => {
-                    console.fail_at(folder, format_args!("cannot write into it: {cause}"));
-                    return tree;
+        Some(Self {
+            task,
+            recursive: pairs.recursive,
+            names: pairs.files.iter(),
+            walk: None,
+            mirror,
+        })
+    }
+
+    /// With a target, it also mirrors the folders and symbolic links that it passes.
+    pub fn next(&mut self, console: &mut Console) -> Option<Found> {
+        loop {
+            match self.walk.as_mut().and_then(Walk::next) {
+                Some(Ok(entry)) => {
+                    if let Some(found) = self.visit(entry, console) {
+                        return Some(found);
+                    }
+                }
+                Some(Err(error)) => console.fail(error),
+                None => {
+                    if let Some(mirror) = &mut self.mirror {
+                        mirror.leave(0, console);
+                    }
+                    self.walk = Some(Walk::new(self.names.next()?));
                 }
             }
         }
-        names.iter().for_each(|name| tree.add_named(name, console));
-        tree
     }
 
-    /// Gives the new folders their metadata, now that nothing more is written into them.
-    pub fn finish(self) {
-        for (folder, model) in &self.folders {
-            imitate(folder, model);
-        }
-    }
-
-    fn add_named(&mut self, src: &Path, console: &mut Console) {
-        let metadata = match fs::metadata(src) {
-            Ok(metadata) => metadata,
-            Err(cause) => return console.fail_at(src, format_args!("cannot open: {cause}")),
+    fn visit(&mut self, entry: Entry, console: &mut Console) -> Option<Found> {
+        let (src, kind, is_named) = (&entry.path, entry.kind, entry.depth == 0);
+        let place = match &mut self.mirror {
+            Some(mirror) => mirror.place_of(&entry, console),
+            None => src.clone(),
         };
-        // As with cp, `a/.` stands for what is in `a`.
-        let is_contents = src.as_os_str().as_encoded_bytes().ends_with(b"/.");
-        let place = match (&self.target, src.file_name()) {
-            (Some((target, _)), Some(leaf)) if !is_contents => target.join(leaf),
-            (Some((target, _)), _) => target.join("."),
-            (None, _) => src.to_owned(),
-        };
-        if metadata.is_dir() && self.recursive {
-            self.add_folder(src, &place, metadata, console);
-        } else if metadata.is_dir() {
-            console.fail_at(src, "is a directory; use -r for the files in it");
-        } else if metadata.file_type().is_block_device() && self.target.is_none() {
-            console.fail_at(src, "is a block device; name a destination after it");
-        } else if let Some(dst) = self.destination(&place) {
-            self.pairs.push((src.to_owned(), dst));
-        } else {
-            let why = "does not end in .gz, .zst or .lz4; name a destination after it";
-            console.fail_at(src, why);
-        }
-    }
-
-    fn add_folder(&mut self, src: &Path, place: &Path, metadata: Metadata, console: &mut Console) {
-        let entries = fs::read_dir(src).and_then(Iterator::collect::<io::Result<Vec<_>>>);
-        let mut entries = match entries {
-            Ok(entries) => entries,
-            Err(cause) => return console.fail_at(src, format_args!("cannot read: {cause}")),
-        };
-        let made = match self.target.as_ref().map(|_| make_folder(place)) {
-            Some(Err(cause)) => {
-                return console.fail_at(place, format_args!("cannot create: {cause}"));
-            }
-            made => matches!(made, Some(Ok(true))),
-        };
-        entries.sort_by_cached_key(fs::DirEntry::file_name);
-        for entry in entries {
-            let place = place.join(entry.file_name());
-            if let Err(cause) = self.add_entry(&entry, &place, console) {
-                console.fail_at(&entry.path(), format_args!("cannot examine: {cause}"));
-            }
-        }
-        if made {
-            self.folders.push((place.to_owned(), metadata));
-        }
-    }
-
-    fn add_entry(
-        &mut self,
-        entry: &fs::DirEntry,
-        place: &Path,
-        console: &mut Console,
-    ) -> io::Result<()> {
-        let (src, kind) = (entry.path(), entry.file_type()?);
-        let mirroring = self.target.is_some();
         if kind.is_dir() {
-            let metadata = entry.metadata()?;
-            let identity = |folder: &Metadata| (folder.dev(), folder.ino());
-            let is_target = |(_, target): &(_, _)| identity(target) == identity(&metadata);
-            if !self.target.as_ref().is_some_and(is_target) {
-                self.add_folder(&src, place, metadata, console);
+            if !self.recursive {
+                console.fail_at(src, "is a directory; use -r for the files in it");
             }
-        } else if kind.is_symlink() && mirroring {
-            let (model, content) = (entry.metadata()?, fs::read_link(&src)?);
-            match symlink(&content, place) {
-                Ok(()) => imitate(place, &model),
-                Err(_) if fs::read_link(place).is_ok_and(|there| there == content) => {}
-                Err(cause) => console.fail_at(place, format_args!("cannot create: {cause}")),
+            let enter = |mirror: &mut Mirror<'_>| mirror.enter(&entry, place, console);
+            if !self.recursive || !self.mirror.as_mut().is_none_or(enter) {
+                self.walk.as_mut()?.skip_folder();
             }
-        } else if let Some(dst) = self.destination(place).filter(|_| kind.is_file()) {
-            // A second run in the same place leaves the first one's outputs alone.
-            let is_output = matches!(self.task, Task::Compress(_)) && strip(&src).is_some();
-            if mirroring || !is_output {
-                self.pairs.push((src, dst));
-            }
-        } else if mirroring {
-            let why = if kind.is_file() {
-                "its name is not a compressed file's"
-            } else {
-                "it is not a regular file"
-            };
-            console.note(format_args!("{src:?} was left out: {why}"));
+            return None;
         }
-        Ok(())
+        let is_source = is_named || kind.is_file() && takes(self.task, src, self.mirror.is_some());
+        match (self.destination(&place).filter(|_| is_source), &self.mirror) {
+            (_, None) if is_named && !kind.is_file() => {
+                let kind = name_of(kind);
+                console.fail_at(src, format_args!("is {kind}; name a destination after it"));
+            }
+            (Some(dst), mirror) => {
+                let (src, folder) = (entry.path, mirror.as_ref().and_then(Mirror::folder));
+                return Some(Found { src, dst, folder });
+            }
+            (None, _) if is_named => {
+                let why = "does not end in .gz, .zst or .lz4; name a destination after it";
+                console.fail_at(src, why);
+            }
+            (None, Some(mirror)) if kind.is_symlink() => mirror.copy_link(src, &place, console),
+            (None, Some(_)) => {
+                let why = match kind.is_file() {
+                    true => "its name is not a compressed file's",
+                    false => "it is not a regular file",
+                };
+                console.note(format_args!("{src:?} was left out: {why}"));
+            }
+            (None, None) => {}
+        }
+        None
     }
 
     fn destination(&self, place: &Path) -> Option<PathBuf> {
@@ -185,34 +145,39 @@ fn strip(name: &Path) -> Option<PathBuf> {
     })
 }
 
-/// Says whether it is new. Only its owner can enter it until it is finished.
-fn make_folder(name: &Path) -> io::Result<bool> {
-    match DirBuilder::new().mode(0o700).create(name) {
-        Err(_) if fs::symlink_metadata(name).is_ok_and(|there| there.is_dir()) => Ok(false),
-        made => made.map(|()| true),
+/// Whether a task takes a regular file that it finds in a tree.
+fn takes(task: &Task, file: &Path, mirroring: bool) -> bool {
+    match task {
+        // A second run in the same place leaves the first one's outputs alone.
+        Task::Compress(_) => mirroring || strip(file).is_none(),
+        Task::Decompress => strip(file).is_some(),
+        _ => true,
     }
 }
 
-/// Gives a folder or symbolic link as much of its model's owner, mode and times as is allowed.
-fn imitate(name: &Path, model: &Metadata) {
-    let has_group = lchown(name, None, Some(model.gid())).is_ok();
-    if model.is_dir() {
-        let others = model.mode() & 0o007;
-        let allowed = if has_group {
-            0o7777
-        } else {
-            0o1707 | others << 3
+/// The sources that a [`Tree`] would find under `names`, for a caller that needs no destinations.
+pub fn sources(
+    task: &Task,
+    names: &[PathBuf],
+    recursive: bool,
+    mirroring: bool,
+) -> impl Iterator<Item = Result<PathBuf, Error>> + Send + use<> {
+    let task = task.clone();
+    Vec::from(names).into_iter().flat_map(move |name| {
+        let is_tree = recursive && name != Path::new(super::DASH) && name.is_dir();
+        let (task, walk) = (task.clone(), is_tree.then(|| Walk::new(&name).files()));
+        let is_taken = move |file: &Result<PathBuf, _>| match file {
+            Ok(file) => takes(&task, file, mirroring),
+            Err(_) => true,
         };
-        let _ = fs::set_permissions(name, Permissions::from_mode(model.mode() & allowed));
+        let found = walk.into_iter().flatten().filter(is_taken);
+        found.chain((!is_tree).then_some(Ok(name)))
+    })
+}
+
+fn name_of(kind: FileType) -> &'static str {
+    match kind.is_block_device() {
+        true => "a block device",
+        false => "a stream",
     }
-    let accessed = TimeSpec::new(model.atime(), model.atime_nsec());
-    let modified = TimeSpec::new(model.mtime(), model.mtime_nsec());
-    let _ = utimensat(
-        AT_FDCWD,
-        name,
-        &accessed,
-        &modified,
-        UtimensatFlags::NoFollowSymlink,
-    );
-    let _ = lchown(name, Some(model.uid()), None);
 }

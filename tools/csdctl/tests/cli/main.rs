@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! `csdctl` from the outside, against stock tools. The host has no device, so this is the `cpu` path.
 
+mod attributes;
 mod copy_and_hash;
 mod damage;
 mod destination;
@@ -23,3 +24,4 @@ mod skipping;
 mod sparse;
 mod support;
 mod unsized_sources;
+mod update;

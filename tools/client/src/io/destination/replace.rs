@@ -89,10 +89,14 @@ impl<'a> Guard<'a> {
         if self.options.protects(&entry) {
             return refuse(ErrorKind::Protected);
         }
-        if !self.options.force {
-            return refuse(ErrorKind::Exists);
+        let is_update = self.options.update && self.source.is_file();
+        match self.options.force {
+            false if !is_update => refuse(ErrorKind::Exists),
+            false if entry.modified().ok() > self.source.modified().ok() => {
+                refuse(ErrorKind::Newer)
+            }
+            _ => Ok(()),
         }
-        Ok(())
     }
 
     /// The same for a file that is written in place. A block device counts as empty if it starts
