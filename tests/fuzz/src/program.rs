@@ -55,7 +55,7 @@ pub fn programs(bytes: &[u8]) -> bool {
             0x1_0100 | low,
             any[0],
         ]),
-        choices.of(&[0, 0, 0, any[1]]),
+        choices.of(&[0, 0, 0, 16, any[1]]),
     ];
 
     let plain = choices.data();

@@ -4,6 +4,7 @@
 //! The emulated device and the client's `cpu` path both run this code, so they give the same bytes.
 #![deny(unsafe_code)]
 
+mod block_sha256;
 mod call;
 mod crc32;
 pub mod decode;
@@ -30,6 +31,7 @@ pub use format::{Format, Sizes};
 pub use frame::skippable_bytes;
 pub use members::Members;
 pub use parameter_range::{PARAMETERS_IN_LAST_RANGE, parameter_range};
+pub use program::BLOCK_SHA256;
 pub use program::{
     BLOCK_CRC32C, CRC32, CRC32C, DEFLATE, DEFLATE_CHECK, FLETCHER4, GUNZIP, GUNZIP_CHECK, INFLATE,
     IS_ZERO, LZ4, LZ4_CHECK, Output, PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD, PROGRAMS,

@@ -61,6 +61,7 @@ pub const PROGRAMS: &[Program] = &[
     IS_ZERO,
     FIND_ZEROS,
     BLOCK_CRC32C,
+    BLOCK_SHA256,
     ZSTD,
     ZSTD_CHECK,
     UNZSTD,
@@ -175,6 +176,14 @@ pub const BLOCK_CRC32C: Program = Program {
     name: "block-crc32c",
     run: crc32::blocks,
     output: |call, _| crc32::table(call),
+};
+
+/// Writes to range 2 the SHA-256 of each block of range 1.
+pub const BLOCK_SHA256: Program = Program {
+    id: 0x0243_5344_0000_0010,
+    name: "block-sha256",
+    run: crate::block_sha256::run,
+    output: |call, _| crate::block_sha256::table(call),
 };
 
 /// Compresses range 1 into range 2, as zstd.

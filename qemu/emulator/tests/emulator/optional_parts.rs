@@ -3,6 +3,7 @@
 //! The settings that take a command away, or reshape the Program List or local memory.
 
 use nvme_csd_emulator::config::Device;
+use nvme_csd_programs::PROGRAMS;
 use tempfile::NamedTempFile;
 
 use crate::direct_host::DirectHost;
@@ -93,7 +94,8 @@ fn fixed_indexes_look_empty_and_refuse_a_download() {
     assert_eq!(replies, [Err(0x19a), Err(0x19a), Ok(0)]);
 
     let host = DirectHost::configured("fixed-indexes=1000");
-    assert!((0..44).all(|index| load(&host, index, &adder(64)) == Err(0x19a)));
+    let indexes = 2 * PROGRAMS.len() as u16;
+    assert!((0..indexes).all(|index| load(&host, index, &adder(64)) == Err(0x19a)));
 }
 
 #[test]
@@ -121,9 +123,10 @@ fn a_small_memory_ends_where_it_says() {
 
 #[test]
 fn a_bad_value_is_refused_with_the_good_ones() {
+    let too_few = format!("programs must be a number from {} to 65536", PROGRAMS.len());
     for (setting, message) in [
         ("profile=fancy", "profile must be full or plain"),
-        ("programs=21", "programs must be a number from 22 to 65536"),
+        ("programs=21", &too_few),
         (
             "profile=plain,programs=65537",
             "programs must be a number from 5 to 65536",

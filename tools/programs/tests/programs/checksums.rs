@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! CRC-32C, SHA-256, Fletcher-4 and the test for zeros.
 
+use nvme_csd_programs::BLOCK_SHA256;
 use nvme_csd_programs::sha256::{FIRST, LAST, STATE_BYTES};
 use nvme_csd_programs::{BLOCK_CRC32C, CRC32C, FLETCHER4, Failure, IS_ZERO, Program, SHA256};
 
@@ -76,6 +77,32 @@ fn sha256_is_the_same_wherever_the_chunks_are_cut() {
             }
             assert_eq!(state[..32], expected, "{first} {second}");
         }
+    }
+}
+
+#[test]
+fn block_sha256_writes_the_start_of_each_block_s_digest_and_no_more() {
+    let mut input = noise(1100);
+    let script = "import hashlib\nfor at in (0, 512, 1024): \
+                  emit(hashlib.sha256(data[at:at + 512]).digest())";
+    let digests = python(script, &input);
+    for kept in [4, 16, 32] {
+        let expected = Vec::from_iter(digests.chunks(32).flat_map(|it| it[..kept].to_vec()));
+        let (mut table, cparams) = ([0xa5; 100], [512, kept as u64]);
+        let result = run(&BLOCK_SHA256, &mut [&mut input, &mut table], cparams, &[]);
+        assert_eq!(result, Ok(crc32c(0, &expected)));
+        assert_eq!(table[..3 * kept], expected);
+        assert!(table[3 * kept..].iter().all(|&byte| byte == 0xa5));
+        let written = output(&BLOCK_SHA256, cparams, &[1100, 100]);
+        assert_eq!(written, Some((1, 3 * kept)));
+    }
+    let mut with = |cparams, room: usize| {
+        let ranges = &mut [&mut input[..], &mut vec![0; room]];
+        run(&BLOCK_SHA256, ranges, cparams, &[])
+    };
+    assert_eq!(with([512, 32], 95), Err(Failure::NoRoom));
+    for wrong in [[511, 32], [1 << 32, 32], [512, 0], [512, 6], [512, 36]] {
+        assert_eq!(with(wrong, 4096), Err(Failure::InvalidField), "{wrong:?}");
     }
 }
 

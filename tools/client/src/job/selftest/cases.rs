@@ -266,6 +266,10 @@ fn checksums() -> Vec<Case> {
         let ranges = [text(1025), noise(5, 1024), room(bytes)];
         case(&BLOCK_CRC32C, what, [512, 0], ranges)
     };
+    let fingerprints = |what, kept, bytes| {
+        let ranges = [text(1025), room(bytes)];
+        case(&programs::BLOCK_SHA256, what, [512, kept], ranges)
+    };
     let sha256 = |what, flags, input, state| case(&SHA256, what, [flags, 0], [input, state]);
     let first = sha256("a first chunk", FIRST, text(1001), room(STATE_BYTES));
     let state = first.on_the_cpu().1.swap_remove(1);
@@ -274,6 +278,9 @@ fn checksums() -> Vec<Case> {
     cases.extend([
         blocks("short and whole last blocks", 20),
         blocks("too little room", 16),
+        fingerprints("whole digests, and a short last block", 32, 96),
+        fingerprints("the start of each digest", 16, 48),
+        fingerprints("too little room", 32, 92),
         sha256("abc", FIRST | LAST, b"abc".to_vec(), room(DIGEST_BYTES)),
         sha256("no input", FIRST | LAST, Vec::new(), room(DIGEST_BYTES)),
         first,
