@@ -139,6 +139,9 @@ pub enum ErrorKind {
     /// [`Options::require`](crate::job::Options::require) cannot be met.
     #[error("the required path is not available, only {}: {}", .0.path(), .0)]
     Required(Reason),
+    /// The job's [`Cancellation`](crate::job::Cancellation) ended it.
+    #[error("the job was cancelled")]
+    Cancelled,
     /// The level is not one of the format's.
     #[error("cannot compress at level {}; choose 1 to {}", .1, .0.levels().end())]
     Level(Format, u8),

@@ -42,7 +42,7 @@ pub use task::Task;
 pub use crate::error::{Error, ErrorKind};
 pub use crate::io::{Descriptor, Endpoint, Memory, abandon_all};
 pub use crate::io::{Entry, FolderAttributes, Walk};
-pub use crate::options::Options;
 pub use crate::options::Rate;
+pub use crate::options::{Cancellation, Options};
 pub use crate::report::{Action, Loss};
 pub use crate::report::{BackendKind, DataPath, Name, Progress, Reason, Report, Retries};

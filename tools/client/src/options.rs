@@ -8,6 +8,7 @@ use std::fs::{self, Metadata};
 use std::num::NonZero;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use files::{Files, Outputs};
@@ -57,6 +58,8 @@ pub struct Options {
     pub max_window_bytes: Option<u64>,
     /// Jobs, except those of erasure coding, add to this as they go.
     pub progress: Progress,
+    /// Lets another thread end the jobs that have these options.
+    pub cancellation: Cancellation,
     pub(crate) protected: Files,
     /// For a job that is one of many, as in [`Task::run_each`](crate::job::Task::run_each).
     pub(crate) batch: Option<Arc<Mutex<Outputs>>>,
@@ -93,6 +96,24 @@ impl Options {
     pub(crate) fn outputs(&self) -> Option<MutexGuard<'_, Outputs>> {
         let files = self.batch.as_ref()?;
         Some(files.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+}
+
+/// A request to end jobs early. Clones share it.
+#[derive(Clone, Debug, Default)]
+pub struct Cancellation(Arc<AtomicBool>);
+
+impl Cancellation {
+    /// Makes each job that has it fail with [`ErrorKind::Cancelled`](crate::job::ErrorKind::Cancelled)
+    /// once its chunks in flight are done, unless those are its last. It does not interrupt a read or
+    /// a write that a stream holds up.
+    pub fn cancel(&self) {
+        self.0.store(true, Ordering::SeqCst);
+    }
+
+    /// Whether [`Self::cancel`] has been called.
+    pub fn is_cancelled(&self) -> bool {
+        self.0.load(Ordering::SeqCst)
     }
 }
 

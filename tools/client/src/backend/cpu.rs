@@ -1,10 +1,12 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The backend of the `cpu` path: buffers in this process, and the programs' own code.
 
+use std::hint::black_box;
 use std::mem;
 use std::path::Path;
 
 use nvme_csd_programs::Call;
+use parking_lot::Mutex;
 
 use super::{Backend, Done, Fault, Region, Step};
 use crate::io::JobFile;
@@ -19,6 +21,18 @@ impl CpuBackend {
     pub(crate) fn with_buffers(sizes: &[usize]) -> Self {
         let buffers = sizes.iter().map(|&size| vec![0; size]).collect();
         Self { buffers }
+    }
+
+    /// `None` unless the process can have `spare` bytes more, since most failed allocations abort it.
+    pub(crate) fn try_with_buffers(sizes: &[usize], spare: usize) -> Option<Self> {
+        static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+        let _alone = ONE_AT_A_TIME.lock();
+        // No allocation both may fail and leaves its zeroed pages untouched, so it takes two.
+        let wanted = sizes.iter().sum::<usize>() + spare;
+        let mut probe = Vec::<u8>::new();
+        probe.try_reserve_exact(wanted).ok()?;
+        drop(black_box(probe));
+        Some(Self::with_buffers(sizes))
     }
 
     fn bytes(&mut self, region: Region) -> &mut [u8] {

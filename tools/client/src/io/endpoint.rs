@@ -2,9 +2,12 @@
 //! Where a job reads or writes.
 
 use std::ops::Range;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use super::file::JobFile;
+use crate::error::Error;
 
 /// A job's source or destination. Any kind of path converts to one.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -37,7 +40,12 @@ pub enum Endpoint {
 impl Endpoint {
     /// An [`Endpoint::Descriptor`], which is closed when the last clone is dropped.
     pub fn descriptor(open: impl Into<OwnedFd>) -> Self {
-        Self::Descriptor(Descriptor(Arc::new(open.into())))
+        Self::Descriptor(Descriptor(Arc::new(open.into()), None))
+    }
+
+    /// The same, which messages call `name` instead of by its number.
+    pub fn named_descriptor(open: impl Into<OwnedFd>, name: impl Into<PathBuf>) -> Self {
+        Self::Descriptor(Descriptor(Arc::new(open.into()), Some(name.into())))
     }
 
     /// An [`Endpoint::Range`] of this one.
@@ -54,7 +62,13 @@ impl<P: AsRef<Path>> From<P> for Endpoint {
 
 /// What [`Endpoint::descriptor`] was given. It equals only its clones.
 #[derive(Clone, Debug)]
-pub struct Descriptor(pub(super) Arc<OwnedFd>);
+pub struct Descriptor(pub(super) Arc<OwnedFd>, Option<PathBuf>);
+
+impl Descriptor {
+    pub(super) fn duplicate(&self) -> Result<JobFile, Error> {
+        JobFile::duplicate(self.0.as_fd(), self.1.as_deref())
+    }
+}
 
 impl Eq for Descriptor {}
 impl PartialEq for Descriptor {

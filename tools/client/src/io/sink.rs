@@ -180,7 +180,10 @@ impl<'a> Sink<'a> {
                 read_back::verify(&file, 0..head.len() as u64)?;
             }
             Self::Memory(file, memory) => {
-                let mut bytes = vec![0; end as usize];
+                let mut bytes = Vec::new();
+                let reserved = bytes.try_reserve_exact(end as usize);
+                reserved.map_err(|_| file.io_error("buffer", Errno::ENOMEM))?;
+                bytes.resize(end as usize, 0);
                 file.read(0, &mut bytes)?;
                 *memory.lock() = bytes;
             }
@@ -210,7 +213,7 @@ fn open_existing(to: &Endpoint, guard: &Guard<'_>) -> Result<JobFile, Error> {
         Endpoint::Standard => {
             JobFile::duplicate(io::stdout().as_fd(), Some(Path::new("standard output")))?
         }
-        Endpoint::Descriptor(open) => JobFile::duplicate(open.0.as_fd(), None)?,
+        Endpoint::Descriptor(open) => open.duplicate()?,
         Endpoint::Range(whole, bytes) => match open_existing(whole, guard)? {
             file if **whole != Endpoint::Standard && is_seekable(&file)? => file.within(bytes)?,
             file => return Err(file.error(ErrorKind::NotRegular)),

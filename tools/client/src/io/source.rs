@@ -18,8 +18,8 @@ use super::holes::Holes;
 use super::snapshot;
 use super::spool::Spool;
 use crate::error::{Error, ErrorKind};
-use crate::options::Options;
 use crate::options::identity;
+use crate::options::{Cancellation, Options};
 use crate::report::Meter;
 
 /// An open source, and how it looked when the job began.
@@ -28,6 +28,7 @@ pub(crate) struct Source {
     pub(crate) metadata: Metadata,
     pub(crate) meter: Meter,
     pub(super) attributes: Attributes,
+    pub(crate) cancellation: Cancellation,
     size: u64,
     holes: OnceLock<Holes>,
     is_snapshot: bool,
@@ -43,7 +44,7 @@ impl Source {
                 let name = Path::new("standard input");
                 Self::stream(JobFile::duplicate(io::stdin().as_fd(), Some(name))?)
             }
-            Endpoint::Descriptor(open) => match JobFile::duplicate(open.0.as_fd(), None)? {
+            Endpoint::Descriptor(open) => match open.duplicate()? {
                 file if file.is_stream()? => Self::stream(file),
                 file if file.is_generated()? => Self::generated(&file),
                 file => Self::of(file.ready(false, false)?),
@@ -59,6 +60,7 @@ impl Source {
             }
         }?;
         source.meter = Meter::new(&options.progress);
+        source.cancellation = options.cancellation.clone();
         Ok(source)
     }
 
@@ -135,6 +137,7 @@ impl Source {
             is_snapshot: false,
             file,
             meter: Meter::default(),
+            cancellation: Cancellation::default(),
             spool: None,
         })
     }
@@ -174,9 +177,18 @@ impl Source {
     /// Makes `bytes` from `position` ready to be read, and gives up what is before them. Gives the
     /// end of what is ready, which falls short of them only if the source does.
     pub(crate) fn fill(&self, position: u64, bytes: u64) -> Result<u64, Error> {
-        match &self.spool {
+        let end = match &self.spool {
             Some(spool) => spool.fill(&self.file, position..position + bytes),
             None => Ok(self.size),
+        };
+        // Not sooner: whoever cancels a job may then close its stream, which looks like the end.
+        self.expect_not_cancelled().and(end)
+    }
+
+    pub(crate) fn expect_not_cancelled(&self) -> Result<(), Error> {
+        match self.cancellation.is_cancelled() {
+            true => Err(self.file.error(ErrorKind::Cancelled)),
+            false => Ok(()),
         }
     }
 

@@ -97,7 +97,10 @@ impl Spool {
         shared.update(|state| (state.limit, state.awaited) = (state.limit.max(limit), awaited));
         let state = shared.wait_while(|state| state.copied < awaited && !state.ended);
         match &state.failure {
-            Some(cause) => Err(io::Error::new(cause.kind(), cause.to_string())),
+            Some(cause) => Err(match cause.raw_os_error() {
+                Some(errno) => io::Error::from_raw_os_error(errno),
+                None => io::Error::new(cause.kind(), cause.to_string()),
+            }),
             None => Ok(state.copied),
         }
     }

@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
 use parking_lot::Mutex;
 
 use crate::backend::{
@@ -24,6 +25,8 @@ const POLL: Duration = Duration::from_millis(50);
 /// A backend that will go to a [`Pool`] has no smaller buffer, so that most later files fit,
 /// unless its device is small.
 const POOLED_BUFFER_BYTES: usize = 256 << 10;
+/// What a worker allocates besides its buffers, such as a compressor's tables, is less than this.
+const SPARE_BYTES: usize = 8 << 20;
 
 /// Backends that the jobs of a batch leave for each other. Opening a node and allocating buffers
 /// costs more than all the work on a small file.
@@ -91,6 +94,7 @@ impl<'a> Selector<'a> {
         self.needs.profiles.check()?;
         if let Err(limit @ Reason::UserLimit { .. }) = best {
             best = self.search(None, &[], limit, || {});
+            self.expect_not_cancelled()?;
         }
         let (reason, backend): (_, Box<dyn Backend>) = match best {
             Ok(backend) => (backend.staging(), backend),
@@ -110,6 +114,10 @@ impl<'a> Selector<'a> {
         // failure did not count then.
         let no_device = self.state.lock().no_device.clone();
         no_device.map_or(Ok(()), |reason| self.settle_for(reason))?;
+        if backend.node().is_none() {
+            self.release(backend);
+            return self.cpu(buffers).map(|cpu| *backend = cpu);
+        }
         let pooled = Vec::from_iter(buffers.iter().map(|&size| size.max(POOLED_BUFFER_BYTES)));
         let has_room = |limits: Limits| limits.has_room(&pooled);
         let is_pooled = self.pool.is_some() && backend.limits().is_some_and(has_room);
@@ -184,12 +192,28 @@ impl<'a> Selector<'a> {
         match self.search(home.as_deref(), buffers, why, when_full) {
             Ok(found) => *backend = found,
             Err(reason) => {
+                self.expect_not_cancelled()?;
                 let reason = self.state.lock().no_device.get_or_insert(reason).clone();
                 self.settle_for(reason)?;
-                *backend = Box::new(CpuBackend::with_buffers(buffers));
+                *backend = self.cpu(buffers)?;
             }
         }
         Ok(())
+    }
+
+    /// A backend on the CPU, with these buffers.
+    fn cpu(&self, buffers: &[usize]) -> Result<Box<dyn Backend>, Error> {
+        match CpuBackend::try_with_buffers(buffers, SPARE_BYTES) {
+            Some(backend) => Ok(Box::new(backend)),
+            None => Err(self.error(ErrorKind::io("buffer", Errno::ENOMEM))),
+        }
+    }
+
+    pub(super) fn expect_not_cancelled(&self) -> Result<(), Error> {
+        match self.options.cancellation.is_cancelled() {
+            true => Err(self.error(ErrorKind::Cancelled)),
+            false => Ok(()),
+        }
     }
 
     /// Frees what a backend holds, and leaves one without buffers in its place.
@@ -281,6 +305,9 @@ impl<'a> Selector<'a> {
         loop {
             if let Some(reason) = &self.state.lock().no_device {
                 return Err(reason.clone());
+            }
+            if self.options.cancellation.is_cancelled() {
+                return Err(why);
             }
             // Idle backends may hold the memory or the open nodes that this one waits for.
             drop(self.pool.map(|pool| pool.lock().split_off(0)));

@@ -23,6 +23,8 @@ use crate::report::Reason;
 const FIRST_DEPTH: usize = 4;
 /// Bounds the memory of the `cpu` path on a large machine.
 const MAX_CPU_WORKERS: usize = 16;
+/// A job can do without more of those, so they leave this much memory for stacks and all else.
+const SPARE_BYTES: usize = 64 << 20;
 
 /// A device that fails this often at one chunk is given up.
 const MAX_FAILURES: usize = 8;
@@ -116,7 +118,10 @@ impl<C: Copy + Send> Workers<'_, C> {
                     Some(backend) => backend,
                     None => return self.depths.lock().remove(&node, false),
                 },
-                None => Box::new(CpuBackend::with_buffers(self.buffers)),
+                None => match CpuBackend::try_with_buffers(self.buffers, SPARE_BYTES) {
+                    Some(backend) => Box::new(backend),
+                    None => return,
+                },
             };
             self.running.fetch_add(1, SeqCst);
             if let Some(backend) = self.serve(scope, backend) {
@@ -180,6 +185,7 @@ impl<C: Copy + Send> Workers<'_, C> {
         let (selector, mut failures) = (self.selector, Failures::default());
         let mut replace_for = None;
         loop {
+            selector.expect_not_cancelled()?;
             let must_leave = || selector.why_leave(&**backend, ticket.has_work());
             if let Some(why) = replace_for.take().or_else(must_leave) {
                 let when_full = || ticket.preempt_later_chunks();

@@ -235,6 +235,7 @@ impl<'a> Transfer<'a> {
         provider: &Provider,
         drive: &Drive,
     ) -> Result<(), CopyError> {
+        self.source.expect_not_cancelled()?;
         let (from, to) = (&self.source.file, self.to);
         let length = (range.end - range.start) as usize;
         from.pace(Direction::Read, length);
