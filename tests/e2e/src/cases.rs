@@ -7,6 +7,7 @@ mod authentication;
 mod bad_input;
 mod borrowed_cmb;
 mod copy_and_hash;
+mod dedupe;
 mod device_faults;
 mod device_names;
 mod deviceless_copy;
@@ -103,6 +104,7 @@ pub const MODULES: &[&[Test]] = &[
     spreading::TESTS,
     device_names::TESTS,
     copy_and_hash::TESTS,
+    dedupe::TESTS,
     borrowed_cmb::TESTS,
     deviceless_copy::TESTS,
     passthrough::TESTS,

@@ -145,6 +145,19 @@ pub enum ErrorKind {
     /// The level is not one of the format's.
     #[error("cannot compress at level {}; choose 1 to {}", .1, .0.levels().end())]
     Level(Format, u8),
+    /// Deduplication needs a filesystem that has reflinks.
+    #[error(
+        "is on a filesystem that cannot share blocks; that takes XFS with reflink, or Btrfs, but \
+         --dry-run works anywhere"
+    )]
+    CannotShare,
+    /// Deduplication cannot use blocks of that length.
+    #[error("cannot be cut into such blocks; choose a power of two from {} KiB to 4 MiB", .least >> 10)]
+    #[non_exhaustive]
+    BlockSize {
+        /// The shortest that will do, in bytes.
+        least: u64,
+    },
     /// Something that only erasure coding meets.
     #[error(transparent)]
     Shards(shards::Problem),

@@ -19,6 +19,7 @@ use std::path::Path;
 
 pub(crate) use controller::Resets;
 pub(crate) use drive::{Drive, MAX_UNIT};
+pub(crate) use extents::{Mapping, map_data};
 pub(crate) use holes::{Extent, Extents};
 pub(crate) use pool::CmbPool;
 pub(crate) use provider::Provider;

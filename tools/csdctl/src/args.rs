@@ -59,6 +59,9 @@ pub enum Command {
     /// Print each file's checksum, as sha256sum does
     #[command(after_help = examples::HASH)]
     Hash(hash::Arguments),
+    /// Make equal blocks of files share their storage
+    #[command(after_help = crate::dedupe::EXAMPLES)]
+    Dedupe(crate::dedupe::Arguments),
     /// Stream a file through an eBPF program on the device
     #[command(after_help = examples::RUN)]
     Run(run::Arguments),

@@ -4,6 +4,7 @@
 
 mod args;
 mod console;
+mod dedupe;
 mod doctor;
 mod ec;
 mod exec;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
             .unwrap_or_else(|why| args::refuse("copy", why)),
         Command::Test(arguments) => test::run(&arguments, &mut console),
         Command::Hash(arguments) => hash::run(&arguments, &mut console),
+        Command::Dedupe(arguments) => dedupe::run(&arguments, &mut console),
         Command::Run(arguments) => run::run(&arguments, &mut console),
         Command::Programs(arguments) => programs::run(&arguments, &mut console),
         Command::Exec(arguments) => exec::run(&arguments, &mut console),

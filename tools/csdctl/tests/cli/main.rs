@@ -4,6 +4,7 @@
 mod attributes;
 mod copy_and_hash;
 mod damage;
+mod dedupe;
 mod destination;
 mod ec;
 mod ends;

@@ -5,6 +5,7 @@ mod background;
 mod chart;
 mod compress;
 mod database;
+mod dedupe;
 mod ebpf;
 mod erasure;
 mod figure;
@@ -60,6 +61,7 @@ const BENCHMARKS: &[Benchmark] = &[
     database::BENCHMARK,
     offload::BENCHMARK,
     erasure::BENCHMARK,
+    dedupe::BENCHMARK,
     ebpf::BENCHMARK,
     kernel_api::BENCHMARK,
 ];

@@ -35,7 +35,7 @@ pub fn precondition(folder: impl AsRef<Path>) -> Result<()> {
     Ok(fs::remove_file(filler)?)
 }
 
-fn free_bytes(folder: impl AsRef<Path>) -> Result<u64> {
+pub fn free_bytes(folder: impl AsRef<Path>) -> Result<u64> {
     let filesystem = statvfs(folder.as_ref())?;
     Ok(filesystem.blocks_available() * filesystem.fragment_size())
 }

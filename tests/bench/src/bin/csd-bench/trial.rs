@@ -48,14 +48,20 @@ impl Trial {
 /// Puts the timed programs and their libraries in memory for good. The rig serves them over 9p,
 /// which is slower than any drive, and QEMU translates code anew each time it lands in a new page.
 pub fn pin_programs() -> Result<()> {
+    pin("csdctl dd env grep time")
+}
+
+/// The same for more programs.
+pub fn pin(programs: &str) -> Result<()> {
     const SCRIPT: &str = r#"
-        programs=$(which csdctl dd env grep time)
+        programs=$(which $0)
         for file in $(realpath $programs $(ldd $programs | grep -o '/[^ :]* ') | sort -u); do
             copy=/run/pinned-${file##*/}
+            [ ! -e "$copy" ] || continue
             cp "$file" "$copy"
             mount --bind "$copy" "$file"
         done"#;
-    cmd!("sh", "-ec", SCRIPT).succeed().map(drop)
+    cmd!("sh", "-ec", SCRIPT, programs).succeed().map(drop)
 }
 
 /// MB/s of runs over the sample.
