@@ -1,9 +1,10 @@
 # SPDX-License-Identifier: MIT OR Apache-2.0
 #
-# make [KDIR=...]   the module and csdctl, for the running kernel or that tree
+# make [KDIR=...]   the module, csdctl and the C library, for the running kernel or that tree
 # make install      what make built, under DESTDIR and PREFIX; make uninstall removes it
+# make library      only the C library; make install-library installs it
 # make emulator     the NVMe/TCP target; make install-emulator installs it with a systemd unit
-# make deb          the csdctl and nvme-csd-dkms packages
+# make deb          the Debian packages
 # make demo         the main job, in a guest
 # make test         the tests; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
 # make test-long    the few end-to-end tests that take minutes each
@@ -23,13 +24,13 @@ PREFIX ?= /usr/local
 
 kernel_rust = $(shell find drivers tests/kunit -name '*.rs')
 scripts = $(shell grep -rlE '^#(!/bin/| shellcheck shell=)' qemu .ci tests/fuzz tests/kunit tools/packaging)
-installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" tools/packaging/install
+installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" LIBDIR="$(LIBDIR)" tools/packaging/install
 # With --bin and no -p, cargo gives each dependency the features of the whole workspace, and so builds it once.
 cargo_run := cargo run --release --quiet
 
-.PHONY: all module csdctl emulator install install-emulator uninstall deb demo test test-long test-tcp test-zfs soak bench bench-zfs fuzz fuzz-ioctl lint clippy format clean host programs stock debug zfs-patched
+.PHONY: all module csdctl library emulator install install-library install-emulator uninstall deb demo test test-long test-tcp test-zfs soak bench bench-zfs fuzz fuzz-ioctl lint clippy format clean host programs stock debug zfs-patched
 
-all: module csdctl
+all: module csdctl library
 
 module:
 	@tools/packaging/build-module "$(KDIR)" "$(BUILD)/module"
@@ -41,13 +42,21 @@ csdctl:
 	@cd "$(BUILD)/csdctl" && ./csdctl generate man --out man && ./csdctl generate completions --out completions && \
 		./csdctl generate programs --out programs
 
+# Naming csdctl too gives the dependencies the same features as above, so they are built once.
+library:
+	cargo build --release -p csdctl -p libnvme-csd --lib
+	@tools/packaging/link-library "$${CARGO_TARGET_DIR:-target}/release/libnvme_csd_c.a" "$(BUILD)/library"
+
 emulator:
 	cargo build --release -p nvme-csd-emulator
 	@install -D -t "$(BUILD)/emulator" "$${CARGO_TARGET_DIR:-target}/release/nvme-csd-emulator"
 
 # It runs as root, so it builds nothing, unless the same command asks for that.
-install: | $(filter all module csdctl,$(MAKECMDGOALS))
-	@$(installer) "$(BUILD)" csdctl module openzfs rules
+install: | $(filter all module csdctl library,$(MAKECMDGOALS))
+	@$(installer) "$(BUILD)" csdctl $$([ ! -d "$(BUILD)/library" ] || echo library headers) module openzfs rules
+
+install-library: | $(filter library,$(MAKECMDGOALS))
+	@$(installer) "$(BUILD)" library headers
 
 install-emulator: | $(filter emulator,$(MAKECMDGOALS))
 	@$(installer) "$(BUILD)" emulator
@@ -55,7 +64,7 @@ install-emulator: | $(filter emulator,$(MAKECMDGOALS))
 uninstall:
 	@$(installer) --remove
 
-deb: csdctl
+deb: csdctl library
 	@tools/packaging/deb "$(BUILD)"
 
 # The rig mostly waits for downloads, or uses one core, so the programs build meanwhile.

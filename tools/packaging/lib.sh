@@ -5,6 +5,9 @@
 packaging=$(cd "$(dirname "${BASH_SOURCE[0]}")" && pwd)
 top=${packaging%/*/*}
 kernel_series=7.3
+soname=libnvme-csd.so.1
+
+project_version() { sed -n 's/^version = "\(.*\)"/\1/p' "$top/Cargo.toml"; }
 
 say() { printf 'nvme-csd: %s\n' "$@" >&2; }
 

@@ -6,6 +6,7 @@ mod allocation_failure;
 mod authentication;
 mod bad_input;
 mod borrowed_cmb;
+mod c_library;
 mod copy_and_hash;
 mod dedupe;
 mod device_faults;
@@ -103,6 +104,7 @@ pub const MODULES: &[&[Test]] = &[
     fallback::TESTS,
     spreading::TESTS,
     device_names::TESTS,
+    c_library::TESTS,
     copy_and_hash::TESTS,
     dedupe::TESTS,
     borrowed_cmb::TESTS,

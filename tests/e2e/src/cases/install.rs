@@ -61,6 +61,7 @@ fn make_install_builds_nothing_and_uninstall_undoes_it() -> Result<()> {
         .arg(scratch.variable("KSRC", "absent"))
         .succeed()?;
 
+    make(cmd!("make"), &scratch, "library").succeed()?;
     staged("install").succeed()?;
     let installed = files()?;
     for file in [
@@ -69,6 +70,9 @@ fn make_install_builds_nothing_and_uninstall_undoes_it() -> Result<()> {
         "opt/csd/share/nvme-csd/openzfs/nvme-csd-call.h",
         "opt/csd/include/linux/nvme_csd.h",
         "opt/csd/include/nvme_csd_bpf.h",
+        "opt/csd/include/nvme-csd/job.h",
+        "opt/csd/lib/libnvme-csd.so.1",
+        "opt/csd/lib/pkgconfig/nvme-csd.pc",
         "opt/csd/share/nvme-csd/profiles/plain.toml",
         "opt/csd/share/nvme-csd/programs/entropy.o",
         "opt/csd/share/man/man1/csdctl-doctor.1",
@@ -90,6 +94,7 @@ fn make_install_builds_nothing_and_uninstall_undoes_it() -> Result<()> {
         "make -sC /mnt install BUILD=/media
         getent group csd
         csdctl --version
+        python3 -c 'import ctypes; ctypes.CDLL(\"libnvme-csd.so.1\")'
         modprobe -S {release} --show-depends nvme_csd | grep updates/nvme_csd.ko
         modinfo -k {release} -F vermagic nvme_csd | grep -F '{release} '
         make -sC /mnt uninstall
@@ -136,6 +141,9 @@ fn the_packages_give_a_member_of_the_group_a_working_device() -> Result<()> {
         dkms status | grep 'nvme-csd.*: installed'
         dpkg -L csdctl | grep man1/csdctl.1.gz
         test -s /usr/share/bash-completion/completions/csdctl
+        gcc /usr/share/doc/libnvme-csd-dev/examples/compress.c -lnvme-csd -o /tmp/compress
+        /tmp/compress /tmp/passwd.gz </etc/passwd
+        gzip -dc /tmp/passwd.gz | cmp - /etc/passwd
         echo '#include <linux/nvme_csd.h>' | gcc -fsyntax-only -xc -";
     let packages = scratch.path("build/deb");
     system.run("enter-cached", &[(&packages, "/media")], script)?;
@@ -151,7 +159,8 @@ fn the_packages_give_a_member_of_the_group_a_working_device() -> Result<()> {
         assert_eq!(report.path, path, "{output}");
     }
 
-    let purge = format!("dpkg --purge csdctl nvme-csd-dkms >&2; {LEFTOVERS}");
+    let purge =
+        format!("dpkg --purge csdctl libnvme-csd-dev libnvme-csd1 nvme-csd-dkms >&2; {LEFTOVERS}");
     assert_eq!(system.run("enter", &[], &purge)?, "");
     Ok(())
 }

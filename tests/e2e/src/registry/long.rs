@@ -16,6 +16,7 @@ const LONG: &[&str] = &[
     "leaks/teardown::fifty_rounds",
     "leaks/soak::",
     "host/authentication::",
+    "host/c_library::on_a_device",
     "host/install::",
     "host/power_cut::",
 ];
