@@ -19,6 +19,7 @@ mod examples;
 mod exhaustion;
 mod fabric;
 mod fabric_loss;
+mod faithful;
 mod fallback;
 mod file_faults;
 mod format;
@@ -101,6 +102,7 @@ pub const MODULES: &[&[Test]] = &[
     library::TESTS,
     authentication::TESTS,
     bad_input::TESTS,
+    faithful::TESTS,
     fallback::TESTS,
     spreading::TESTS,
     device_names::TESTS,

@@ -31,6 +31,8 @@ pub struct Report {
     pub reason: Option<String>,
     /// How often work was redone.
     pub retries: u64,
+    /// Whether it read a reflink of its source.
+    pub snapshot: bool,
 }
 
 /// A job that succeeded.

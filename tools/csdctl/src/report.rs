@@ -10,6 +10,9 @@ use serde_json::{Value, json};
 
 use crate::console::Console;
 
+/// Each file can have attributes with names of its own.
+const MAX_LOSS_KINDS: usize = 64;
+
 /// Counts the job, and says so if it took a lesser path or met a fault.
 pub fn finished(src: &Path, report: &Report, console: &mut Console) {
     console.jobs.finished(report);
@@ -42,14 +45,31 @@ pub fn failed(error: &Error, console: &mut Console) {
 pub struct Notes {
     /// The first job's reason, and how many more had one like it.
     kinds: Vec<(Reason, u64)>,
+    /// The same for what destinations lack.
+    losses: Vec<(Loss, u64)>,
 }
 
 impl Notes {
     pub fn finished(&mut self, src: &Path, report: &Report, console: &mut Console) {
+        let mut report = report.clone();
+        let lacks = std::mem::take(&mut report.losses);
+        self.note_path(src, &report, console);
+        for loss in lacks {
+            if let Some((_, more)) = self.losses.iter_mut().find(|(kind, _)| *kind == loss) {
+                *more += 1;
+                continue;
+            }
+            losses(src, std::slice::from_ref(&loss), console);
+            if self.losses.len() < MAX_LOSS_KINDS {
+                self.losses.push((loss, 0));
+            }
+        }
+    }
+
+    fn note_path(&mut self, src: &Path, report: &Report, console: &mut Console) {
         if let (Some(reason), None) = (&report.reason, &report.retries) {
             if let Some((_, more)) = self.kinds.iter_mut().find(|(kind, _)| alike(kind, reason)) {
                 *more += 1;
-                losses(src, &report.losses, console);
                 return console.jobs.finished(report);
             }
             self.kinds.push((reason.clone(), 0));
@@ -63,6 +83,9 @@ impl Notes {
             console.note(format_args!(
                 "{more} more took the {path} path for such a reason: {reason}"
             ));
+        }
+        for (loss, more) in self.losses.iter().filter(|(_, more)| *more > 0) {
+            console.note(format_args!("for {more} more, {loss}"));
         }
     }
 }

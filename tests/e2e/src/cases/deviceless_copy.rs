@@ -92,6 +92,7 @@ fn any_length_and_any_holes_are_copied_without_a_device() -> Result<()> {
     let (_, moved) = counters::during(|| run_on("p2p", REQUIRED, PLAIN, COPY))?;
     assert_eq!(moved.peer_bytes, 2 * 8192 + PROOF_BYTES as u64);
     expect_file(COPY, &data)?;
+    assert_eq!(fs::metadata(COPY)?.blocks() * 512, 3 * 4096);
 
     // A block device, which is the lender too, has other bytes where the holes go.
     let disk = Drive::lender()?.disk()?;
@@ -264,7 +265,7 @@ fn each_member_of_a_raid_0_is_proven() -> Result<()> {
     hide_devices()?;
     let _array = Drive::lender()?.stripe_with_head()?;
 
-    // The test data goes where the source has a hole.
+    // The test data must not go where the source has a hole.
     let file = File::create(PLAIN)?;
     file.write_all_at(&random(256 << 10), 256 << 10)?;
     let (_, moved) = counters::during(|| {

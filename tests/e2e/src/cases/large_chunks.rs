@@ -42,7 +42,8 @@ fn write_plain() -> Result<()> {
 /// Also gives the number of runs.
 fn job(words: &[&str], src: &str, dst: &str) -> Result<(Job, u64)> {
     let before = counters::read()?.program_runs;
-    let options = ["--force", require_best()];
+    // Looking for holes would take more runs.
+    let options = ["--force", "--no-sparse", require_best()];
     let job = job::run(&[words, &options].concat(), src, dst)?;
     Ok((job, counters::read()?.program_runs - before))
 }

@@ -2,7 +2,7 @@
 //! What a file has besides its data: an owner, a mode, times, ACLs and extended attributes.
 //!
 //! A copy gets as much of that as its user and its filesystem allow. What it cannot get never
-//! leaves it open to someone whom the source kept out.
+//! leaves it open to someone whom the source kept out, unless its filesystem has no modes at all.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileTimes, Metadata, Permissions};
@@ -120,7 +120,7 @@ impl Attributes {
         for (name, value) in others.into_iter().chain(acls) {
             let set = |value: &Vec<u8>| fsetxattr(copy, name, value, XattrFlags::empty());
             let outcome = if name == ACCESS_ACL && !has_group {
-                Err("this user cannot give it the source's group".into())
+                Err("the destination cannot have the source's group".into())
             } else {
                 let outcome = value.as_ref().map_err(|&cause| cause).and_then(set);
                 outcome.map_err(|cause| io::Error::from(cause).to_string())
@@ -136,6 +136,12 @@ impl Attributes {
             }
         }
         set_mode(copy, mode | source.mode() & special);
+        if copy
+            .metadata()
+            .is_ok_and(|it| it.mode() & !mode & 0o066 != 0)
+        {
+            losses.push(Loss::Mode);
+        }
         if let (Ok(accessed), Ok(modified)) = (source.accessed(), source.modified()) {
             let times = FileTimes::new().set_accessed(accessed);
             let _ = copy.set_times(times.set_modified(modified));

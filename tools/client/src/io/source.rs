@@ -115,6 +115,11 @@ impl Source {
         self.is_snapshot
     }
 
+    /// The widest mode that, with no ACL, gives nobody more than the source does.
+    pub(crate) fn safe_mode(&self) -> u32 {
+        self.attributes.safe_mode(&self.metadata, true)
+    }
+
     /// A stream has none.
     pub(crate) fn holes(&self) -> &Holes {
         self.holes.get_or_init(|| Holes::of(&self.file))

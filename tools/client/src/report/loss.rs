@@ -8,7 +8,9 @@ use std::fmt;
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Loss {
-    /// The ACL. The destination has a mode that gives nobody more than the ACL did.
+    /// The mode. The destination's filesystem, such as FAT, lets in users whom the source kept out.
+    Mode,
+    /// The ACL. The destination's mode is narrowed so that it gives nobody more than the ACL did.
     #[non_exhaustive]
     Acl {
         /// The cause, in words.
@@ -35,10 +37,10 @@ pub enum Loss {
 impl fmt::Display for Loss {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Self::Acl { why } => write!(
-                f,
-                "the ACL was not kept, and the mode grants no more than it did: {why}"
+            Self::Mode => f.write_str(
+                "the mode was not kept: the destination's filesystem lets in more users than that",
             ),
+            Self::Acl { why } => write!(f, "the ACL was not kept: {why}"),
             Self::Attribute { name, why } => {
                 write!(f, "the extended attribute {name:?} was not kept: {why}")
             }

@@ -86,3 +86,22 @@ fn hash_reports_in_json_and_goes_on_after_a_bad_file() {
     );
     folder.fails("hash --require p2p a", "a", "required path");
 }
+
+/// A busy machine can only make these take longer.
+#[test]
+fn a_rate_holds_for_reads_for_writes_and_for_all_files_together() {
+    let folder = Folder::new();
+    folder.shell(
+        "mkdir t out; head -c 100K /dev/zero | tr '\\0' a | tee t/1 t/2 >t/3
+         cat t/* >a; gzip -k a",
+    );
+    for job in ["hash a", "decompress a.gz b", "copy -r -t out t"] {
+        let start = std::time::Instant::now();
+        folder.succeeds(&format!("{job} --rate 1500K"));
+        assert!(start.elapsed().as_millis() >= 200, "{job}");
+    }
+    for wrong in ["0", "fast", "1.5M", "99999999999G"] {
+        let output = folder.csdctl(&format!("hash --rate {wrong} a"));
+        assert!(output.status.code() == Some(2) && stderr(&output).contains("such as"));
+    }
+}

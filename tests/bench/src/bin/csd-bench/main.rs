@@ -4,6 +4,7 @@
 mod background;
 mod chart;
 mod compress;
+mod copies;
 mod database;
 mod dedupe;
 mod ebpf;
@@ -60,6 +61,7 @@ const BENCHMARKS: &[Benchmark] = &[
     growth::BENCHMARK,
     database::BENCHMARK,
     offload::BENCHMARK,
+    copies::BENCHMARK,
     erasure::BENCHMARK,
     dedupe::BENCHMARK,
     ebpf::BENCHMARK,

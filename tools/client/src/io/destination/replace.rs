@@ -31,6 +31,7 @@ pub(crate) enum Content {
 }
 
 /// All that decides whether one job may take a name.
+#[derive(Clone)]
 pub(crate) struct Guard<'a> {
     pub(crate) source: Metadata,
     pub(super) attributes: Attributes,

@@ -1,8 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The files of a run, each with the buffer and the range of the same number.
 
-use std::fs::{self, Metadata};
-use std::os::unix::fs::MetadataExt;
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::{Argument, ExecProblem};
@@ -49,12 +48,12 @@ impl<'a> Ranges<'a> {
                 inputs.push(Source::open(from, options)?);
             }
         }
-        let template = most_private(&inputs)?;
+        let guard = most_private(&inputs, options)?;
         let (mut inputs, mut ranges) = (inputs.into_iter(), Vec::new());
         for argument in arguments {
             let range = match argument {
                 Argument::Output(to, size) => {
-                    let sink = Sink::open(to, Guard::new(&template, Content::Any, options))?;
+                    let sink = Sink::open(to, guard.clone())?;
                     let (size, end) = (*size, End::Output(sink));
                     Range { size, end }
                 }
@@ -170,16 +169,19 @@ impl Range<'_> {
 }
 
 /// What an output's mode follows. It may reveal any input, so that is the one with the fewest readers.
-fn most_private(inputs: &[Source]) -> Result<Metadata, Error> {
+fn most_private<'a>(inputs: &[Source], options: &'a Options) -> Result<Guard<'a>, Error> {
     let openness = |source: &&Source| match source {
         _ if source.is_device() => 0,
-        _ if source.metadata.is_file() => (source.metadata.mode() & 0o044).count_ones(),
+        _ if source.metadata.is_file() => (source.safe_mode() & 0o044).count_ones(),
         _ => u32::MAX,
     };
     match inputs.iter().min_by_key(openness) {
-        Some(source) => Ok(source.metadata.clone()),
+        Some(source) => Ok(Guard::of(source, Content::Any, options)),
         // A source that is not a file leaves the mode to the umask.
-        None => fs::metadata("/").map_err(|e| ErrorKind::io("examine", e).at(Path::new("/"))),
+        None => match fs::metadata("/") {
+            Ok(root) => Ok(Guard::new(&root, Content::Any, options)),
+            Err(cause) => Err(ErrorKind::io("examine", cause).at(Path::new("/"))),
+        },
     }
 }
 
