@@ -270,12 +270,17 @@ impl Step<'_> {
 /// Waits until the loads and stores of a chain are within their files' rate. The CPU has no need of
 /// this, since [`JobFile`]'s own reads and writes wait.
 fn pace(chain: &[Step<'_>]) {
-    let starts = chain.iter().filter_map(|step| match *step {
-        Step::Load(file, _, to) => file.reserve_rate(Direction::Read, to.length),
-        Step::Store(from, file, _) => file.reserve_rate(Direction::Write, from.length),
-        _ => None,
+    let starts = chain.iter().filter_map(|step| {
+        let (file, direction, region) = match *step {
+            Step::Load(file, _, to) => (file, Direction::Read, to),
+            Step::Store(from, file, _) => (file, Direction::Write, from),
+            _ => return None,
+        };
+        Some((file, file.reserve_rate(direction, region.length)?))
     });
-    starts.max().inspect(crate::io::sleep_until);
+    if let Some((file, start)) = starts.max_by_key(|&(_, start)| start) {
+        file.wait_until(start);
+    }
 }
 
 /// What a step gave.

@@ -25,7 +25,6 @@ pub use destination::abandon_all;
 pub(crate) use destination::{Content, Destination, Guard, publish_together};
 pub use endpoint::{Descriptor, Endpoint, Memory};
 pub use file::JobFile;
-pub(crate) use file::sleep_until;
 #[cfg(test)]
 pub(crate) use scratch::Scratch;
 pub(crate) use sink::{END_MARK_BYTES, Sink};

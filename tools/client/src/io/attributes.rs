@@ -96,7 +96,7 @@ impl Attributes {
         let mode = source.mode() & allowed;
         match has_group {
             true => mode,
-            false => mode & 0o700 | (mode >> 3 & mode & 7) * 0o011,
+            false => mode & 0o700 | ((mode >> 3 & mode & 7) * 0o011),
         }
     }
 
@@ -106,7 +106,7 @@ impl Attributes {
         let group = Some(source.gid());
         let has_owner = fchown(copy, Some(source.uid()), group).is_ok();
         let has_group = has_owner || fchown(copy, None, group).is_ok();
-        let special = 0o1000 | u32::from(has_group) * 0o2000 | u32::from(has_owner) * 0o4000;
+        let special = 0o1000 | u32::from(has_group) << 10 | u32::from(has_owner) << 11;
         let mut mode = self.safe_mode(source, has_group);
         if !self.0.is_empty() {
             // Even the owner needs write permission to set a `user` attribute.

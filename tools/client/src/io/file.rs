@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::{FallocateFlags, FcntlArg, OFlag, fallocate, fcntl};
@@ -20,7 +20,7 @@ use nix::sys::statfs::{Statfs, TMPFS_MAGIC, fstatfs};
 use super::checksums::Checksums;
 use crate::device::Staging;
 use crate::error::{Error, ErrorKind};
-use crate::options::{Direction, Options, Rate};
+use crate::options::{Cancellation, Direction, Options, Rate};
 use crate::report::Reason;
 
 /// A file, or a range of one, that a job loads from or stores to. Positions count from its start.
@@ -32,7 +32,7 @@ pub struct JobFile {
     origin: Origin,
     range: Option<Range<u64>>,
     expected: Option<Checksums>,
-    rate: OnceLock<Rate>,
+    rate: OnceLock<(Rate, Cancellation)>,
     /// Whether stores leave holes for zeros.
     pub(super) leaves_holes: AtomicBool,
     /// They should have, but a device had no program to find the zeros.
@@ -117,18 +117,30 @@ impl JobFile {
     /// From now on its transfers keep to [`Options::rate`]. A pipeline does this for all its files.
     pub(crate) fn limit(&self, options: &Options) {
         if let Some(rate) = &options.rate {
-            self.rate.get_or_init(|| rate.clone());
+            self.rate
+                .get_or_init(|| (rate.clone(), options.cancellation.clone()));
         }
     }
 
     /// Counts a transfer, and gives the moment at which it may start if there is a limit.
     pub(crate) fn reserve_rate(&self, direction: Direction, bytes: usize) -> Option<Instant> {
-        Some(self.rate.get()?.reserve(direction, bytes, Instant::now()))
+        Some(self.rate.get()?.0.reserve(direction, bytes, Instant::now()))
     }
 
     /// Counts a transfer, and waits until it may start.
     pub(crate) fn pace(&self, direction: Direction, bytes: usize) {
-        self.reserve_rate(direction, bytes).inspect(sleep_until);
+        if let Some(start) = self.reserve_rate(direction, bytes) {
+            self.wait_until(start);
+        }
+    }
+
+    /// It ends early if the job is cancelled, since at a low rate a chunk waits for minutes.
+    pub(crate) fn wait_until(&self, moment: Instant) {
+        while self.rate.get().is_some_and(|(_, job)| !job.is_cancelled())
+            && let Some(left) = moment.checked_duration_since(Instant::now())
+        {
+            thread::sleep(left.min(Duration::from_millis(100)));
+        }
     }
 
     /// Gives a [private](Self::is_private) file `O_DIRECT`, if it can have that, until the guard is
@@ -338,10 +350,6 @@ impl AsFd for JobFile {
     fn as_fd(&self) -> BorrowedFd<'_> {
         self.file.as_fd()
     }
-}
-
-pub(crate) fn sleep_until(moment: &Instant) {
-    thread::sleep(moment.saturating_duration_since(Instant::now()));
 }
 
 pub(super) fn expect_regular(file: &fs::Metadata) -> Result<(), ErrorKind> {

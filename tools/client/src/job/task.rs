@@ -145,12 +145,14 @@ impl Task {
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
+    use std::num::NonZero;
     use std::os::unix::fs::symlink;
-    use std::{fs, iter};
+    use std::time::Duration;
+    use std::{fs, iter, thread};
 
     use super::{Action, Options, Task};
     use crate::io::Scratch;
-    use crate::job::ErrorKind;
+    use crate::job::{ErrorKind, Rate};
 
     #[test]
     fn force_lets_no_output_of_a_batch_replace_another() {
@@ -171,6 +173,20 @@ mod tests {
             Err(error) => assert!(matches!(error.kind, ErrorKind::Protected), "{error}"),
         });
         assert_eq!(copied, [fs::read(at("out")).unwrap()]);
+    }
+
+    #[test]
+    fn a_job_that_waits_for_its_rate_can_be_cancelled() {
+        let (folder, mut options) = (Scratch::new(), Options::default());
+        options.rate = Some(Rate::new(NonZero::<u64>::MIN));
+        let src = folder.file("a", &[1; 100_000]);
+        let outcome = thread::scope(|scope| {
+            let job = scope.spawn(|| Task::Copy.run(src.name(), folder.path("b"), &options));
+            thread::sleep(Duration::from_millis(50));
+            options.cancellation.cancel();
+            job.join().unwrap()
+        });
+        assert!(matches!(outcome.unwrap_err().kind, ErrorKind::Cancelled));
     }
 
     #[test]
