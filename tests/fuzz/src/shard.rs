@@ -3,7 +3,7 @@
 
 use std::fs;
 
-use nvme_csd::job::{Options, ec};
+use nvme_csd::job::{Compression, Format, Options, ec};
 
 use crate::choices::Choices;
 
@@ -11,12 +11,19 @@ const PAGE: usize = 4096;
 
 /// Changes a description and mends its checksum, so that the checks behind that one are reached.
 fn forge(choices: &mut Choices<'_>, shard: &mut [u8]) {
-    let (body, checksum) = shard[..PAGE].split_at_mut(PAGE - 4);
-    match choices.one_in(3) {
-        true => body[16..24].copy_from_slice(&choices.number().to_le_bytes()),
-        false => _ = choices.damage(&mut body[8..64]),
+    let (page, rest) = shard.split_at_mut(PAGE);
+    let (body, checksum) = page.split_at_mut(PAGE - 4);
+    match choices.within(0..4) {
+        0 => body[16..24].copy_from_slice(&choices.number().to_le_bytes()),
+        1 => _ = choices.damage(&mut body[304..328]),
+        _ => _ = choices.damage(&mut body[8..64]),
     }
-    checksum.copy_from_slice(&crc32c::crc32c(body).to_le_bytes());
+    // The first words of the table get the new key, so that its first entry still passes.
+    let key = crc32c::crc32c(body).to_le_bytes();
+    for (at, byte) in rest[..24].iter_mut().enumerate() {
+        *byte ^= checksum[at % 4] ^ key[at % 4];
+    }
+    checksum.copy_from_slice(&key);
 }
 
 /// Up to m damaged shards are made up for, and no damage gives wrong bytes. A forged description
@@ -27,7 +34,10 @@ pub fn shards(bytes: &[u8]) -> bool {
     let (k, m, plain) = (choices.within(1..4), choices.within(1..3), choices.data());
     fs::write(&src, &plain).unwrap();
     fs::create_dir(&folder).unwrap();
-    let encoded = ec::encode(&src, k as u8, m as u8, &[&folder], &options);
+    let mut how = ec::Encoding::new(k as u8, m as u8);
+    let format = Format::ALL.get(choices.within(0..6));
+    how.compression = format.copied().map(Compression::new);
+    let encoded = how.to_folders(&src, &[&folder], &options);
     let names = encoded.unwrap().written;
 
     let (mut damaged, mut forged) = (0, false);

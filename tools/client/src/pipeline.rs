@@ -93,6 +93,11 @@ impl<'a> Pipeline<'a> {
         info.map(|info| info.alignment as usize)
     }
 
+    /// What a program's ranges start at a multiple of.
+    pub(crate) fn range_alignment(&self) -> usize {
+        self.backend.info().map_or(1, |it| it.alignment as usize)
+    }
+
     /// Whether the device lets a worker hold these buffers. The CPU always does.
     pub(crate) fn fits(&self, buffers: &[usize]) -> bool {
         self.backend.limits().is_none_or(|it| it.allow(buffers))

@@ -28,7 +28,7 @@ pub enum Problem {
     /// The file and this other one belong to two sets, and neither set has more shards.
     #[error(
         "belongs to one set and {} to another, and as many shards of each were given; name those \
-         of one set",
+         of one set, or check all sets with ec scrub",
         Name(.0)
     )]
     TwoSets(PathBuf),
@@ -41,6 +41,12 @@ pub enum Problem {
          encode it again from the original"
     )]
     Contradiction(u64),
+    /// The segment at this offset in the shards does not decompress to what its entry says.
+    #[error(
+        "its shards pass their checksums but do not decompress, at their byte {0}; encode it again \
+         from the original"
+    )]
+    Undecodable(u64),
     /// Encoding would leave this older shard of the same name beside the new ones.
     #[error("is an older shard that this set would not replace; remove or move it first")]
     Leftover,
@@ -62,6 +68,28 @@ pub enum Problem {
     /// The shards were not given as paths, so repair cannot tell where a new one belongs.
     #[error("its shards have no paths; say where the rebuilt ones go")]
     NoPlace,
+    /// A rebuilt shard needs the name of a file that holds another shard of the set.
+    #[error(
+        "holds shard {holds}, but has the name that the rebuilt shard {needed} needs; rename it to \
+         {}, or give another folder with --into",
+        Name(.usual)
+    )]
+    #[non_exhaustive]
+    Misnamed {
+        /// The index of the shard in the file.
+        holds: usize,
+        /// That shard's usual name.
+        usual: PathBuf,
+        /// The index of the shard to rebuild.
+        needed: usize,
+    },
+    /// The file is a shard that this version cannot check, for this reason.
+    #[error("cannot be checked: {0}")]
+    Unusable(String),
+    /// The file is named as a shard and is of no use, for this reason. It may be all that is left
+    /// of a set.
+    #[error("{0}, and no set that was found lacks it; remove it if it is not needed")]
+    Orphan(String),
 }
 
 /// A place at which fewer than k shards are sound.

@@ -100,6 +100,19 @@ impl Attributes {
         }
     }
 
+    /// For an output that keeps none of them. It leaves out the labels that the system gives every file.
+    pub(crate) fn as_losses(&self, why: &str) -> Vec<Loss> {
+        let names = self.0.iter().map(|(name, _)| name.clone());
+        let losses = names.filter(|name| name != "security.selinux").map(|name| {
+            let why = why.into();
+            match name == ACCESS_ACL {
+                true => Loss::Acl { why },
+                false => Loss::Attribute { name, why },
+            }
+        });
+        losses.collect()
+    }
+
     /// Gives `copy` these, and the owner, mode and times of their `source`. Says what it could not.
     pub(super) fn apply(&self, source: &Metadata, copy: &File) -> Vec<Loss> {
         // First, since a change of owner drops the set-ID bits and the capabilities.

@@ -27,7 +27,7 @@ pub(crate) struct Source {
     pub(crate) file: JobFile,
     pub(crate) metadata: Metadata,
     pub(crate) meter: Meter,
-    pub(super) attributes: Attributes,
+    pub(crate) attributes: Attributes,
     pub(crate) cancellation: Cancellation,
     size: u64,
     holes: OnceLock<Holes>,

@@ -24,7 +24,7 @@ const MIN_PAD_UNIT: usize = 4096;
 const PORTABLE_PAD_UNIT: usize = 32 << 10;
 
 const PLAIN: usize = 0;
-const PACKED: usize = 1;
+pub(super) const PACKED: usize = 1;
 
 /// How to compress. The default is gzip at level 6, verified.
 #[derive(Clone, Debug)]

@@ -12,20 +12,25 @@
 //! # Ok::<(), nvme_csd::job::Error>(())
 //! ```
 
-// A chunk of these jobs is a `span`: the same run of stripes in every shard, with a buffer for each
-// shard. `reader` fills those buffers from the shards that are left, and `writer` stores them.
+// A chunk of these jobs is a `span`: the same run of stripes in every shard. `reader` fills its
+// buffers from the shards that are left, and `writer` stores them. Verifying and repairing see
+// nothing but spans, so only `encode` and `decode` have code for each version of the format.
 
 mod decode;
 mod description;
 mod drives;
 mod encode;
 mod finding;
+mod geometry;
 mod layout;
+mod placement;
 mod reader;
 mod repair;
+mod search;
 mod set;
 mod shard;
 mod span;
+mod spans;
 #[cfg(test)]
 mod tests;
 mod verify;
@@ -37,10 +42,15 @@ pub use drives::Crowding;
 pub use encode::{Encoding, encode};
 pub use finding::{Condition, Finding};
 pub use nvme_csd_programs::parity::MAX_COLUMNS as MAX_SHARDS;
-pub use set::Set;
+pub use placement::Placement;
+pub use search::{Found, Located, find};
+pub use set::{OtherSet, Set};
 
 use super::Report;
 pub use crate::error::shards::{Problem, Shortage};
+
+/// A job that lists its chunks beforehand lists at most this many at a time.
+const CHUNKS_AT_ONCE: usize = 4096;
 
 /// A finished job on shards.
 #[derive(Clone, Debug)]

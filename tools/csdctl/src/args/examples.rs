@@ -8,7 +8,7 @@ Examples:
   tar -I csdctl -cf src.tar.gz src         In a pipe, csdctl alone compresses
   tar -I csdctl -xf src.tar.gz             and csdctl -d decompresses
 
-Exit status: 0 done, 1 failed, 2 wrong usage, 3 repairable damage (ec verify)";
+Exit status: 0 done, 1 failed, 2 wrong usage, 3 repairable damage (ec verify, ec scrub)";
 
 pub const COMPRESS: &str = "\
 Examples:

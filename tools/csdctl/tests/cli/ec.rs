@@ -5,6 +5,8 @@ mod damage;
 mod format;
 mod repair;
 mod round_trip;
+mod scrub;
+mod segments;
 
 use std::fs;
 

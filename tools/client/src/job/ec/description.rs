@@ -3,14 +3,16 @@
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
 
 use nvme_csd_programs::parity::Scheme;
 
-use super::layout::{BLOCK_BYTES, CHECKSUM_BYTES, Layout, PAGE_BYTES};
+use super::layout::{BLOCK_BYTES, CHECKSUM_BYTES, Layout, PAGE_BYTES, Segmenting};
 
 pub(super) const MAGIC: [u8; 8] = *b"CSDSHARD";
 pub(super) const ID_BYTES: usize = 16;
-const VERSION: u32 = 1;
+/// Where the fields that version 2 adds are, after the longest name.
+const SEGMENTING: usize = 304;
 const MAX_NAME_BYTES: usize = 255;
 const BODY_BYTES: usize = PAGE_BYTES - CHECKSUM_BYTES;
 
@@ -45,14 +47,24 @@ impl Identity {
             return Err(Flaw::Checksum);
         }
         let version = u32::from_le_bytes(field(page, 8));
-        if version != VERSION {
+        if !(1..=2).contains(&version) {
             return Err(Flaw::Version(version));
         }
         let expect = |holds: bool, what| holds.then_some(()).ok_or(Flaw::Invalid(what));
         let [matrix, k, m, index] = field(page, 12);
         expect(matrix == Scheme::Cauchy as u8, "matrix")?;
         let length = u64::from_le_bytes(field(page, 16));
-        let layout = Layout::new(k, m, length).ok_or(Flaw::Invalid("k, m or length"))?;
+        let mut layout = Layout::new(k, m, length).ok_or(Flaw::Invalid("k, m or length"))?;
+        if version == 2 {
+            let segmenting = Segmenting {
+                compression: page[SEGMENTING],
+                unit: u32::from_le_bytes(field(page, SEGMENTING + 4)),
+                segments: u64::from_le_bytes(field(page, SEGMENTING + 8)),
+                end: u64::from_le_bytes(field(page, SEGMENTING + 16)),
+            };
+            let segmented = layout.segmented(length, segmenting);
+            layout = segmented.ok_or(Flaw::Invalid("compression, unit or end"))?;
+        }
         let index = usize::from(index);
         expect(index < layout.shards(), "index")?;
         expect(
@@ -80,9 +92,10 @@ impl Identity {
             self.layout.m(),
             index,
         ];
-        let fields = [
+        let version = 1 + u32::from(self.layout.segmenting().is_some());
+        let mut fields = [
             &MAGIC[..],
-            &VERSION.to_le_bytes(),
+            &version.to_le_bytes(),
             &shape.map(|number| number as u8),
             &self.layout.length().to_le_bytes(),
             &(BLOCK_BYTES as u32).to_le_bytes(),
@@ -91,6 +104,13 @@ impl Identity {
             self.name.as_bytes(),
         ]
         .concat();
+        if let Some(segmenting) = self.layout.segmenting() {
+            fields.resize(SEGMENTING, 0);
+            fields.extend([segmenting.compression, 0, 0, 0]);
+            fields.extend(segmenting.unit.to_le_bytes());
+            fields.extend(segmenting.segments.to_le_bytes());
+            fields.extend(segmenting.end.to_le_bytes());
+        }
         let mut page = [0; PAGE_BYTES];
         let (body, checksum) = page.split_at_mut(BODY_BYTES);
         body[..fields.len()].copy_from_slice(&fields);
@@ -103,6 +123,18 @@ impl Identity {
         let mut name = self.name.clone();
         name.push(format!(".{index:02}.shard"));
         name
+    }
+}
+
+/// The original's name and the index, if a file has the kind of name that encoding gives.
+pub(super) fn split_shard_name(file: &Path) -> Option<(&OsStr, usize)> {
+    let rest = file.file_name()?.as_bytes().strip_suffix(b".shard")?;
+    match *rest.split_last_chunk()?.1 {
+        [b'.', tens @ b'0'..=b'9', ones @ b'0'..=b'9'] => {
+            let name = OsStr::from_bytes(&rest[..rest.len() - 3]);
+            Some((name, usize::from((tens - b'0') * 10 + ones - b'0')))
+        }
+        _ => None,
     }
 }
 

@@ -50,7 +50,8 @@ pub(super) fn crowding<'a>(
     crowded.collect()
 }
 
-fn drives_of(file: &Path) -> Option<Vec<String>> {
+/// The drives that hold a file or a folder, if it exists.
+pub(super) fn drives_of(file: &Path) -> Option<Vec<String>> {
     let device = fs::metadata(file).ok()?.dev();
     let number = format!("{}:{}", major(device), minor(device));
     let drives = beneath(&Path::new("/sys/dev/block").join(&number));

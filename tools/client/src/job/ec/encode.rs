@@ -1,24 +1,34 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Making a file's shards.
 
+mod segments;
+
 use std::ffi::OsString;
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use nvme_csd_programs::{BLOCK_CRC32C, PARITY_CHECK, PARITY_GENERATE};
+use nvme_csd_programs::{BLOCK_CRC32C, PARITY_CHECK, PARITY_GENERATE, Program};
 
 use super::description::{ID_BYTES, Identity, is_plain_name};
-use super::layout::Layout;
-use super::span::{self, Span};
+use super::geometry::Geometry;
+use super::layout::{Layout, PAGE_BYTES};
+use super::span::Span;
+use super::spans::Spans;
 use super::writer::Writer;
 use super::{MAX_SHARDS, Outcome, Problem, drives};
 use crate::backend::{Backend, Fault, Needs, Step};
 use crate::io::{Content, Guard, JobFile, Source};
-use crate::job::{Endpoint, Error, ErrorKind, Options, Report};
+use crate::job::{Compression, Endpoint, Error, ErrorKind, Options, Report};
 use crate::options;
+use crate::report::Summary;
+
+const PROGRAMS: &[&Program] = &[&PARITY_GENERATE, &PARITY_CHECK, &BLOCK_CRC32C];
 
 /// How to encode.
+///
+/// The shards are in version 1 of the format, which every release reads, unless the source is
+/// compressed, is a stream, or has holes and [`Options::no_sparse`] is not set.
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub struct Encoding {
@@ -29,6 +39,9 @@ pub struct Encoding {
     /// The name that the shards record, instead of the last part of the source's path. A source
     /// that is not a path needs one.
     pub name: Option<OsString>,
+    /// Compress the source in the same pass. Decoding undoes that by itself. Each segment is a member
+    /// of its own, whatever this says.
+    pub compression: Option<Compression>,
 }
 
 /// Encodes `src` as `k` data shards and `m` parity shards, as [`Encoding::to_folders`] does.
@@ -45,7 +58,12 @@ pub fn encode(
 impl Encoding {
     /// As `k` data shards and `m` parity shards.
     pub fn new(k: u8, m: u8) -> Self {
-        Self { k, m, name: None }
+        Self {
+            k,
+            m,
+            name: None,
+            compression: None,
+        }
     }
 
     /// Encodes `src`. The shards are called `NAME.NN.shard`, and are dealt over `folders` in turn.
@@ -88,10 +106,11 @@ impl Encoding {
         options: &Options,
         place: impl FnOnce(&Identity, &Path) -> Result<Vec<Endpoint>, Error>,
     ) -> Result<Outcome, Error> {
-        let (start, source) = (Instant::now(), Source::open(src, options)?);
-        let subject = source.file.name();
-        if source.is_pipe() {
-            return Err(ErrorKind::NotRegular.at(subject));
+        let start = Instant::now();
+        let source = Source::open(src, options)?.snapshot_if(options.snapshot);
+        let (subject, how) = (source.file.name(), self.compression.as_ref());
+        if let Some(how) = how.filter(|how| !how.format.levels().contains(&how.level)) {
+            return Err(ErrorKind::Level(how.format, how.level).at(subject));
         }
         let layout = Layout::new(self.k, self.m, source.size());
         let layout = layout.ok_or_else(|| Problem::Shape.at(subject))?;
@@ -106,28 +125,57 @@ impl Encoding {
             name: name.ok_or_else(|| Problem::Name.at(subject))?.to_owned(),
         };
         let places = place(&identity, subject)?;
-        let guard = || Guard::new(&source.metadata, Content::Any, options);
+        let guard = || Guard::of(&source, Content::Any, options);
         let shards = places.iter().enumerate();
-        let writer = Writer::create(layout, shards.map(|(index, to)| (index, to, guard())))?;
+        let writer = Writer::create(shards.map(|(index, to)| (index, to, guard())))?;
 
-        let programs = [&PARITY_GENERATE, &PARITY_CHECK, &BLOCK_CRC32C];
-        let needs = Needs::new([&source.file].into_iter().chain(writer.files()), &programs);
-        let (stripes, to) = ((layout, layout.blocks()), Vec::from_iter(writer.files()));
-        let summary = span::for_each(subject, stripes, needs, &to, options, |backend, span| {
-            generate(backend, &source.file, layout, span)?;
-            writer.store(backend, span)
-        });
+        let is_dense = || {
+            let extents = segments::extents(&source, PAGE_BYTES, options);
+            extents.iter().map(|it| it.end - it.start).sum::<u64>() == layout.length()
+        };
+        let stored = match how.is_none() && !source.is_pipe() && is_dense() {
+            true => store_in_one_piece(&source, layout, &writer, options),
+            false => segments::store(&source, layout, how, &writer, options),
+        };
         source.expect_unchanged()?;
-        let summary = summary?;
-        identity.id = writer.identifier(&identity)?;
-        let written = writer.publish(&identity)?;
+        let (geometry, summary) = stored?;
+        let layout = geometry.layout;
+        identity.layout = layout;
+        identity.id = writer.identifier(&identity, &geometry)?;
+        let written = writer.publish(&identity, &geometry)?;
         let bytes_out = layout.shard_bytes() * layout.shards() as u64;
+        let report = Report {
+            snapshot: source.is_snapshot(),
+            losses: source.attributes.as_losses("shards do not hold it"),
+            ..Report::new(start, layout.length(), bytes_out, summary)
+        };
         Ok(Outcome {
             crowding: drives::crowding(layout, written.iter().map(PathBuf::as_path).enumerate()),
             written,
-            ..Outcome::new(Report::new(start, source.size(), bytes_out, summary))
+            ..Outcome::new(report)
         })
     }
+}
+
+/// Stores all blocks of a set of version 1.
+fn store_in_one_piece(
+    source: &Source,
+    layout: Layout,
+    writer: &Writer<'_>,
+    options: &Options,
+) -> Result<(Geometry, Summary), Error> {
+    writer.reserve(layout.shard_bytes())?;
+    let (geometry, to) = (
+        Geometry::new(layout, Vec::new()),
+        Vec::from_iter(writer.files()),
+    );
+    let needs = Needs::new([&source.file].into_iter().chain(writer.files()), PROGRAMS);
+    let spans = Spans::open(source.file.name(), &geometry, needs, &to, options)?;
+    let summary = spans.run_all(|backend, span| {
+        generate(backend, &source.file, layout, span)?;
+        writer.store(backend, span)
+    })?;
+    Ok((geometry, summary))
 }
 
 /// Old shards that this job would not replace could outnumber the new ones, and be decoded instead.

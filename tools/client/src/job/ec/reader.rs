@@ -99,14 +99,14 @@ impl<'a> Reader<'a> {
 
     /// All that is known to be wrong with the set.
     pub(super) fn findings(&self) -> Vec<Finding> {
-        let layout = self.set.layout();
+        let geometry = &self.set.geometry;
         let mut findings = self.set.findings().to_vec();
         for (shard, damage) in self.set.members.iter().zip(&self.totals.lock().damage) {
-            findings.extend(shard.check_frame());
+            findings.extend(shard.check_frame(geometry));
             if let Some((span, bad)) = damage.first_key_value() {
                 let count: u64 = damage.values().map(|bad| u64::from(bad.count_ones())).sum();
                 let offset = span + u64::from(bad.trailing_zeros()) * BLOCK_BYTES as u64;
-                let blocks = layout.blocks();
+                let blocks = geometry.blocks();
                 let detail = format!("bad blocks: {count} of {blocks}, the first at byte {offset}");
                 findings.push(Condition::Damaged.of(shard.name(), Some(shard.index), detail));
             }
@@ -148,7 +148,7 @@ impl<'a> Reader<'a> {
                 }
             }
             let sound = reading.sound_at(place);
-            if let Some(shortage) = self.set.shortage(Some(span.stripe(place)), sound) {
+            if let Some(shortage) = self.set.shortage(Some(span.offset(place)), sound) {
                 return Err(self.set.too_little(shortage).into());
             }
         }
@@ -210,7 +210,7 @@ impl<'a> Reader<'a> {
     ) -> Result<(), Fault> {
         let parts = members.iter().map(|&number| {
             let shard = &self.set.members[number];
-            (number, shard, part.before(shard.blocks()))
+            (number, shard, part.within(shard.size()))
         });
         let parts: Vec<_> = parts
             .filter(|(_, _, part)| !part.places().is_empty())
@@ -235,7 +235,7 @@ impl<'a> Reader<'a> {
         for (((number, shard, part), found), unreadable) in
             parts.into_iter().zip(found).zip(unreadable)
         {
-            let pairs = found.into_iter().zip(shard.checksums(part.stripes()));
+            let pairs = found.into_iter().zip(shard.checksums(part));
             let matching = pairs
                 .zip(part.places())
                 .map(|((a, b), place)| u64::from(a == b) << place);
@@ -263,7 +263,7 @@ fn load(shard: &Shard, part: Span) -> Step<'_> {
 fn expect_bad(shard: &Shard, block: Span) -> Result<(), Fault> {
     let mut bytes = vec![0; block.region(shard.index).length];
     let read = shard.source.file.read(block.position(), &mut bytes);
-    if read.is_ok() && shard.checksums(block.stripes()) == [crc32c::crc32c(&bytes)] {
+    if read.is_ok() && shard.checksums(block) == [crc32c::crc32c(&bytes)] {
         return Err(Fault::Backend("it found a sound block bad".into()));
     }
     Ok(())

@@ -3,25 +3,43 @@
 
 use std::cmp::Reverse;
 use std::collections::BTreeMap;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use super::description::Identity;
+use super::geometry::Geometry;
 use super::layout::Layout;
 use super::shard::Shard;
 use super::{Condition, Finding, Problem, Shortage};
-use crate::io::JobFile;
+use crate::io::{JobFile, Source};
 use crate::job::{Endpoint, Error, ErrorKind, Name, Options};
 use crate::options::identity;
 
 /// The shards of one file, as far as they are at hand.
 pub struct Set {
     pub(super) identity: Identity,
+    pub(super) geometry: Geometry,
     /// By index, and of those with one index the longest first. Never empty.
     pub(super) members: Vec<Shard>,
     /// The files that are not members, the duplicates, and the shards that have no file.
     findings: Vec<Finding>,
+    others: Vec<OtherSet>,
     /// Whether all files were named by paths.
     pub(super) has_paths: bool,
+}
+
+/// A set that some of the files given to [`Set::open`] belong to, and that no job then looks at.
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct OtherSet {
+    /// The name of the file that was encoded.
+    pub name: PathBuf,
+    /// The first of its files.
+    pub file: PathBuf,
+    /// How many different shards of it were given.
+    pub given: usize,
+    /// Its k.
+    pub needed: usize,
 }
 
 impl Set {
@@ -39,7 +57,7 @@ impl Set {
             _ => (it, format!("endpoint {number}").into()),
         });
         let files: Vec<_> = files.collect();
-        let identity = elect(&files)?;
+        let (identity, others) = elect(&files)?;
         let (mut members, mut strays) = (Vec::new(), Vec::new());
         for (endpoint, file) in &files {
             match Shard::open(endpoint) {
@@ -50,7 +68,10 @@ impl Set {
         if members.is_empty() {
             return Err(ErrorKind::Changed.at(&files[0].1));
         }
-        members.sort_by_key(|shard| (shard.index, Reverse(shard.blocks())));
+        let copies = |entry| members.iter().filter_map(move |it| it.header(entry));
+        let geometry = Geometry::read(identity.layout, copies);
+        let reach = |shard: &Shard| geometry.first_cut(shard.size()).unwrap_or(u64::MAX);
+        members.sort_by_key(|shard| (shard.index, Reverse(reach(shard))));
 
         let shards = 0..identity.layout.shards();
         let mut absent: Vec<_> = shards.clone().collect();
@@ -82,8 +103,10 @@ impl Set {
         }
         Ok(Self {
             identity,
+            geometry,
             members,
             findings,
+            others,
             has_paths: endpoints.iter().all(|it| matches!(it, Endpoint::Path(_))),
         })
     }
@@ -108,6 +131,11 @@ impl Set {
         &self.findings
     }
 
+    /// The other sets among the files.
+    pub fn others(&self) -> &[OtherSet] {
+        &self.others
+    }
+
     pub(super) fn layout(&self) -> Layout {
         self.identity.layout
     }
@@ -129,28 +157,40 @@ impl Set {
         options
     }
 
-    /// The shortage that the members' number and sizes show, before any data is read. Without
-    /// one, the length in the description is no larger than files that really exist.
-    pub(super) fn evident_shortage(&self) -> Option<Shortage> {
-        let reaching = |block| {
-            let members = self.members.iter().filter(|shard| shard.blocks() >= block);
-            members.fold(0, |mask, shard| mask | 1 << shard.index)
-        };
-        let ends = self.members.iter().map(Shard::blocks);
-        let cuts = ends.filter(|&end| end < self.layout().blocks());
-        let stripes = cuts.filter_map(|cut| self.shortage(Some(cut), reaching(cut + 1)));
-        self.shortage(None, reaching(0))
-            .or_else(|| stripes.min_by_key(|shortage| shortage.offset))
+    /// The member whose permissions a new file gets. They may differ, as on a filesystem that has
+    /// no modes, so it is the one that lets the fewest in.
+    pub(super) fn model(&self) -> &Source {
+        let sources = self.members.iter().map(|shard| &shard.source);
+        let openness = |it: &&Source| (it.metadata.mode() & 0o007, it.metadata.mode() & 0o070);
+        sources.min_by_key(openness).expect("a set has a member")
     }
 
-    /// The shortage, if any, in a stripe whose sound blocks are those of the shards in `sound`.
-    pub(super) fn shortage(&self, stripe: Option<u64>, sound: u64) -> Option<Shortage> {
+    /// The shortage that the members' number, sizes and tables show, before any data is read.
+    /// Without one, the blocks that the description claims really exist.
+    pub(super) fn evident_shortage(&self) -> Option<Shortage> {
+        let cut = |shard: &Shard| self.geometry.first_cut(shard.size());
+        let having = |offset: Option<u64>| {
+            let has = |shard: &&Shard| cut(shard).is_none_or(|cut| Some(cut) > offset);
+            let members = self.members.iter().filter(has);
+            self.shortage(offset, members.fold(0, |mask, it| mask | 1 << it.index))
+        };
+        let cuts = self.members.iter().filter_map(cut).map(Some);
+        let entry = self
+            .geometry
+            .lost_entry
+            .map(|at| self.shortage(Some(at), 0));
+        let shortages = cuts.chain([None]).map(having).chain(entry).flatten();
+        shortages.min_by_key(|shortage| shortage.offset)
+    }
+
+    /// The shortage, if any, at an offset where the shards in `sound` are of use.
+    pub(super) fn shortage(&self, offset: Option<u64>, sound: u64) -> Option<Shortage> {
         let layout = self.layout();
         let lost = (0..layout.shards()).filter(|index| sound >> index & 1 == 0);
         ((sound.count_ones() as usize) < layout.k()).then(|| Shortage {
             needed: layout.k(),
             shards: layout.shards(),
-            offset: stripe.map(|stripe| layout.block_offset(stripe)),
+            offset,
             lost: lost.map(|index| (index, self.file_of(index))).collect(),
         })
     }
@@ -165,9 +205,9 @@ impl Set {
     }
 }
 
-/// The set with the most different shards among `files`. It keeps no file open, since a glob may
-/// name thousands.
-fn elect(files: &[(&Endpoint, PathBuf)]) -> Result<Identity, Error> {
+/// The set with the most different shards among `files`, and the others. It keeps no file open,
+/// since a glob may name thousands.
+fn elect(files: &[(&Endpoint, PathBuf)]) -> Result<(Identity, Vec<OtherSet>), Error> {
     let mut sets = BTreeMap::<Identity, (u64, &Path)>::new();
     let mut first_refusal = None;
     for (endpoint, file) in files {
@@ -181,11 +221,19 @@ fn elect(files: &[(&Endpoint, PathBuf)]) -> Result<Identity, Error> {
     }
     let mut sets: Vec<_> = sets.into_iter().collect();
     sets.sort_by_key(|(_, (indices, _))| indices.count_ones());
-    match (sets.pop(), sets.pop()) {
+    match (sets.pop(), sets.last()) {
         (Some((_, (a, file))), Some((_, (b, other)))) if a.count_ones() == b.count_ones() => {
-            Err(Problem::TwoSets(other.to_owned()).at(file))
+            Err(Problem::TwoSets(other.into()).at(file))
         }
-        (Some((identity, _)), _) => Ok(identity),
+        (Some((identity, _)), _) => {
+            let others = sets.into_iter().map(|(other, (indices, file))| OtherSet {
+                file: file.to_owned(),
+                given: indices.count_ones() as usize,
+                needed: other.layout.k(),
+                name: other.name.into(),
+            });
+            Ok((identity, others.collect()))
+        }
         (None, _) => Err(first_refusal.unwrap_or_else(|| Problem::NoneNamed("shard").at(""))),
     }
 }

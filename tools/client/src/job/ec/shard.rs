@@ -1,13 +1,14 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! One existing shard: its description and its table, which the host reads itself.
+//! One existing shard: its description and its tables, which the host reads itself.
 
-use std::ops::Range;
 use std::path::Path;
 
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use super::description::{self, Flaw, Identity, Page};
+use super::geometry::{Geometry, Header, apply_key};
 use super::layout::{CHECKSUM_BYTES, PAGE_BYTES};
+use super::span::Span;
 use super::{Condition, Finding};
 use crate::io::Source;
 use crate::job::{Endpoint, Error, ErrorKind, Options};
@@ -67,24 +68,33 @@ impl Shard {
         self.source.file.name()
     }
 
-    /// How many blocks it still has, sound or not.
-    pub(super) fn blocks(&self) -> u64 {
-        self.identity.layout.blocks_within(self.source.size())
+    pub(super) fn size(&self) -> u64 {
+        self.source.size()
     }
 
     /// The CRCs that a span's blocks should have; none if the table cannot be read.
-    pub(super) fn checksums(&self, blocks: Range<u64>) -> Vec<u32> {
-        let mut entries = vec![[0; CHECKSUM_BYTES]; (blocks.end - blocks.start) as usize];
-        let offset = self.identity.layout.checksum_offset(blocks.start);
-        let read = self.source.file.read(offset, entries.as_flattened_mut());
-        let entries = entries.into_iter().filter(|_| read.is_ok());
-        entries
-            .map(|it| u32::from_le_bytes(it) ^ self.key)
-            .collect()
+    pub(super) fn checksums(&self, span: Span) -> Vec<u32> {
+        let mut entries = vec![[0; CHECKSUM_BYTES]; span.places().len()];
+        let is_read = self.read_table(span.checksum_offset(), entries.as_flattened_mut());
+        let entries = entries.into_iter().filter(|_| is_read);
+        entries.map(u32::from_le_bytes).collect()
+    }
+
+    /// The header of the entry at this offset, sound or not, if it can be read.
+    pub(super) fn header(&self, entry: u64) -> Option<Header> {
+        let mut header = Header::default();
+        self.read_table(entry, &mut header).then_some(header)
+    }
+
+    /// Says whether it could.
+    fn read_table(&self, offset: u64, words: &mut [u8]) -> bool {
+        let read = self.source.file.read(offset, words);
+        apply_key(words, self.key);
+        read.is_ok()
     }
 
     /// What is wrong with it, apart from its blocks.
-    pub(super) fn check_frame(&self) -> Option<Finding> {
+    pub(super) fn check_frame(&self, geometry: &Geometry) -> Option<Finding> {
         let layout = self.identity.layout;
         let (size, whole) = (self.source.size(), layout.shard_bytes());
         let found = |condition: Condition, detail: &str| {
@@ -104,10 +114,22 @@ impl Shard {
             let detail = "one of the two copies of its description is bad";
             return found(Condition::Damaged, detail);
         }
-        let end = layout.checksum_offset(layout.blocks());
-        let mut padding = vec![0; (layout.data_offset() - end) as usize];
-        if self.source.file.read(end, &mut padding).is_err() || padding.iter().any(|&b| b != 0) {
-            return found(Condition::Damaged, "the padding after its checksums is bad");
+        let mut segments = geometry.segments.iter();
+        if let Some(bad) = segments.find(|it| self.header(it.entry) != Some(it.header())) {
+            let detail = format!("its table is bad at byte {}", bad.entry);
+            return found(Condition::Damaged, &detail);
+        }
+        // Where the last table's words end is not known if an entry is lost.
+        for table in geometry
+            .tables()
+            .iter()
+            .filter(|_| geometry.lost_entry.is_none())
+        {
+            let mut padding = vec![0; (table.end - table.words.end) as usize];
+            let read = self.source.file.read(table.words.end, &mut padding);
+            if read.is_err() || padding.iter().any(|&byte| byte != 0) {
+                return found(Condition::Damaged, "the padding after its checksums is bad");
+            }
         }
         None
     }

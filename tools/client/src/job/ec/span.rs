@@ -1,39 +1,42 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! A run of stripes in a backend's buffers, and the programs that work on it.
 //!
-//! Buffer n holds the blocks of shard n, and one more buffer receives their checksums.
+//! Buffer n holds the blocks of shard n, and one more buffer receives their checksums. A segment can
+//! instead be *joined*: its columns follow each other in one buffer, so that the data columns are one
+//! operand for the programs that compress.
 
 use std::ops::Range;
-use std::path::Path;
 
 use nvme_csd_programs::parity::Scheme;
 use nvme_csd_programs::{BLOCK_CRC32C, Failure, PARITY_CHECK, Program};
 
+use super::geometry::Segment;
 use super::layout::{BLOCK_BYTES, CHECKSUM_BYTES, Layout, PAGE_BYTES};
-use crate::backend::{Backend, Fault, Needs, Region, Step};
+use crate::backend::{Backend, Fault, Region, Step};
 use crate::io::JobFile;
-use crate::job::{Error, Options};
-use crate::pipeline::Pipeline;
-use crate::report::Summary;
 
-/// The most that one worker's buffers hold together.
-const WORKER_BYTES: usize = 24 << 20;
-/// The most blocks of one shard in a span, so that a `u64` has a bit for each.
-const MAX_BLOCKS: usize = 64;
+/// The buffer for the checksums of a joined span. The two before it are for compressing.
+const JOINED_CHECKSUMS: usize = 2;
 
 /// One chunk, or a part of one.
 #[derive(Clone, Copy)]
 pub(super) struct Span {
     layout: Layout,
     spacing: Spacing,
-    /// The stripe that is at the start of the buffers.
-    base: u64,
-    /// Its stripes, counted from `base`.
+    /// The offset in each shard of the stripe that is at the start of the buffers.
+    origin: u64,
+    /// The offset of that stripe's checksum.
+    table: u64,
+    /// What the whole chunk holds of each shard.
+    column_bytes: usize,
+    /// The buffer that holds all columns, if one does.
+    joined: Option<usize>,
+    /// Its stripes, counted from `origin`.
     start: usize,
     end: usize,
 }
 
-/// How a set is cut into spans.
+/// How a set of version 1 is cut into spans.
 #[derive(Clone, Copy)]
 pub(super) struct Spacing {
     /// The most stripes in a span.
@@ -47,120 +50,81 @@ pub(super) struct Spacing {
 impl Spacing {
     /// Spans as long as any job's, which do not overlap.
     pub(super) fn widest(layout: Layout) -> Self {
-        let stripes = 1 << (WORKER_BYTES / BLOCK_BYTES / layout.shards()).ilog2();
         Self {
-            stripes: MAX_BLOCKS.min(stripes),
+            stripes: 1 << layout.max_stripes().ilog2(),
             overlaps: false,
         }
     }
 
     /// The stripes from the start of one span to that of the next.
-    fn stride(self) -> usize {
+    pub(super) fn stride(self) -> usize {
         self.stripes - usize::from(self.overlaps)
     }
 }
 
-/// A pipeline whose chunks are the spans of one set.
-pub(super) struct Spans<'a> {
-    pipeline: Pipeline<'a>,
-    layout: Layout,
-    spacing: Spacing,
-}
-
-impl<'a> Spans<'a> {
-    /// Chooses the best path. The spans will be stored to the `destinations`, which are among the
-    /// files that the job `needs`.
-    pub(super) fn open(
-        subject: &'a Path,
-        layout: Layout,
-        mut needs: Needs<'a>,
-        destinations: &[&JobFile],
-        options: &'a Options,
-    ) -> Result<Self, Error> {
-        (needs.operands, needs.alignment) = (layout.shards() + 1, Some(BLOCK_BYTES as u64));
-        let pipeline = Pipeline::open(subject, needs, options, None)?;
-        let has_large_blocks = |&file: &&JobFile| pipeline.store_alignment(Some(file)) > PAGE_BYTES;
-        let mut spacing = Spacing::widest(layout);
-        let buffers = |bytes: usize| {
-            let stripes = bytes.div_ceil(BLOCK_BYTES);
-            Span::new(layout, Spacing { stripes, ..spacing }, 0).buffers()
-        };
-        spacing.stripes =
-            pipeline.chunk_bytes(spacing.stripes * BLOCK_BYTES, buffers) / BLOCK_BYTES;
-        spacing.overlaps = spacing.stripes > 1 && destinations.iter().any(has_large_blocks);
-        Ok(Self {
-            pipeline,
-            layout,
-            spacing,
-        })
-    }
-
-    /// How many spans cover the first `stripes` stripes.
-    pub(super) fn count(&self, stripes: u64) -> u64 {
-        stripes.div_ceil(self.spacing.stride() as u64)
-    }
-
-    pub(super) fn get(&self, number: u64) -> Span {
-        Span::new(self.layout, self.spacing, number)
-    }
-
-    /// Calls `work` for each of these spans.
-    pub(super) fn run(
-        &mut self,
-        numbers: Range<u64>,
-        work: impl Fn(&mut dyn Backend, Span) -> Result<(), Fault> + Sync,
-    ) -> Result<(), Error> {
-        let (layout, spacing, buffers) = (self.layout, self.spacing, self.get(0).buffers());
-        let count = numbers.end - numbers.start;
-        self.pipeline.for_each(&buffers, count, |backend, n| {
-            work(backend, Span::new(layout, spacing, numbers.start + n))
-        })
-    }
-
-    pub(super) fn close(self) -> Summary {
-        self.pipeline.close()
-    }
-}
-
-/// Calls `work` for each span of the first `stripes` stripes. See [`Spans::open`].
-pub(super) fn for_each<'a>(
-    subject: &'a Path,
-    (layout, stripes): (Layout, u64),
-    needs: Needs<'a>,
-    destinations: &[&JobFile],
-    options: &'a Options,
-    work: impl Fn(&mut dyn Backend, Span) -> Result<(), Fault> + Sync,
-) -> Result<Summary, Error> {
-    let mut spans = Spans::open(subject, layout, needs, destinations, options)?;
-    spans.run(0..spans.count(stripes), work)?;
-    Ok(spans.close())
-}
-
 impl Span {
-    pub(super) fn new(layout: Layout, spacing: Spacing, index: u64) -> Self {
-        let most = spacing.stripes as u64;
-        let base = index * spacing.stride() as u64;
-        let end = (layout.blocks() - base).min(most) as usize;
+    /// The span with this number in a set of version 1. None needs larger buffers than the first.
+    pub(super) fn new(layout: Layout, spacing: Spacing, number: u64) -> Self {
+        let first = number * spacing.stride() as u64;
+        let origin = layout.block_offset(first);
+        let most = (spacing.stripes * BLOCK_BYTES) as u64;
+        let column_bytes = (layout.copy_offset() - origin).min(most) as usize;
         Self {
             layout,
             spacing,
-            base,
+            origin,
+            table: layout.checksum_offset(first),
+            column_bytes,
+            joined: None,
             start: 0,
-            end,
+            end: column_bytes.div_ceil(BLOCK_BYTES),
         }
     }
 
-    /// The buffers for it. No span needs larger ones than the first.
+    /// The whole of a segment.
+    pub(super) fn of(layout: Layout, segment: &Segment) -> Self {
+        Self {
+            layout,
+            spacing: Spacing {
+                stripes: segment.blocks(),
+                overlaps: false,
+            },
+            origin: segment.position,
+            table: segment.checksums().start,
+            column_bytes: segment.column_bytes as usize,
+            joined: None,
+            start: 0,
+            end: segment.blocks(),
+        }
+    }
+
+    /// With all its columns in buffer 0 or 1.
+    pub(super) fn joined_in(self, buffer: usize) -> Self {
+        let joined = Some(buffer);
+        Self { joined, ..self }
+    }
+
+    /// The buffers for it.
     pub(super) fn buffers(self) -> Vec<usize> {
-        let shards = self.layout.shards();
-        let mut sizes = vec![self.region(0).length; shards];
-        sizes.push(shards * self.end * CHECKSUM_BYTES);
+        let mut sizes = vec![self.column_bytes; self.layout.shards()];
+        sizes.push(self.all_checksum_bytes());
         sizes
+    }
+
+    /// The same if it is joined, and the other of the first two buffers holds `plain_bytes`.
+    pub(super) fn joined_buffers(self, plain_bytes: usize) -> Vec<usize> {
+        let mut sizes = vec![plain_bytes, plain_bytes, self.all_checksum_bytes()];
+        sizes[self.region(0).buffer] = self.layout.shards() * self.column_bytes;
+        sizes
+    }
+
+    fn all_checksum_bytes(self) -> usize {
+        self.layout.shards() * self.end * CHECKSUM_BYTES
     }
 
     /// The part of it that the next span does not hold too.
     pub(super) fn own(self) -> Self {
-        self.before(self.base + self.spacing.stride() as u64)
+        self.before(self.spacing.stride() as u64)
     }
 
     /// Its stripes, by their places in the buffers.
@@ -178,40 +142,51 @@ impl Span {
         Self { start, end, ..self }
     }
 
-    /// The part of it before this stripe of the set.
-    pub(super) fn before(self, stripe: u64) -> Self {
-        let end = stripe
-            .saturating_sub(self.base)
-            .clamp(self.start as u64, self.end as u64);
+    /// The part of it before this place.
+    fn before(self, place: u64) -> Self {
+        let end = place.clamp(self.start as u64, self.end as u64);
         self.part(self.start..end as usize)
     }
 
-    /// The stripe of the set that is at a place.
-    pub(super) fn stripe(self, place: usize) -> u64 {
-        self.base + place as u64
+    /// The part of it whose blocks a shard of `size` bytes has whole.
+    pub(super) fn within(self, size: u64) -> Self {
+        match size.saturating_sub(self.origin) {
+            left if left >= self.column_bytes as u64 => self,
+            left => self.before(left / BLOCK_BYTES as u64),
+        }
     }
 
-    pub(super) fn stripes(self) -> Range<u64> {
-        self.stripe(self.start)..self.stripe(self.end)
+    /// The offset in each shard of the stripe at a place.
+    pub(super) fn offset(self, place: usize) -> u64 {
+        self.origin + (place * BLOCK_BYTES) as u64
     }
 
     /// Its offset in each shard.
     pub(super) fn position(self) -> u64 {
-        self.layout.block_offset(self.stripes().start)
+        self.offset(self.start)
+    }
+
+    /// The offset of its checksums in each shard.
+    pub(super) fn checksum_offset(self) -> u64 {
+        self.table + (self.start * CHECKSUM_BYTES) as u64
     }
 
     /// Where the blocks of a shard are in the buffers.
     pub(super) fn region(self, index: usize) -> Region {
-        let left = self.layout.copy_offset().saturating_sub(self.position());
+        let [start, end] = [self.start, self.end].map(|it| self.column_bytes.min(it * BLOCK_BYTES));
+        let (buffer, column) = match self.joined {
+            Some(buffer) => (buffer, index * self.column_bytes),
+            None => (index, 0),
+        };
         Region {
-            buffer: index,
-            offset: self.start * BLOCK_BYTES,
-            length: left.min((self.places().len() * BLOCK_BYTES) as u64) as usize,
+            buffer,
+            offset: column + start,
+            length: end - start,
         }
     }
 
     /// Where in the original the blocks of a data shard are, and the part of its region that is
-    /// not padding.
+    /// not padding. This is for version 1.
     pub(super) fn original(self, index: usize) -> (u64, Region) {
         let within = self.position() - self.layout.data_offset();
         let position = index as u64 * self.layout.data_bytes() + within;
@@ -258,7 +233,7 @@ impl Span {
         for (from, file, position) in parts {
             let aligned = position.next_multiple_of(unit as u64);
             let head = from.length.min((aligned - position) as usize);
-            if head > 0 && self.stripes().start == 0 {
+            if head > 0 && self.position() == self.layout.data_offset() {
                 // No earlier span covers it, and it is less than a block.
                 file.write(position, &backend.fetch(from.part(0..head))?)?;
             }
@@ -295,7 +270,10 @@ impl Span {
             .iter()
             .map(|region| region.length.div_ceil(BLOCK_BYTES));
         let table_bytes = counts.clone().sum::<usize>() * CHECKSUM_BYTES;
-        let from = Region::start_of(self.layout.shards(), table_bytes);
+        let buffer = self
+            .joined
+            .map_or(self.layout.shards(), |_| JOINED_CHECKSUMS);
+        let from = Region::start_of(buffer, table_bytes);
         let operands = [regions, &[from]].concat();
         let execute = Step::Execute(&BLOCK_CRC32C, &operands, [BLOCK_BYTES as u64, 0]);
         let chain = [first, &vec![execute; runs], &[Step::Fetch(from)]].concat();

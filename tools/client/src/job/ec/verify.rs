@@ -8,7 +8,8 @@ use parking_lot::Mutex;
 
 use super::reader::Reader;
 use super::shard::Shard;
-use super::span::{self, Span};
+use super::span::Span;
+use super::spans::Spans;
 use super::{Outcome, Set, Shortage};
 use crate::backend::{Backend, Fault, Needs};
 use crate::job::{Error, Options, Report};
@@ -22,22 +23,16 @@ impl Set {
         let first_shortage = Mutex::new(self.evident_shortage());
         let needs = Needs::new(self.files(), &[&BLOCK_CRC32C, &PARITY_CHECK]);
         // The files set the amount of work, whatever length their descriptions claim.
-        let longest = self.members.iter().map(Shard::blocks).max().unwrap_or(0);
-        let stripes = (self.layout(), longest);
-        let summary = span::for_each(
-            self.name(),
-            stripes,
-            needs,
-            &[],
-            options,
-            |backend, span| {
-                let found = self.verify_span(backend, &reader, span)?;
-                let mut first = first_shortage.lock();
-                let both = first.take().into_iter().chain(found);
-                *first = both.min_by_key(|shortage| shortage.offset);
-                Ok(())
-            },
-        )?;
+        let longest = self.members.iter().map(Shard::size).max().unwrap_or(0);
+        let mut spans = Spans::open(self.name(), &self.geometry, needs, &[], options)?;
+        spans.run(0..spans.cut.count_within(longest), |backend, span| {
+            let found = self.verify_span(backend, &reader, span)?;
+            let mut first = first_shortage.lock();
+            let both = first.take().into_iter().chain(found);
+            *first = both.min_by_key(|shortage| shortage.offset);
+            Ok(())
+        })?;
+        let summary = spans.close();
         Ok(Outcome {
             findings: reader.findings(),
             shortage: first_shortage.into_inner(),
@@ -63,6 +58,6 @@ impl Set {
         reader.commit(&reading);
         let mut places = span.places();
         Ok(places
-            .find_map(|place| self.shortage(Some(span.stripe(place)), reading.sound_at(place))))
+            .find_map(|place| self.shortage(Some(span.offset(place)), reading.sound_at(place))))
     }
 }

@@ -3,13 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
+use std::ops::Range;
 use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 
-use super::description::{self, ID_BYTES, Identity};
-use super::layout::{CHECKSUM_BYTES, Layout};
+use super::description::{self, ID_BYTES, Identity, Page};
+use super::geometry::{Geometry, apply_key};
 use super::span::Span;
 use crate::backend::{Backend, Fault};
 use crate::io::{Destination, Guard, JobFile, Sink};
@@ -17,20 +18,18 @@ use crate::job::{Endpoint, Error, ErrorKind};
 use crate::options::identity;
 use crate::pipeline::in_parallel;
 
-/// A table is read this many entries at a time, since that of a large file is large.
-const ENTRIES_AT_ONCE: u64 = 4096;
+/// A table is read this many bytes at a time, since that of a large file is large.
+const TABLE_BYTES_AT_ONCE: u64 = 16 << 10;
 
 /// Shards of one set while they are written. Until [`Self::publish`], their tables hold plain CRCs
-/// and they have no description.
+/// and nothing else, and they have no description.
 pub(super) struct Writer<'a> {
-    layout: Layout,
     shards: Vec<(usize, Sink<'a>)>,
 }
 
 impl<'a> Writer<'a> {
     /// Starts a shard for each index, destination and guard.
     pub(super) fn create(
-        layout: Layout,
         shards: impl IntoIterator<Item = (usize, &'a Endpoint, Guard<'a>)>,
     ) -> Result<Self, Error> {
         let (mut sinks, mut taken) = (Vec::new(), Vec::new());
@@ -52,12 +51,25 @@ impl<'a> Writer<'a> {
             sinks.push((index, sink));
         }
         for (_, sink) in &sinks {
-            sink.reserve(layout.shard_bytes())?;
+            // A caller's file may hold an older shard, whose description must not outlast a failure.
+            sink.start_as_hole(0)?;
         }
-        Ok(Self {
-            layout,
-            shards: sinks,
-        })
+        Ok(Self { shards: sinks })
+    }
+
+    /// Fails at once if there is no room for shards of this size.
+    pub(super) fn reserve(&self, bytes: u64) -> Result<(), Error> {
+        self.shards.iter().try_for_each(|(_, it)| it.reserve(bytes))
+    }
+
+    /// Gives each new file the owner and the permissions of its guard's source, as far as this user
+    /// may. It gets a new time of modification all the same, since it is written afterwards.
+    pub(super) fn inherit(&self) {
+        for (_, sink) in &self.shards {
+            if let Sink::New(destination) = sink {
+                destination.inherit();
+            }
+        }
     }
 
     pub(super) fn files(&self) -> impl Iterator<Item = &JobFile> {
@@ -77,28 +89,49 @@ impl<'a> Writer<'a> {
 
     /// Stores a span's blocks, which are in the buffers, and their checksums.
     pub(super) fn store(&self, backend: &mut dyn Backend, span: Span) -> Result<(), Fault> {
-        let indices = self.indices();
-        let regions: Vec<_> = indices.iter().map(|&index| span.region(index)).collect();
-        let parts = self.shards();
-        let parts = parts.map(|(index, file)| (span.region(index), file, span.position()));
+        let checksums = self.checksums(backend, span)?;
+        self.store_with(backend, span, &checksums)
+    }
+
+    /// Those of a span's blocks, for each of [`Self::indices`].
+    pub(super) fn checksums(
+        &self,
+        backend: &mut dyn Backend,
+        span: Span,
+    ) -> Result<Vec<Vec<u32>>, Fault> {
+        let regions = Vec::from_iter(self.indices().into_iter().map(|index| span.region(index)));
         // A wrong checksum would cost the stripe a block, and show only when that is needed.
-        let checksums = span.checksums_after(backend, &[], &regions, 2)?;
+        span.checksums_after(backend, &[], &regions, 2)
+    }
+
+    /// [`Self::store`] with checksums that are computed already.
+    pub(super) fn store_with(
+        &self,
+        backend: &mut dyn Backend,
+        span: Span,
+        checksums: &[Vec<u32>],
+    ) -> Result<(), Fault> {
+        let (indices, parts) = (self.indices(), self.shards());
+        let parts = parts.map(|(index, file)| (span.region(index), file, span.position()));
         span.store(backend, parts)?;
-        let offset = self.layout.checksum_offset(span.stripes().start);
         for (index, file) in self.shards() {
             let crcs = &checksums[indices.partition_point(|&other| other < index)];
             let entries: Vec<_> = crcs.iter().flat_map(|crc| crc.to_le_bytes()).collect();
-            file.write(offset, &entries)?;
+            file.write(span.checksum_offset(), &entries)?;
         }
         Ok(())
     }
 
     /// The identifier of a whole set, all of it stored, whose identity is `blank` but for that.
-    pub(super) fn identifier(&self, blank: &Identity) -> Result<[u8; ID_BYTES], Error> {
+    pub(super) fn identifier(
+        &self,
+        blank: &Identity,
+        geometry: &Geometry,
+    ) -> Result<[u8; ID_BYTES], Error> {
         let mut hasher = Sha256::new_with_prefix(blank.describe(0));
         for file in self.files() {
-            self.visit_table(file, |_, entries| {
-                hasher.update(entries.as_flattened());
+            visit_tables(file, geometry, |_, words| {
+                hasher.update(words);
                 Ok(())
             })?;
         }
@@ -108,12 +141,16 @@ impl<'a> Writer<'a> {
 
     /// Describes the shards, syncs them all and reads them back if asked to, and only then names
     /// them. If one cannot be named, those that replaced nothing go again.
-    pub(super) fn publish(self, identity: &Identity) -> Result<Vec<PathBuf>, Error> {
+    pub(super) fn publish(
+        self,
+        identity: &Identity,
+        geometry: &Geometry,
+    ) -> Result<Vec<PathBuf>, Error> {
         // Each is on a drive of its own, ideally, so they sync at the same time.
         in_parallel(self.shards(), |(index, file)| {
-            self.seal(file, identity, index)
+            seal(file, &identity.describe(index), geometry)
         })?;
-        let size = self.layout.shard_bytes();
+        let size = geometry.layout.shard_bytes();
         let sinks = self.shards.into_iter().map(|(_, sink)| sink);
         let (memories, files): (Vec<_>, _) = sinks.partition(|it| matches!(it, Sink::Memory(..)));
         let unnamed = Mutex::new(BTreeMap::new());
@@ -137,37 +174,48 @@ impl<'a> Writer<'a> {
         }
         Ok(names)
     }
+}
 
-    fn seal(&self, file: &JobFile, identity: &Identity, index: usize) -> Result<(), Error> {
-        let page = identity.describe(index);
-        let key = description::checksum(&page);
-        self.visit_table(file, |offset, entries| {
-            for entry in &mut *entries {
-                *entry = (u32::from_le_bytes(*entry) ^ key).to_le_bytes();
+/// Completes a shard's tables, describes it with `page`, and syncs it.
+fn seal(file: &JobFile, page: &Page, geometry: &Geometry) -> Result<(), Error> {
+    visit_tables(file, geometry, |offset, words| {
+        apply_key(words, description::checksum(page));
+        file.write(offset, words)
+    })?;
+    for table in geometry.tables() {
+        file.write(
+            table.words.end,
+            &vec![0; (table.end - table.words.end) as usize],
+        )?;
+    }
+    file.write(0, page)?;
+    file.write(geometry.layout.copy_offset(), page)?;
+    file.sync()
+}
+
+/// Calls `visit` with the offset and the words of each part of an unsealed shard's tables. It adds
+/// the segments' headers, which the file does not have yet.
+fn visit_tables(
+    file: &JobFile,
+    geometry: &Geometry,
+    mut visit: impl FnMut(u64, &mut [u8]) -> Result<(), Error>,
+) -> Result<(), Error> {
+    let mut segments = geometry.segments.iter().peekable();
+    for Range { start, end } in geometry.tables().into_iter().map(|table| table.words) {
+        // A table that lists segments is short, and is read whole so that no header is cut.
+        let most = match geometry.is_segmented() {
+            true => end - start,
+            false => TABLE_BYTES_AT_ONCE,
+        };
+        for offset in (start..end).step_by(most as usize) {
+            let mut words = vec![0; most.min(end - offset) as usize];
+            file.read(offset, &mut words)?;
+            while let Some(segment) = segments.next_if(|segment| segment.entry < end) {
+                let header = segment.header();
+                words[(segment.entry - offset) as usize..][..header.len()].copy_from_slice(&header);
             }
-            file.write(offset, entries.as_flattened())
-        })?;
-        let end = self.layout.checksum_offset(self.layout.blocks());
-        file.write(end, &vec![0; (self.layout.data_offset() - end) as usize])?;
-        file.write(0, &page)?;
-        file.write(self.layout.copy_offset(), &page)?;
-        file.sync()
-    }
-
-    /// Calls `visit` with the offset and the entries of each part of a shard's table.
-    fn visit_table(
-        &self,
-        file: &JobFile,
-        mut visit: impl FnMut(u64, &mut [[u8; CHECKSUM_BYTES]]) -> Result<(), Error>,
-    ) -> Result<(), Error> {
-        let blocks = self.layout.blocks();
-        for first in (0..blocks).step_by(ENTRIES_AT_ONCE as usize) {
-            let mut entries =
-                vec![[0; CHECKSUM_BYTES]; ENTRIES_AT_ONCE.min(blocks - first) as usize];
-            let offset = self.layout.checksum_offset(first);
-            file.read(offset, entries.as_flattened_mut())?;
-            visit(offset, &mut entries)?;
+            visit(offset, &mut words)?;
         }
-        Ok(())
     }
+    Ok(())
 }

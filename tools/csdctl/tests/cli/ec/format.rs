@@ -30,10 +30,16 @@ fn the_sample_of_version_1_is_still_read_and_written_byte_for_byte() {
     assert!((0..3).all(|index| shards.folder.read(name(index)) == SAMPLE[index]));
 }
 
-#[test]
-fn the_manual_s_decoder_needs_only_isa_l() {
+/// What the script in the manual makes of these files.
+pub(super) fn manual_s_decoder(shards: &Shards, files: &str) -> Vec<u8> {
     let (_, script) = MANUAL.split_once("```python\n").unwrap();
     let (script, _) = script.split_once("```").unwrap();
+    shards.folder.write("decode.py", script);
+    shards.folder.shell(&format!("python3 decode.py {files}"))
+}
+
+#[test]
+fn the_manual_s_decoder_needs_only_isa_l() {
     for (k, m, length) in [
         (4, 2, 0),
         (4, 2, 3),
@@ -41,10 +47,7 @@ fn the_manual_s_decoder_needs_only_isa_l() {
         (1, 1, 1025 * BLOCK),
     ] {
         let shards = Shards::new(k, m, length);
-        shards.folder.write("decode.py", script);
-        let decoded = shards
-            .folder
-            .shell(&format!("python3 decode.py {}", names((m..k + m).rev())));
+        let decoded = manual_s_decoder(&shards, &names((m..k + m).rev()));
         assert!(decoded == shards.content, "{k}+{m}");
     }
 }
@@ -73,7 +76,7 @@ fn the_identifier_is_the_hash_that_the_manual_gives() {
 }
 
 /// Gives a description the checksum of what it now says.
-fn reseal(shard: &mut [u8]) {
+pub(super) fn reseal(shard: &mut [u8]) {
     let shift = |crc: u32, _| (crc >> 1) ^ ((crc & 1) * 0x82f6_3b78);
     let crc = shard[..PAGE - 4]
         .iter()
@@ -85,12 +88,12 @@ fn reseal(shard: &mut [u8]) {
 fn a_later_version_is_named_as_such() {
     let shards = Shards::new(1, 1, 10);
     shards.edit(0, |bytes| {
-        bytes[8] = 2;
+        bytes[8] = 3;
         reseal(bytes);
     });
     shards.refuses(
         "ec verify f.00.shard",
-        &["f.00.shard: its format version is 2"],
+        &["f.00.shard: its format version is 3"],
     );
 }
 

@@ -93,7 +93,7 @@ fn a_foreign_file_gives_way_only_to_force_and_a_shard_of_the_set_never() {
     shards.folder.write(name(2), shards.stranger(2));
     shards.refuses(
         &format!("ec repair {}", names(0..6)),
-        &["f.02.shard: already exists; use --force"],
+        &["f.02.shard: already exists; use --force", "--into"],
     );
     shards.repairs(&format!("--force {}", names(0..6)));
 
@@ -102,6 +102,46 @@ fn a_foreign_file_gives_way_only_to_force_and_a_shard_of_the_set_never() {
     let files = names([0, 1, 2, 4, 5]);
     shards.refuses(
         &format!("ec repair --force {files}"),
-        &["f.02.shard: already exists as a source"],
+        &[
+            "f.02.shard: holds shard 3",
+            "rename it to f.03.shard",
+            "--into",
+        ],
     );
+}
+
+#[test]
+fn repeated_into_spreads_the_shards_around_those_that_are_left() {
+    let shards = Shards::usual();
+    let listing = shards.folder.shell(
+        "mkdir a b c; rm f.0[01].shard; mv f.02.shard a
+         $CSDCTL ec repair --into a --into b --into c *.shard a/* >/dev/null 2>&1; echo ?/*",
+    );
+    assert_eq!(listing, b"a/f.02.shard b/f.00.shard c/f.01.shard\n");
+}
+
+#[test]
+fn a_pattern_that_matches_nothing_gives_its_folder() {
+    let shards = Shards::new(2, 1, 10);
+    let listing = shards.folder.shell(
+        "mkdir a b c; mv f.00.shard a; mv f.02.shard c; rm f.01.shard
+         $CSDCTL ec repair {a,b,c}/f.*.shard >/dev/null 2>&1; echo ?/*",
+    );
+    assert_eq!(listing, b"a/f.00.shard b/f.01.shard c/f.02.shard\n");
+}
+
+#[test]
+fn an_acl_s_mask_never_becomes_the_group_s_permissions() {
+    let shards = Shards::new(2, 1, 10);
+    let found = shards.folder.shell(
+        "echo data >f; chmod 600 f; setfacl -m u:$UID:rw f; exec 2>notes
+         $CSDCTL ec encode -f -k 2 -m 1 f .; grep -c 'ACL was not kept' notes
+         $CSDCTL ec decode -o plain f.*.shard
+         setfacl -m u:$UID:rw f.*.shard; $CSDCTL ec decode -o masked f.*.shard
+         setfacl -b f.02.shard; chmod 666 f.00.shard; $CSDCTL ec decode -o mixed f.*.shard
+         rm f.0[02].shard; $CSDCTL ec encode -f -k 2 -m 1 f .; setfacl -m u:$UID:rw f.*.shard
+         rm f.00.shard; $CSDCTL ec repair f.*.shard >/dev/null
+         stat -c %a f plain masked mixed; getfacl -c f.00.shard | grep ^group",
+    );
+    assert_eq!(found, b"1\n660\n600\n600\n600\ngroup::---\n");
 }

@@ -137,3 +137,18 @@ fn a_wrong_shape_is_wrong_usage() {
         );
     }
 }
+
+/// A busy machine can only make them slower.
+#[test]
+fn encode_and_decode_keep_to_a_rate() {
+    let folder = Folder::new();
+    folder.write("f", vec![1; 200_000]);
+    for job in [
+        "encode -k 2 -m 1 --compress lz4 f .",
+        "decode -o out f.01.shard f.02.shard",
+    ] {
+        let output = folder.succeeds(&format!("ec {job} --json --rate 1000000"));
+        let object: Value = serde_json::from_slice(&output.stdout).unwrap();
+        assert!(object["seconds"].as_f64().unwrap() >= 0.15, "{object}");
+    }
+}

@@ -45,8 +45,9 @@ fn every_flipped_bit_is_seen() {
 
 #[test]
 fn each_field_that_breaks_the_format_is_named() {
-    assert_eq!(Identity::parse(&forged([(8, 2)])), Err(Flaw::Version(2)));
+    assert_eq!(Identity::parse(&forged([(8, 3)])), Err(Flaw::Version(3)));
     for (at, byte, field) in [
+        (8, 2, "compression, unit or end"),
         (12, 1, "matrix"),
         (13, 0, "k, m or length"),
         (14, 0, "k, m or length"),
