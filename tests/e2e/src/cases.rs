@@ -15,6 +15,7 @@ mod deviceless_copy;
 mod doctor;
 mod endpoints;
 mod erasure;
+mod erasure_segments;
 mod examples;
 mod exhaustion;
 mod fabric;
@@ -114,6 +115,7 @@ pub const MODULES: &[&[Test]] = &[
     passthrough::TESTS,
     passthrough_sharing::TESTS,
     erasure::TESTS,
+    erasure_segments::TESTS,
     large_blocks::TESTS,
     run::TESTS,
     run_bad_programs::TESTS,

@@ -22,6 +22,7 @@ tests! {
     the_widest_shape_stays_on_the_device: [STANDARD],
     a_device_with_too_few_ranges_leaves_the_job_to_the_cpu: [ODD_LIMITS],
     a_flipped_bit_never_reaches_a_shard_or_the_decoded_file: [STANDARD, DEBUG],
+    rebuilt_shards_go_to_the_drives_that_hold_none: [STANDARD],
 }
 
 fn encode(k: usize, m: usize, src: &str, folders: &[&str]) -> Result<Job> {
@@ -211,5 +212,24 @@ fn a_flipped_bit_never_reaches_a_shard_or_the_decoded_file() -> Result<()> {
         expect_one_retry(&decode(UNPACKED, &sound[2..])?);
         expect_file(UNPACKED, &data)?;
     }
+    Ok(())
+}
+
+fn rebuilt_shards_go_to_the_drives_that_hold_none() -> Result<()> {
+    fs::write(PLAIN, "data")?;
+    encode(2, 2, PLAIN, &["/mnt/src", "/mnt/dst"])?;
+    // These are empty, but their drives are not.
+    let decoys = ["/mnt/src/empty", "/mnt/dst/empty"];
+    decoys.iter().try_for_each(fs::create_dir)?;
+    let mut repair = cmd!("csdctl", "ec", "repair");
+    for folder in decoys.into_iter().chain(["/mnt/ext4-4k", "/mnt/xfs-4k"]) {
+        repair.args(["--into", folder]);
+    }
+    let rebuilt = repair.args(shards(2, &["/mnt/src", "/mnt/dst"])).text()?;
+    let expected = ["/mnt/ext4-4k/plain.02.shard", "/mnt/xfs-4k/plain.03.shard"];
+    ensure!(
+        expected.iter().all(|it| Path::new(it).exists()),
+        "{rebuilt}"
+    );
     Ok(())
 }

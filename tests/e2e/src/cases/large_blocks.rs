@@ -92,5 +92,9 @@ fn shards_stay_peer_to_peer_and_are_those_of_any_other_filesystem() -> Result<()
     expect_peer_to_peer("ec decode -o back f.01.shard f.02.shard", 3)?;
     expect_file("back", &data)?;
     expect_peer_to_peer("ec repair ./f.01.shard ./f.02.shard", 3)?;
-    expect_usual_shards()
+    expect_usual_shards()?;
+
+    expect_peer_to_peer("ec encode -k2 -m1 --compress=lz4 --name=z f .", 4)?;
+    expect_peer_to_peer("ec decode -f -o back z.01.shard z.02.shard", 3)?;
+    expect_file("back", &data)
 }

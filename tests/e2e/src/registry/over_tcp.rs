@@ -49,6 +49,8 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
             "copy_and_hash::copy_and_hash_bypass_host_memory",
             "dedupe::the_scan_stays_out_of_host_memory",
             "erasure::a_file_on_six_ssds_outlives_two_of_them_and_stays_out_of_host_memory",
+            "erasure_segments::compressing_and_striping_stay_out_of_host_memory",
+            "erasure_segments::holes_are_neither_moved_nor_computed_on",
             "other_formats::zstd_and_lz4_bypass_host_memory",
             "other_formats::bgzf_bypasses_host_memory",
             "ioctl_files::a_block_device_goes_peer_to_peer",
