@@ -38,7 +38,7 @@ pub use nvme_csd_programs::Format;
 pub use programs::{ProgramList, programs};
 pub use recorder::Recorder;
 #[cfg(feature = "ebpf")]
-pub use run::{Invocation, Outcome, ProgramProblem, UserProgram, run, run_raw};
+pub use run::{Invocation, Outcome, ProgramProblem, UserProgram, run, run_all, run_raw};
 pub use task::Task;
 
 pub use crate::error::{Error, ErrorKind};

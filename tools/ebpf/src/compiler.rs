@@ -26,6 +26,10 @@ use crate::code::Code;
 use crate::machine::Machine;
 use crate::{Fault, Refusal};
 
+/// The optimiser's time and memory can grow with the square of a program's length. So a longer
+/// program than this is not optimised, and keeps its registers in memory.
+const MAX_OPTIMISED_INSTRUCTIONS: usize = 4096;
+
 /// The compiled function. It returns an encoded [`context::Stop`].
 type Entry = unsafe extern "C" fn(*mut Context<'_, '_>) -> u64;
 
@@ -43,7 +47,7 @@ impl Native {
     }
 
     fn new(code: &Code) -> Result<Self, Refusal> {
-        let target = host()?;
+        let target = host(is_optimised(code))?;
         let function = translator::translate(code, target.default_call_conv());
         let mut compiler = cranelift_codegen::Context::for_function(function);
         let compiled = compiler.compile(&*target, &mut ControlPlane::default());
@@ -69,10 +73,14 @@ impl Native {
     }
 }
 
-fn host() -> Result<OwnedTargetIsa, Refusal> {
+fn is_optimised(code: &Code) -> bool {
+    code.ops.len() <= MAX_OPTIMISED_INSTRUCTIONS
+}
+
+fn host(optimises: bool) -> Result<OwnedTargetIsa, Refusal> {
     let mut flags = settings::builder();
     for (name, value) in [
-        ("opt_level", "speed"),
+        ("opt_level", if optimises { "speed" } else { "none" }),
         // Register spills can make the stack frame larger than a guard page.
         ("enable_probestack", "true"),
         ("probestack_strategy", "inline"),

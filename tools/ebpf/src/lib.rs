@@ -37,13 +37,12 @@ pub use refusal::Refusal;
 /// The PTYPE of an [`Image`] in Load Program and in log 83h. It is vendor specific.
 pub const PROGRAM_TYPE: u8 = 0xc0;
 
-/// The most instructions in a program, where a 64-bit immediate load counts as two. This bounds the
-/// compiler's time and memory, which can grow with the square of the program's length.
-pub const MAX_INSTRUCTIONS: usize = 4096;
+/// The most instructions in a program, where a 64-bit immediate load counts as two.
+pub const MAX_INSTRUCTIONS: usize = 65_536;
 /// The most read-only data in a program.
 pub const MAX_DATA_BYTES: usize = 512 << 10;
 /// No valid image is longer, padding included.
-pub const MAX_IMAGE_BYTES: usize = 1 << 20;
+pub const MAX_IMAGE_BYTES: usize = 1536 << 10;
 /// The most ranges in a run.
 pub const MAX_RANGES: usize = 8;
 /// The most instructions that one run may execute. They take a minute or more if each misses every

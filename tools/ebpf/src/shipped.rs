@@ -31,7 +31,12 @@ macro_rules! shipped {
 }
 
 /// Every shipped program.
-pub const PROGRAMS: &[Shipped] = &[shipped!("entropy"), shipped!("filter"), shipped!("column")];
+pub const PROGRAMS: &[Shipped] = &[
+    shipped!("entropy"),
+    shipped!("filter"),
+    shipped!("column"),
+    shipped!("group"),
+];
 
 /// The shipped program with this name.
 pub fn find(name: &str) -> Option<&'static Shipped> {

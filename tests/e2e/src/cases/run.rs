@@ -24,6 +24,7 @@ tests! {
     matching_lines_are_stored_peer_to_peer: [STANDARD],
     every_path_gives_the_same_lines_and_sums: [STANDARD],
     records_cross_chunks_on_any_device: [ODD_LIMITS, QEMU_SSD, TCP],
+    quoted_tables_in_several_files_are_grouped_as_sqlite_does: [STANDARD],
     a_wrong_answer_or_a_reset_is_redone: [STANDARD],
     a_writer_is_not_seen_on_xfs_and_is_reported_on_ext4: [STANDARD],
     a_block_device_is_read_and_a_write_to_it_is_reported: [STANDARD],
@@ -137,6 +138,35 @@ fn every_path_gives_the_same_lines_and_sums() -> Result<()> {
         let column = run(&["--chunk-size=64K", "column", file, "2", ","]).succeed()?;
         assert_eq!(String::from_utf8(column.stdout)?, summary);
     }
+    Ok(())
+}
+
+fn quoted_tables_in_several_files_are_grouped_as_sqlite_does() -> Result<()> {
+    // Most line breaks are inside quotes, so most chunks guess their first row wrongly.
+    let note = "x,1\n".repeat(20);
+    let row = |n: u32| format!("\"k,{}\",\"{note}\",{n}\r\n", n % 7);
+    let table = format!("key,note,n\r\n{}", String::from_iter((0..20_000).map(row)));
+    fs::write(PLAIN, table.trim_end())?;
+    fs::write(ON_XFS, format!("\u{feff}{table}"))?;
+    let query =
+        "select '\"' || key || '\"', count(*), sum(n), min(n + 0), max(n + 0) from t group by key";
+    let imports = [
+        format!(".import --csv {PLAIN} t"),
+        format!(".import --csv --skip 1 {ON_XFS} t"),
+    ];
+    let mut sqlite = cmd!("sqlite3", "-list", "-separator", ",", ":memory:");
+    let expected = sqlite.args(imports).arg(query).bytes()?;
+    ensure!(expected.starts_with(b"\"k,0\",5716,"));
+
+    let files = ["--file", PLAIN, "--file", ON_XFS, "--chunk-size=256K"];
+    let mut group = run(&["group", "key", "n"]);
+    group.args(files).args(["--require", best_path()]);
+    quieten_ssds()?;
+    let (found, traffic) = counters::during(|| group.bytes())?;
+    expect_same("the groups", &found, &expected)?;
+    let size = 2 * table.len() as u64;
+    let is_direct = traffic.host_bytes < size / 20 && traffic.peer_bytes > size * 19 / 10;
+    ensure!(is_direct || best_path() != "p2p", "{traffic:?}");
     Ok(())
 }
 

@@ -63,6 +63,9 @@ pub enum ProgramProblem {
     /// The source of a [`run_raw`](crate::job::run_raw) is larger than this many bytes.
     #[error("is larger than the {} MiB that bare instructions can be given", .0 >> 20)]
     LargeMemory(u64),
+    /// [`run_all`](crate::job::run_all) was given no source.
+    #[error("has no file to read")]
+    NoSource,
 }
 
 struct Function<'a>(&'a Option<String>);

@@ -223,6 +223,10 @@ fn open_existing(to: &Endpoint, guard: &Guard<'_>) -> Result<JobFile, Error> {
     if !file.is_stream()? && guard.is_source(&file.metadata()?) {
         return Err(file.error(ErrorKind::SameFile));
     }
+    if !file.is_stream()? && guard.options.protects(&file.metadata()?) && *to == Endpoint::Standard
+    {
+        return Err(file.error(ErrorKind::Protected));
+    }
     Ok(file)
 }
 

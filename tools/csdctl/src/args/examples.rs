@@ -52,6 +52,8 @@ Examples:
   csdctl run filter a.log ERROR            Prints what grep -F ERROR would
   csdctl run -o errors filter a.log ERROR  Writes that to a file
   csdctl run column sales.csv 3 ,          Prints min, max, sum and count of column 3
+  csdctl run group sales.csv city price ,  Prints count, sum, min and max for each city
+  csdctl run -r logs filter ERROR          Reads every file under logs, as one input
   clang -O2 -target bpf -c mine.c          With #include <nvme_csd_bpf.h>
   csdctl run mine.o a.log";
 

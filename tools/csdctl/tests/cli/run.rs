@@ -3,7 +3,9 @@
 
 mod bad;
 mod own;
+mod several;
 mod shipped;
+mod tables;
 
 use crate::support::Folder;
 

@@ -71,7 +71,7 @@ impl Translator<'_> {
     fn locate(&mut self, place: Place, reads: bool, writer: Option<usize>) -> Value {
         let offset = i64::from(place.offset);
         if place.base == FRAME_POINTER {
-            let frame = self.builder.use_var(self.frame);
+            let frame = self.read_cell(self.frame);
             return self.builder.ins().iadd_imm(frame, offset);
         }
         let base = self.get(place.base);

@@ -48,7 +48,7 @@ impl Translator<'_> {
             let value = self.get(register);
             self.store_field(argument(register), value);
         }
-        let fuel = self.builder.use_var(self.fuel);
+        let fuel = self.read_cell(self.fuel);
         self.store_field(offset_of!(Context, fuel), fuel);
 
         let callee = self.load_field(offset_of!(Context, call_helper));
@@ -60,7 +60,7 @@ impl Translator<'_> {
         let result = self.load_field(offset_of!(Context, result));
         self.set(0, result);
         let fuel = self.load_field(offset_of!(Context, fuel));
-        self.builder.def_var(self.fuel, fuel);
+        self.write_cell(self.fuel, fuel);
     }
 
     pub(super) fn call(&mut self, target: usize) {
@@ -132,9 +132,9 @@ impl Translator<'_> {
     }
 
     fn move_frame(&mut self, bytes: i64) {
-        let frame = self.builder.use_var(self.frame);
+        let frame = self.read_cell(self.frame);
         let frame = self.builder.ins().iadd_imm(frame, bytes);
-        self.builder.def_var(self.frame, frame);
+        self.write_cell(self.frame, frame);
     }
 }
 

@@ -6,18 +6,27 @@ use std::mem::offset_of;
 use cranelift_codegen::ir::condcodes::IntCC;
 use cranelift_codegen::ir::types::I64;
 use cranelift_codegen::ir::{
-    AbiParam, Block, Function, InstBuilder, MemFlags, Signature, Type, UserFuncName, Value,
+    AbiParam, Block, Function, InstBuilder, MemFlags, Signature, StackSlot, StackSlotData,
+    StackSlotKind, Type, UserFuncName, Value,
 };
 use cranelift_codegen::isa::CallConv;
 use cranelift_frontend::{FunctionBuilder, FunctionBuilderContext, Variable};
 
-use super::arithmetic;
 use super::context::{Context, Stop};
 use super::flow::Returns;
+use super::{arithmetic, is_optimised};
 use crate::code::Code;
 use crate::machine::STACK_TOP;
 use crate::memory::STACK;
 use crate::op::{FRAME_POINTER, Op, Operand};
+
+/// Where a value is kept from one instruction to the next.
+#[derive(Clone, Copy)]
+pub(super) enum Cell {
+    /// Cranelift gives it a register. The time that takes can grow with the square of the code.
+    Variable(Variable),
+    Slot(StackSlot),
+}
 
 pub(super) struct Translator<'a> {
     pub(super) builder: FunctionBuilder<'a>,
@@ -27,10 +36,10 @@ pub(super) struct Translator<'a> {
     /// The address of the fuel threshold. The run stops when its fuel falls below that value.
     reserve: Value,
     /// r0 to r9.
-    registers: [Variable; FRAME_POINTER as usize],
+    registers: [Cell; FRAME_POINTER as usize],
     /// r10 as a host address, so that an access to the stack frame needs no translation.
-    pub(super) frame: Variable,
-    pub(super) fuel: Variable,
+    pub(super) frame: Cell,
+    pub(super) fuel: Cell,
     /// The Cranelift block for each instruction that starts a basic block.
     blocks: Vec<Option<Block>>,
     pub(super) returns: Returns,
@@ -63,6 +72,16 @@ pub(super) fn translate(code: &Code, convention: CallConv) -> Function {
     function
 }
 
+impl Cell {
+    fn new(builder: &mut FunctionBuilder<'_>, code: &Code) -> Self {
+        if is_optimised(code) {
+            return Self::Variable(builder.declare_var(I64));
+        }
+        let slot = StackSlotData::new(StackSlotKind::ExplicitSlot, I64.bytes(), 3);
+        Self::Slot(builder.create_sized_stack_slot(slot))
+    }
+}
+
 impl<'a> Translator<'a> {
     fn new(mut builder: FunctionBuilder<'a>, code: &'a Code) -> Self {
         let entry = builder.create_block();
@@ -76,9 +95,9 @@ impl<'a> Translator<'a> {
             context,
             reserve: (builder.ins()).load(I64, MemFlags::trusted(), context, reserve),
             region_shift: (builder.ins()).load(I64, MemFlags::trusted(), context, region_shift),
-            registers: std::array::from_fn(|_| builder.declare_var(I64)),
-            frame: builder.declare_var(I64),
-            fuel: builder.declare_var(I64),
+            registers: std::array::from_fn(|_| Cell::new(&mut builder, code)),
+            frame: Cell::new(&mut builder, code),
+            fuel: Cell::new(&mut builder, code),
             blocks: Vec::from_iter(blocks.map(|&cost| (cost > 0).then(|| builder.create_block()))),
             returns: Returns::new(&mut builder),
             checked: None,
@@ -98,9 +117,9 @@ impl<'a> Translator<'a> {
         }
         let displacement = self.stack_displacement();
         let frame = self.builder.ins().iadd_imm(displacement, STACK_TOP as i64);
-        self.builder.def_var(self.frame, frame);
+        self.write_cell(self.frame, frame);
         let fuel = self.load_field(offset_of!(Context, fuel));
-        self.builder.def_var(self.fuel, fuel);
+        self.write_cell(self.fuel, fuel);
         self.jump(entry);
     }
 
@@ -109,9 +128,9 @@ impl<'a> Translator<'a> {
             self.jump(self.index);
         }
         self.builder.switch_to_block(self.block(self.index));
-        let fuel = self.builder.use_var(self.fuel);
+        let fuel = self.read_cell(self.fuel);
         let fuel = self.builder.ins().iadd_imm(fuel, -i64::from(cost));
-        self.builder.def_var(self.fuel, fuel);
+        self.write_cell(self.fuel, fuel);
         let affordable = IntCC::SignedGreaterThanOrEqual;
         let reserve = (self.builder.ins()).atomic_load(I64, MemFlags::trusted(), self.reserve);
         let affordable = self.builder.ins().icmp(affordable, fuel, reserve);
@@ -188,15 +207,28 @@ impl<'a> Translator<'a> {
 
     pub(super) fn get(&mut self, register: u8) -> Value {
         if register != FRAME_POINTER {
-            return self.builder.use_var(self.registers[usize::from(register)]);
+            return self.read_cell(self.registers[usize::from(register)]);
         }
-        let (frame, displacement) = (self.builder.use_var(self.frame), self.stack_displacement());
+        let (frame, displacement) = (self.read_cell(self.frame), self.stack_displacement());
         self.builder.ins().isub(frame, displacement)
     }
 
     pub(super) fn set(&mut self, register: u8, value: Value) {
-        let variable = self.registers[usize::from(register)];
-        self.builder.def_var(variable, value);
+        self.write_cell(self.registers[usize::from(register)], value);
+    }
+
+    pub(super) fn read_cell(&mut self, cell: Cell) -> Value {
+        match cell {
+            Cell::Variable(variable) => self.builder.use_var(variable),
+            Cell::Slot(slot) => self.builder.ins().stack_load(I64, slot, 0),
+        }
+    }
+
+    pub(super) fn write_cell(&mut self, cell: Cell, value: Value) {
+        match cell {
+            Cell::Variable(variable) => self.builder.def_var(variable, value),
+            Cell::Slot(slot) => _ = self.builder.ins().stack_store(value, slot, 0),
+        }
     }
 
     pub(super) fn operand(&mut self, operand: Operand) -> Value {

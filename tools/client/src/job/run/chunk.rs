@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! What a worker does with one ticket: a batch of chunks through `csd_chunk`, and then the merge.
+//!
+//! Where a delimiter may be quoted, only the batch before knows where a batch's first record starts.
+//! A batch guesses that it follows the first delimiter, and is run again if that was wrong.
 
 use std::ops::{ControlFlow, Range};
 
@@ -11,7 +14,7 @@ use super::merger::Merger;
 use super::output::Emitted;
 use super::view::View;
 use super::window::{Room, Window};
-use super::{INPUT, Invocation, OUTPUT, ProgramProblem, STATE, UserProgram, stub};
+use super::{INPUT, Invocation, OUTPUT, ProgramProblem, STATE, UserProgram, parts, stub};
 use crate::backend::{Backend, CpuBackend, Done, Fault, Loadable, Region, Step};
 use crate::io::ROUND_CHUNKS;
 use crate::job::{Error, ErrorKind};
@@ -23,19 +26,29 @@ const MAX_CHUNKS_IN_BATCH: u64 = 16;
 /// Batches are not made longer unless that leaves so many.
 const ENOUGH_BATCHES: u64 = 8;
 
-/// Where to start again, and with what room. The cursor that batches pass on is `None`.
-type Restart = Option<(u64, Room)>;
+/// A chunk that costs too much is not shortened to less than this.
+const MIN_SHORTENED_BYTES: u64 = 64 << 10;
 
-pub(super) struct Job<'a> {
+/// Where to start again, and with what. The cursor that batches pass on is `None`.
+type Restart = Option<(u64, Need)>;
+
+#[derive(Clone, Copy)]
+pub(super) enum Need {
+    Room(Room),
+    ShorterChunks,
+}
+
+/// The work on one source.
+pub(super) struct Job<'a, 'job> {
     program: &'a UserProgram,
-    stub: Loadable,
+    stub: &'a Loadable,
     parameters: &'a [u8],
     view: &'a View<'a>,
     chunk_bytes: u64,
     store_unit: Option<usize>,
     initial_state: Vec<u8>,
     /// Only the worker that has received the cursor takes it.
-    pub(super) merger: Mutex<Merger<'a>>,
+    merger: Mutex<&'a mut Merger<'job>>,
     /// The chunks that the present run of the pipeline works on.
     pub(super) part: Range<u64>,
     /// The source's size, or else less than that but more than any window of `part` reaches.
@@ -46,36 +59,52 @@ pub(super) struct Job<'a> {
 
 /// Why the chunks of a batch were not all run.
 enum Halt {
-    Short(Room),
+    Short(Need),
+    /// It holds the byte at this offset.
+    LongRecord(u64),
     /// In the chunk at this offset.
     Program(ebpf::Fault, u64),
     Other(Fault),
 }
 
-impl<'a> Job<'a> {
-    pub(super) fn new(merger: Merger<'a>, view: &'a View<'a>, how: &Invocation) -> Self {
+/// What a batch left.
+struct Computed {
+    state: Vec<u8>,
+    emitted: Emitted,
+    /// The output, unless the backend is to store it.
+    fetched: Option<Vec<u8>>,
+}
+
+impl<'a, 'job> Job<'a, 'job> {
+    pub(super) fn new(
+        merger: &'a mut Merger<'job>,
+        stub: &'a Loadable,
+        view: &'a View<'a>,
+        how: &Invocation,
+    ) -> Result<Self, Error> {
         let (program, chunk_bytes) = (merger.program, how.chunk_bytes as u64);
-        Self {
+        Ok(Self {
             program,
-            stub: Loadable::new(program.chunk.clone(), how.mode),
+            stub,
             parameters: merger.parameters,
             view,
             chunk_bytes,
-            store_unit: merger.output.store_unit,
-            initial_state: merger.state.clone(),
+            store_unit: (merger.output.store_unit).filter(|_| program.value_bytes.is_none()),
+            initial_state: merger.begin(view)?,
             merger: Mutex::new(merger),
             part: 0..0,
             size: 0,
             batch_bytes: chunk_bytes,
             room: Room::first(program.records, chunk_bytes),
-        }
+        })
     }
 
     /// Runs the pipeline over the whole source, and gives its size. It starts again, with larger
-    /// buffers, at a chunk whose last record or whose output did not fit.
+    /// buffers, at a chunk whose last record or whose output did not fit, and with shorter chunks
+    /// at one that cost too much.
     pub(super) fn stream(&mut self, pipeline: &mut Pipeline<'_>) -> Result<u64, Error> {
         self.fit(pipeline)?;
-        let (mut start, first_chunk_bytes) = (0, self.chunk_bytes);
+        let (mut start, mut first_chunk_bytes) = (0, self.chunk_bytes);
         loop {
             let round = ROUND_CHUNKS * self.chunk_bytes;
             // One more byte tells whether the round's last window ends the source.
@@ -100,8 +129,13 @@ impl<'a> Job<'a> {
                 self.process(backend, ticket)
             })?;
             start = restart.map_or(self.part.end, |(position, _)| position);
-            if let Some((_, room)) = restart {
-                self.make_room(pipeline, room, first_chunk_bytes);
+            match restart {
+                Some((_, Need::Room(room))) => self.make_room(pipeline, room, first_chunk_bytes),
+                Some((_, Need::ShorterChunks)) => {
+                    self.chunk_bytes = MIN_SHORTENED_BYTES.max(self.chunk_bytes / 4);
+                    (self.batch_bytes, first_chunk_bytes) = (self.chunk_bytes, self.chunk_bytes);
+                }
+                None => {}
             }
         }
     }
@@ -143,7 +177,7 @@ impl<'a> Job<'a> {
         let carried = self.store_unit.unwrap_or(0);
         [
             carried.max(window as usize),
-            self.program.state_bytes.next_multiple_of(4),
+            self.program.state_range_bytes().next_multiple_of(4),
             carried + room.output as usize * usize::from(self.program.chunk_emits),
         ]
     }
@@ -159,37 +193,52 @@ impl<'a> Job<'a> {
             return Ok(ControlFlow::Break(ticket.receive()?));
         }
         let is_serial = self.program.is_serial();
-        let before = if is_serial {
+        if is_serial {
             // All that can be done while it waits.
-            backend.run(&[self.load(&self.window(start, self.usual_lookahead()))])?;
+            backend.run(&[self.view.load(&self.window(start, self.usual_lookahead()))])?;
+        }
+        let (mut guess, mut serial_state) = (None, None);
+        if is_serial || ticket.index() == 0 {
             ticket.receive()?;
-            &self.merger.lock().state.clone()
-        } else {
-            &self.initial_state
-        };
-        let (state, emitted) = match self.compute(backend, &chunks, before, is_serial) {
-            Ok(computed) => computed,
-            Err(Halt::Other(fault)) => return Err(fault),
-            Err(Halt::Short(room)) => return Ok(ControlFlow::Break(Some((start, room)))),
-            Err(Halt::Program(fault, offset)) => {
-                ticket.receive()?;
-                return Err(match backend.node() {
-                    Some(_) => self.confirm_on_the_cpu(fault.kind, &chunks, before),
-                    None => self.program.stopped(fault, Some(offset)).into(),
-                });
-            }
-        };
-        let fetched = self.store_unit.is_none().then(|| emitted.fetch(backend));
-        let fetched = fetched.transpose()?;
+            let merger = self.merger.lock();
+            (guess, serial_state) = (merger.resume, is_serial.then(|| merger.state.clone()));
+        }
+        let state = serial_state.as_ref().unwrap_or(&self.initial_state);
+        let mut before = self.program.state_range(state, guess);
+        let mut computed = self.compute(backend, &chunks, &before, is_serial);
+        if let Err(Halt::Other(fault)) = computed {
+            return Err(fault);
+        }
 
+        // After a wrong guess the program saw parts of records, so even its faults mean nothing.
         ticket.receive()?;
+        let resume = self.merger.lock().resume;
+        if resume != guess {
+            before = self.program.state_range(state, resume);
+            computed = self.compute(backend, &chunks, &before, false);
+        }
+        let computed = match computed {
+            Ok(computed) => computed,
+            Err(Halt::Short(need)) => return Ok(ControlFlow::Break(Some((start, need)))),
+            Err(Halt::Program(fault, _)) if backend.node().is_some() => {
+                return Err(self.confirm_on_the_cpu(fault.kind, &chunks, &before));
+            }
+            Err(Halt::Program(fault, at)) => {
+                return Err(self.program.stopped_in_chunk(fault, at).into());
+            }
+            Err(Halt::LongRecord(offset)) => {
+                let kind = ErrorKind::Program(ProgramProblem::LongRecord(offset));
+                return Err(self.view.source.file.error(kind).into());
+            }
+            Err(Halt::Other(fault)) => return Err(fault),
+        };
         let mut merger = self.merger.lock();
-        match fetched {
-            Some(bytes) => merger.output.write(&bytes)?,
-            None => merger.output.store(backend, &self.stub, emitted)?,
+        match computed.fetched {
+            Some(mut bytes) => merger.accept(&mut bytes)?,
+            None => merger.output.store(backend, self.stub, computed.emitted)?,
         }
         // From here on no backend can fail, so nothing is merged twice.
-        merger.merge(state)?;
+        merger.merge(computed.state)?;
         drop(merger);
         ticket.pass(None)?;
         self.view.source.meter.reach(chunks.end);
@@ -200,20 +249,20 @@ impl<'a> Job<'a> {
     fn confirm_on_the_cpu(&self, kind: FaultKind, chunks: &Range<u64>, before: &[u8]) -> Fault {
         let cpu = &mut CpuBackend::with_buffers(&self.buffers());
         match self.compute(cpu, chunks, before, false) {
-            Err(Halt::Program(fault, at)) => self.program.stopped(fault, Some(at)).into(),
+            Err(Halt::Program(fault, at)) => self.program.stopped_in_chunk(fault, at).into(),
             Err(Halt::Other(fault)) => fault,
             _ => Fault::Backend(format!("it said that {kind}, and the CPU disagrees")),
         }
     }
 
-    /// Gives the state after these chunks, and their output. Chunks that have any come one to a batch.
+    /// Runs these chunks. Those that have any output come one to a batch.
     fn compute(
         &self,
         backend: &mut dyn Backend,
         chunks: &Range<u64>,
         before: &[u8],
         is_loaded: bool,
-    ) -> Result<(Vec<u8>, Emitted), Halt> {
+    ) -> Result<Computed, Halt> {
         let (mut length, mut checksum, mut state) = (0, crc32c(before), Vec::new());
         for position in chunks.clone().step_by(self.chunk_bytes as usize) {
             let put = (position == chunks.start).then_some(before);
@@ -228,7 +277,13 @@ impl<'a> Job<'a> {
             return Err(Halt::Other(Emitted::damage()));
         }
         let length = length as usize;
-        Ok((state, Emitted { length, checksum }))
+        let emitted = Emitted { length, checksum };
+        let fetched = self.store_unit.is_none().then(|| emitted.fetch(backend));
+        Ok(Computed {
+            state,
+            emitted,
+            fetched: fetched.transpose().map_err(Halt::Other)?,
+        })
     }
 
     /// Gives the stub's result, and the state if it is to `fetch` it.
@@ -240,22 +295,26 @@ impl<'a> Job<'a> {
         put: Option<&[u8]>,
         fetch: bool,
     ) -> Result<Done, Halt> {
-        let state = Region::start_of(STATE, self.program.state_bytes);
-        let put = put.filter(|bytes| !bytes.is_empty()).map(|bytes| {
-            if bytes.iter().any(|&byte| byte != 0) {
-                return Step::Put(bytes, state);
-            }
-            Step::Fill(state.part(0..bytes.len().next_multiple_of(4)))
+        let state = Region::start_of(STATE, self.program.state_range_bytes());
+        let put = put.unwrap_or_default();
+        let mut puts = parts(put.len()).map(|part| match &put[part.clone()] {
+            bytes if bytes.iter().any(|&byte| byte != 0) => Step::Put(bytes, state.part(part)),
+            _ => Step::Fill(state.part(part.start..part.end.next_multiple_of(4))),
         });
-        let fetch = (fetch && state.length > 0).then_some(Step::Fetch(state));
+        let mut fetches = parts(state.length * usize::from(fetch)).map(|part| state.part(part));
+        // The first part of the state goes in the chain of the run, and is usually all of it.
+        let (put, fetch) = (puts.next(), fetches.next().map(Step::Fetch));
+        for step in puts {
+            backend.run(&[step]).map_err(Halt::Other)?;
+        }
         let mut lookahead = self.usual_lookahead();
         loop {
             let window = self.window(position, lookahead);
             let input = Region::start_of(INPUT, window.length);
             let operands = [input, state, Region::start_of(OUTPUT, self.output_room())];
-            let cparams = stub::cparams(&window);
-            let run = Step::Run(&self.stub, &operands, cparams, self.parameters);
-            let load = (!is_loaded).then(|| self.load(&window));
+            let cparams = stub::cparams(&window, self.view.offset);
+            let run = Step::Run(self.stub, &operands, cparams, self.parameters);
+            let load = (!is_loaded).then(|| self.view.load(&window));
             let chain = Vec::from_iter([put, load, Some(run), fetch].into_iter().flatten());
             let mut done = backend
                 .run(&chain)
@@ -263,30 +322,33 @@ impl<'a> Job<'a> {
             let data = fetch.and_then(|_| done.pop()).map(|fetched| fetched.data);
             let result = done.pop().map_or(0, |run| run.result);
             if result != stub::UNFINISHED {
-                let data = data.unwrap_or_default();
+                let mut data = data.unwrap_or_default();
+                for part in fetches {
+                    data.extend(backend.fetch(part).map_err(Halt::Other)?);
+                }
                 return Ok(Done { result, data });
             }
             if lookahead == self.room.lookahead {
-                return Err(self.long_record(position + window.mark));
+                let need = self.room.for_a_longer_record().map(Need::Room);
+                return Err(need.map_or(Halt::LongRecord(position + window.mark), Halt::Short));
             }
             (lookahead, is_loaded) = (self.room.lookahead.min(lookahead * 8), false);
         }
     }
 
     fn halt(&self, fault: Fault, position: u64) -> Halt {
-        match (fault, self.room.for_more_output()) {
-            (Fault::Ebpf(fault), Some(room)) if fault.kind == FaultKind::NoRoom => {
-                Halt::Short(room)
+        let Fault::Ebpf(fault) = fault else {
+            return Halt::Other(fault);
+        };
+        let may_shorten =
+            self.program.may_shorten_chunks() && self.chunk_bytes > MIN_SHORTENED_BYTES;
+        match (fault.kind, self.room.for_more_output()) {
+            (FaultKind::NoRoom, Some(room)) => Halt::Short(Need::Room(room)),
+            (FaultKind::NoRoom | FaultKind::Budget, _) if may_shorten => {
+                Halt::Short(Need::ShorterChunks)
             }
-            (Fault::Ebpf(fault), _) => Halt::Program(fault, position),
-            (fault, _) => Halt::Other(fault),
+            _ => Halt::Program(fault, position),
         }
-    }
-
-    fn long_record(&self, offset: u64) -> Halt {
-        let error = || ErrorKind::Program(ProgramProblem::LongRecord(offset));
-        let halt = self.room.for_a_longer_record().map(Halt::Short);
-        halt.unwrap_or_else(|| Halt::Other(self.view.source.file.error(error()).into()))
     }
 
     /// One long record does not make every window long.
@@ -297,11 +359,6 @@ impl<'a> Job<'a> {
     fn window(&self, position: u64, lookahead: u64) -> Window {
         let (records, chunk_bytes) = (self.program.records, self.chunk_bytes);
         Window::new(records, position, chunk_bytes, lookahead, self.size)
-    }
-
-    fn load(&self, window: &Window) -> Step<'_> {
-        let to = Region::start_of(INPUT, window.length);
-        Step::Load(&self.view.source.file, window.position, to)
     }
 
     fn output_room(&self) -> usize {

@@ -7,15 +7,13 @@
 use crc32c::{crc32c, crc32c_combine};
 use nvme_csd_programs::CRC32C;
 
-use super::{INPUT, OUTPUT, STATE, stub};
+use super::{INPUT, OUTPUT, STATE, parts, stub};
 use crate::backend::{Backend, Fault, Loadable, Region, Step};
 use crate::io::Sink;
 use crate::job::Error;
 
 /// Keeps direct writes and those through the page cache off each other's pages.
 const MIN_STORE_UNIT: usize = 4096;
-/// The driver limits what an open node may have on its way to host memory.
-const FETCH_BYTES: usize = 4 << 20;
 
 pub(super) struct Output<'a> {
     sink: &'a Sink<'a>,
@@ -109,8 +107,7 @@ impl<'a> Output<'a> {
 impl Emitted {
     pub(super) fn fetch(self, backend: &mut dyn Backend) -> Result<Vec<u8>, Fault> {
         let mut bytes = Vec::with_capacity(self.length);
-        for offset in (0..self.length).step_by(FETCH_BYTES) {
-            let part = offset..self.length.min(offset + FETCH_BYTES);
+        for part in parts(self.length) {
             bytes.extend(backend.fetch(Region::start_of(OUTPUT, 0).part(part))?);
         }
         if crc32c(&bytes) != self.checksum {

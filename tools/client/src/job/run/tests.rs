@@ -10,7 +10,7 @@ use super::merger::Merger;
 use super::output::Output;
 use super::view::View;
 use super::{Invocation, OUTPUT, STATE, UserProgram};
-use crate::backend::{Backend, CpuBackend, Done, Fault, Faulty, Region, Step};
+use crate::backend::{Backend, CpuBackend, Done, Fault, Faulty, Loadable, Region, Step};
 use crate::io::{Scratch, Sink, Source};
 use crate::pipeline::run_serially;
 
@@ -19,7 +19,7 @@ const CHUNK_BYTES: u64 = 8192;
 /// Runs a program over a few chunks, and retries a batch in new buffers after each fault. Gives the
 /// output and the count of faults.
 fn run_with(
-    (name, argument): (&str, &str),
+    (name, arguments): (&str, &str),
     alignment: Option<usize>,
     hook: impl FnMut(&mut CpuBackend, Step<'_>, &mut Done) -> Result<(), Fault> + Send,
 ) -> (Vec<u8>, u32) {
@@ -27,17 +27,19 @@ fn run_with(
     let input: String = (0..5000).map(|n| format!("{n} 1\n")).collect();
     let program = &UserProgram::parse(name, shipped::find(name).unwrap().object).unwrap();
     let how = Invocation {
-        arguments: vec![argument.into()],
+        arguments: arguments.split(' ').map(Into::into).collect(),
         chunk_bytes: CHUNK_BYTES as usize,
         mode: Mode::Interpreted,
         ..Invocation::default()
     };
     let parameters = &how.parameters().unwrap();
     let sink = Sink::InPlace(scratch.file("dst", b""));
-    let merger = Merger::start(program, parameters, Output::new(&sink, alignment)).unwrap();
+    let output = Output::new(&sink, alignment);
+    let mut merger = Merger::start(program, parameters, how.mode, output).unwrap();
     let source = Source::of(scratch.file("src", input.as_bytes())).unwrap();
-    let view = View::of(&source);
-    let mut job = Job::new(merger, &view, &how);
+    let view = View::of(&source, 0);
+    let stub = Loadable::new(program.chunk.clone(), how.mode);
+    let mut job = Job::new(&mut merger, &stub, &view, &how).unwrap();
     (job.part, job.size) = (0..source.size(), source.size());
     job.batch_bytes *= if program.chunk_emits { 1 } else { 3 };
     let (backend, plan) = (&mut Faulty::new(&[], hook), (&job.buffers()[..], None, 9));
@@ -45,7 +47,7 @@ fn run_with(
         job.process(backend, ticket)
     });
     end.unwrap();
-    job.merger.into_inner().finish().unwrap();
+    merger.finish().unwrap();
     (fs::read(scratch.path("dst")).unwrap(), faults)
 }
 
@@ -60,6 +62,7 @@ fn survives(
         (("filter", "1"), OUTPUT, None),
         (("filter", "777"), OUTPUT, Some(512)),
         (("column", "1"), STATE, None),
+        (("group", "2 1"), OUTPUT, Some(512)),
     ] {
         let mut steps = 0;
         let (expected, _) = run_with(program, alignment, |_, step, _| {

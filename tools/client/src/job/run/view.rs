@@ -1,11 +1,14 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Telling whether the source changed during a run, even if it is a block device.
+//! One source as a program sees it. All of a program's input comes through here.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use nix::sys::stat::{major, minor};
 
+use super::INPUT;
+use super::window::Window;
+use crate::backend::{Region, Step};
 use crate::io::Source;
 use crate::job::{Error, ErrorKind};
 
@@ -14,18 +17,36 @@ const CHANGES: [usize; 2] = [6, 13];
 
 pub(super) struct View<'a> {
     pub(super) source: &'a Source,
+    /// The length of the job's earlier sources, which a program's offsets include.
+    pub(super) offset: u64,
     /// For a block device, what [`changed_sectors`] gave at first.
     changed_sectors: Option<u64>,
 }
 
 impl<'a> View<'a> {
-    pub(super) fn of(source: &'a Source) -> Self {
+    pub(super) fn of(source: &'a Source, offset: u64) -> Self {
         Self {
             source,
+            offset,
             changed_sectors: changed_sectors(source),
         }
     }
 
+    /// The step that brings a window to the start of the input buffer.
+    pub(super) fn load(&self, window: &Window) -> Step<'a> {
+        let to = Region::start_of(INPUT, window.length);
+        Step::Load(&self.source.file, window.position, to)
+    }
+
+    /// Reads at most `most` bytes from its start, on the host, and says whether that is all of it.
+    pub(super) fn head(&self, most: u64) -> Result<(Vec<u8>, bool), Error> {
+        let size = self.source.fill(0, most + 1)?;
+        let mut bytes = vec![0; size.min(most) as usize];
+        self.source.file.read(0, &mut bytes)?;
+        Ok((bytes, size <= most))
+    }
+
+    /// Fails if the source changed during the run, even if it is a block device.
     pub(super) fn expect_unchanged(&self) -> Result<(), Error> {
         if changed_sectors(self.source) != self.changed_sectors {
             return Err(self.source.file.error(ErrorKind::Changed));

@@ -43,6 +43,16 @@ fn a_run_that_goes_wrong_is_stopped_at_its_first_bad_chunk() {
             "no good, in the chunk at byte 4096",
         ),
         (
+            "CSD_RECORD_DELIMITER(0); s64 csd_header(void) { return CSD_MORE; } CHUNK {}",
+            "more than it can be given",
+        ),
+        (
+            "CSD_MAP(void, u64); void csd_merge_value(u64 *a, const u64 *b) {}
+            void csd_finish_key(void *s, const u64 *v, const u8 *key, u64 size) {}
+            CHUNK { csd_output(data, size); }",
+            "must not print",
+        ),
+        (
             "CHUNK {} void csd_finish(u8 *state) { *state = 1; }",
             "(in csd_finish): 1 byte at offset 0 of the state (size 0)",
         ),
@@ -65,10 +75,15 @@ fn a_program_that_cannot_run_is_refused_before_it_starts() {
             "writable global",
         ),
         (
-            "const u64 csd_state_size = 1 << 21; CHUNK {}",
-            "more than 1 MiB",
+            "const u64 csd_state_size = 1 << 29; CHUNK {}",
+            "more than 256 MiB",
         ),
         ("CHUNK {} void csd_finsh(void) {}", "defines csd_finsh"),
+        ("CSD_MAP(void, u64); CHUNK {}", "all or none of CSD_MAP"),
+        (
+            "s64 csd_header(void) { return 0; } CHUNK {}",
+            "no CSD_RECORD_DELIMITER",
+        ),
         ("CSD_RECORD_SIZE(0); CHUNK {}", "records of 0 bytes"),
         (
             "CSD_RECORD_SIZE(1); CSD_RECORD_DELIMITER(0); CHUNK {}",

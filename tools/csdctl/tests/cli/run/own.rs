@@ -10,7 +10,12 @@ fn the_tutorials_programs_do_what_it_says() {
     let blocks = manual.split("```c\n").skip(1);
     let programs: Vec<_> = blocks.filter_map(|rest| rest.split("```").next()).collect();
     folder.write("log", [text(100_000), b"\n\nthe end".into()].concat());
-    let peers = ["wc -l <log", "awk '{ print NR \"\\t\" $0 }' log"];
+    let peers = [
+        "wc -l <log",
+        "awk '{ print NR \"\\t\" $0 }' log",
+        "awk '{ for (i = 1; i <= NF; i++) n[$i]++ } END { for (w in n) print w, n[w] }' log |
+            LC_ALL=C sort",
+    ];
     assert_eq!(programs.len(), peers.len());
     for (source, peer) in programs.iter().zip(peers) {
         folder.build("mine", source);
@@ -100,6 +105,51 @@ fn every_function_may_write_and_output_may_outgrow_the_input() {
     assert!(folder.succeeds("run --chunk-size 4K loud.o in").stdout == parts.concat());
     folder.succeeds("run --chunk-size 4K -o out loud.o in");
     assert!(folder.read("out") == parts.concat());
+}
+
+/// The objects in `released` are those of the first release, built against its header.
+#[test]
+fn objects_of_the_first_release_still_run() {
+    let folder = Folder::new();
+    folder.write("entropy.o", include_bytes!("released/entropy.o"));
+    folder.write("filter.o", include_bytes!("released/filter.o"));
+    folder.write("column.o", include_bytes!("released/column.o"));
+    let rows: String = (-9..5000).map(|n| format!("n,{n} {}\n", n * 3)).collect();
+    folder.write("in", format!("a,b c\n{rows}"));
+    for (name, arguments) in [("entropy", ""), ("filter", "77"), ("column", "2")] {
+        let [old, new] = [".o", ""]
+            .map(|end| folder.prints(&format!("run --chunk-size 4K {name}{end} in {arguments}")));
+        assert!(old == new && !old.is_empty(), "{name}");
+    }
+}
+
+#[test]
+fn a_program_may_have_megabytes_of_state_and_thousands_of_instructions() {
+    let folder = Folder::new();
+    folder.build(
+        "large",
+        "struct state { u64 counts[(9 << 17) + 1]; };
+        CSD_STATE(struct state);
+        #define STEP x = x * 33 ^ x >> 7;
+        #define TEN(code) code code code code code code code code code code
+        void csd_start(struct state *s) { s->counts[9 << 17] = 1; }
+        void csd_chunk(struct state *s, const u8 *data, u64 size, u64 offset) {
+            u64 x = s->counts[9 << 17];
+            TEN(TEN(TEN(STEP STEP)))
+            s->counts[9 << 17] = x;
+            s->counts[5 << 17] += size;
+        }
+        void csd_finish(struct state *s) {
+            csd_print_u64(s->counts[9 << 17]);
+            csd_print(\" \");
+            csd_print_u64(s->counts[5 << 17]);
+        }",
+    );
+    assert!(folder.read("large.o").len() > 8 * 8000);
+    folder.write("in", noise(9000));
+    let mixed = (0..3 * 2000).fold(1_u64, |x, _| x.wrapping_mul(33) ^ x >> 7);
+    let found = folder.prints("run --chunk-size 4K large.o in");
+    assert_eq!(found, format!("{mixed} 9000"));
 }
 
 #[test]

@@ -14,9 +14,11 @@ pub(super) const MOVE: u8 = 0xb7;
 pub(super) const EQUAL: u8 = 0x15;
 pub(super) const HAS_BITS: u8 = 0x45;
 pub(super) const UNEQUAL: u8 = 0x55;
-/// Signed.
-pub(super) const AT_LEAST: u8 = 0x75;
+pub(super) const ABOVE: u8 = 0x25;
+pub(super) const AT_MOST: u8 = 0xb5;
 
+const LOAD: u8 = 0x79;
+const STORE: u8 = 0x7b;
 const FROM_REGISTER: u8 = 0x08;
 const FRAME_POINTER: u8 = 10;
 
@@ -45,11 +47,19 @@ impl Assembler {
     }
 
     pub(super) fn save(&mut self, slot: i16, src: u8) -> &mut Self {
-        self.push(0x7b, FRAME_POINTER, src, slot, 0)
+        self.push(STORE, FRAME_POINTER, src, slot, 0)
     }
 
     pub(super) fn restore(&mut self, dst: u8, slot: i16) -> &mut Self {
-        self.push(0x79, dst, FRAME_POINTER, slot, 0)
+        self.push(LOAD, dst, FRAME_POINTER, slot, 0)
+    }
+
+    pub(super) fn store(&mut self, address: u8, src: u8) -> &mut Self {
+        self.push(STORE, address, src, 0, 0)
+    }
+
+    pub(super) fn load(&mut self, dst: u8, address: u8) -> &mut Self {
+        self.push(LOAD, dst, address, 0, 0)
     }
 
     pub(super) fn helper(&mut self, helper: Helper) -> &mut Self {
@@ -78,6 +88,16 @@ impl Assembler {
 
     pub(super) fn jump_if(&mut self, test: u8, register: u8, value: i32) -> Jump {
         Jump(self.push(test, register, 0, 0, value).code.len() - 1)
+    }
+
+    /// [`Self::jump_if`] with a second register in place of the value.
+    pub(super) fn compare(&mut self, test: u8, left: u8, right: u8) -> Jump {
+        Jump(
+            self.push(test | FROM_REGISTER, left, right, 0, 0)
+                .code
+                .len()
+                - 1,
+        )
     }
 
     /// Makes the next instruction the jump's target.
