@@ -43,6 +43,7 @@ mod layers;
 mod library;
 mod lies;
 mod lifecycle;
+mod long_members;
 mod merging;
 mod monitoring;
 mod nvme_cli;
@@ -143,6 +144,7 @@ pub const MODULES: &[&[Test]] = &[
     ioctl_fuzz::TESTS,
     teardown::TESTS,
     lifecycle::TESTS,
+    long_members::TESTS,
     file_faults::TESTS,
     device_faults::TESTS,
     lies::TESTS,

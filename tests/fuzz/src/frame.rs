@@ -34,6 +34,7 @@ pub fn frames(bytes: &[u8]) -> bool {
     if let Err(error) = job::decompress(&src, &dst, &Options::default()) {
         assert!(packed != sound, "{error}");
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+        crate::gzip::expect_salvage_to_list_losses(&src, &dst);
         return false;
     }
     let (found, both) = (fs::read(&dst).unwrap(), [&first[..], &last].concat());

@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::io::{Read, Write};
+use std::path::Path;
 
 use flate2::bufread::MultiGzDecoder;
 use flate2::{Compression, GzBuilder};
@@ -40,6 +41,27 @@ pub fn member(bytes: &[u8]) -> bool {
         valid.then(|| (word(16), word(20), half(14) > 8))
     );
     valid
+}
+
+/// For a file that does not decode: salvaging it finds nothing, or lists ranges that are in order.
+pub fn expect_salvage_to_list_losses(src: &Path, dst: &Path) {
+    let mut options = Options::default();
+    options.salvage = true;
+    let Ok(report) = job::decompress(src, dst, &options) else {
+        return assert!(!dst.exists());
+    };
+    assert!(!report.lost.is_empty());
+    assert_eq!(report.bytes_out, fs::metadata(dst).unwrap().len());
+    let outputs = report
+        .lost
+        .iter()
+        .map(|it| [it.output.start, it.output.end]);
+    assert!(outputs.flatten().chain([report.bytes_out]).is_sorted());
+    let sources = report
+        .lost
+        .iter()
+        .map(|it| [it.source.start, it.source.end]);
+    assert!(sources.flatten().chain([report.bytes_in]).is_sorted());
 }
 
 /// A sound file decodes. Any other leaves nothing behind, or gives what another decoder does.
@@ -83,6 +105,7 @@ pub fn decompress(bytes: &[u8]) -> bool {
     if let Err(error) = job::decompress(&src, &dst, &Options::default()) {
         assert!(packed != sound, "{error}");
         assert_eq!(fs::read_dir(&folder).unwrap().count(), 1);
+        expect_salvage_to_list_losses(&src, &dst);
         return false;
     }
     let mut expected = Vec::new();

@@ -10,6 +10,7 @@ mod ebpf;
 mod emulator;
 mod frame;
 mod gzip;
+mod part;
 mod program;
 #[cfg(test)]
 mod seeded;
@@ -42,6 +43,7 @@ pub use emulator::pointers::pointers;
 pub use emulator::text::{control, settings};
 pub use frame::frames;
 pub use gzip::{decompress, member};
+pub use part::parts;
 pub use program::programs;
 pub use shard::shards;
 

@@ -5,7 +5,7 @@ use nvme_csd_programs::{Call, DEFLATE, Failure, LZ4, PROGRAMS, Program, ZSTD};
 
 use crate::choices::Choices;
 
-fn run(
+pub fn run(
     program: &Program,
     memory: &mut [Vec<u8>],
     [cparam1, cparam2]: [u64; 2],

@@ -67,6 +67,11 @@ fn decompressing_agrees_with_another_decoder_or_leaves_nothing() {
 }
 
 #[test]
+fn a_stream_decoded_in_parts_agrees_with_zlib() {
+    holds(crate::parts, 500);
+}
+
+#[test]
 fn damaged_shards_give_the_right_bytes_or_none() {
     holds(crate::shards, 300);
 }

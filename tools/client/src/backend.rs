@@ -122,6 +122,13 @@ impl dyn Backend + '_ {
         self.programs().iter().any(|it| it.id == Some(program.id))
     }
 
+    /// Whether it can run programs that a job did not ask for when it chose the device.
+    pub(crate) fn can_run(&self, programs: &[&Program], operands: usize) -> bool {
+        self.info().is_none_or(|info| {
+            operands <= info.max_operands as usize && programs.iter().all(|it| self.has(it))
+        })
+    }
+
     /// The limits of its device.
     pub(crate) fn limits(&self) -> Option<Limits> {
         self.info().map(Limits::of)

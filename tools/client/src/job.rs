@@ -48,3 +48,4 @@ pub use crate::options::Rate;
 pub use crate::options::{Cancellation, Options};
 pub use crate::report::{Action, Loss};
 pub use crate::report::{BackendKind, DataPath, Name, Progress, Reason, Report, Retries};
+pub use crate::report::{LostLength, LostRange};

@@ -53,6 +53,9 @@ pub struct Options {
     /// [`ErrorKind::TrailingBytes`](crate::job::ErrorKind::TrailingBytes), and say where they start in
     /// [`Report::trailing_bytes_at`](crate::job::Report::trailing_bytes_at).
     pub ignore_trailing_bytes: bool,
+    /// When decompressing, go on after whatever cannot be decoded. The job then succeeds, and
+    /// [`Report::lost`](crate::job::Report::lost) says which parts of the destination are not sound.
+    pub salvage: bool,
     /// When decompressing, the largest zstd window to allocate, instead of 128 MiB. It is rounded up
     /// to a power of two from 1 KiB to 2 GiB.
     pub max_window_bytes: Option<u64>,

@@ -18,6 +18,7 @@ use std::path::Path;
 
 pub use chunks::Chunk;
 pub(crate) use chunks::{Cut, HEAD, LARGE, TAIL};
+use nvme_csd_programs::Program;
 pub(crate) use selector::Pool;
 use selector::Selector;
 pub use sequencer::Ticket;
@@ -85,6 +86,16 @@ impl<'a> Pipeline<'a> {
     /// Whether the next chunk would run on a device.
     pub(crate) fn has_device(&self) -> bool {
         self.backend.node().is_some()
+    }
+
+    /// The node of that device.
+    pub(crate) fn node(&self) -> Option<&Path> {
+        self.backend.node()
+    }
+
+    /// Whether the next chunk could run these programs, which the job can also do without.
+    pub(crate) fn can_run(&self, programs: &[&Program], operands: usize) -> bool {
+        self.backend.can_run(programs, operands)
     }
 
     /// What the ranges of a profile's programs start at a multiple of; `None` with no profile.

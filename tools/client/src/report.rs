@@ -2,6 +2,7 @@
 //! What a job says about itself, while it runs and when it has finished.
 
 mod loss;
+mod lost;
 
 use std::fmt;
 use std::path::{Path, PathBuf};
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 pub use loss::Loss;
+pub use lost::{LostLength, LostRange};
 
 use crate::device::{Staging, passthrough};
 
@@ -40,6 +42,9 @@ pub struct Report {
     /// [`Options::ignore_trailing_bytes`](crate::job::Options::ignore_trailing_bytes) is set. Zeros
     /// do not count.
     pub trailing_bytes_at: Option<u64>,
+    /// Under [`Options::salvage`](crate::job::Options::salvage), the parts of the source that could
+    /// not be decoded, in order. The destination is whole only if there are none.
+    pub lost: Vec<LostRange>,
     /// Whether there was any data to move.
     pub action: Action,
 }
@@ -120,6 +125,7 @@ impl Report {
             reason: summary.reason,
             retries: summary.retries,
             trailing_bytes_at: None,
+            lost: Vec::new(),
             snapshot: false,
             losses: Vec::new(),
             action: Action::Written,
@@ -254,6 +260,12 @@ pub enum Reason {
         /// Where the first such one starts.
         offset: u64,
     },
+    /// The job salvages, and the source has a member that is damaged or too large for one run.
+    #[non_exhaustive]
+    Salvage {
+        /// Where the first such one starts.
+        offset: u64,
+    },
     /// The source or the destination is in host memory to begin with.
     InMemory,
 }
@@ -350,6 +362,10 @@ impl fmt::Display for Reason {
                 f,
                 "{} cannot be used: it has too little local memory for this job",
                 Name(node)
+            ),
+            Self::Salvage { offset } => write!(
+                f,
+                "only the CPU salvages a member or frame that is damaged or long, as at byte {offset}"
             ),
             Self::Foreign { offset } => write!(
                 f,

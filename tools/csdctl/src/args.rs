@@ -49,7 +49,7 @@ pub enum Command {
     },
     /// Decompress anyone's gzip, zstd or lz4
     #[command(override_usage = usage("decompress", "[SRC | -r SRC... | -c SRC...]"), after_help = examples::DECOMPRESS)]
-    Decompress(Pairs),
+    Decompress(crate::decompress::Arguments),
     /// Check that compressed files decode, and write nothing
     #[command(after_help = examples::TEST)]
     Test(test::Arguments),

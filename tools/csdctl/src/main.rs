@@ -4,6 +4,7 @@
 
 mod args;
 mod console;
+mod decompress;
 mod dedupe;
 mod doctor;
 mod ec;
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
             .task()
             .and_then(|task| pairs::run(&task, &pairs, &mut console))
             .unwrap_or_else(|why| args::refuse("compress", why)),
-        Command::Decompress(pairs) => pairs::run(&Task::Decompress, &pairs, &mut console)
+        Command::Decompress(arguments) => decompress::run(&arguments, &mut console)
             .unwrap_or_else(|why| args::refuse("decompress", why)),
         Command::Copy(pairs) => pairs::run(&Task::Copy, &pairs, &mut console)
             .unwrap_or_else(|why| args::refuse("copy", why)),

@@ -22,7 +22,18 @@ use crate::report::{self, Notes};
 
 /// Runs `task` on every pair, whether or not another failed. Fails only on wrong usage.
 pub fn run(task: &Task, pairs: &Pairs, console: &mut Console) -> Result<(), String> {
+    run_with(task, pairs, |_| {}, console)
+}
+
+/// The same for a task that has options of its own, which `adjust` sets.
+pub fn run_with(
+    task: &Task,
+    pairs: &Pairs,
+    adjust: impl FnOnce(&mut Options),
+    console: &mut Console,
+) -> Result<(), String> {
     let mut options = pairs.writing.options(&pairs.common, pairs.force);
+    adjust(&mut options);
     (options.snapshot, options.no_sparse) = (pairs.snapshot.is_wanted(), pairs.no_sparse);
     options.update = pairs.update;
     match pairs.plan(task)? {
@@ -126,6 +137,7 @@ fn protect_sources(pairs: &Pairs, options: &mut Options) {
 }
 
 fn print([src, dst]: [&Path; 2], report: &Report, json: bool, console: &mut Console) {
+    crate::decompress::report_lost(src, &report.lost, console);
     if json && report.action != Action::Skipped {
         let mut object = report::to_json(src, report);
         report::set_name(&mut object, "dst", dst);

@@ -94,6 +94,7 @@ fn alike(a: &Reason, b: &Reason) -> bool {
     match (a, b) {
         (Reason::Staged { why: a, .. }, Reason::Staged { why: b, .. }) => a == b,
         (Reason::Foreign { .. }, Reason::Foreign { .. }) => true,
+        (Reason::Salvage { .. }, Reason::Salvage { .. }) => true,
         _ => a == b,
     }
 }
@@ -112,6 +113,9 @@ pub fn to_json(src: &Path, report: &Report) -> Value {
         "fault": report.retries.as_ref().map(ToString::to_string),
     });
     set_name(&mut object, "src", src);
+    if !report.lost.is_empty() {
+        object["lost"] = Value::from_iter(report.lost.iter().map(crate::decompress::lost_to_json));
+    }
     object
 }
 

@@ -17,6 +17,8 @@ pub struct Arguments {
     #[arg(short, long)]
     recursive: bool,
     #[command(flatten)]
+    window: crate::decompress::Window,
+    #[command(flatten)]
     common: Common,
     /// The files to check; - is standard input
     #[arg(required = true, value_name = "FILE")]
@@ -24,7 +26,8 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: &Arguments, console: &mut Console) {
-    let options = arguments.common.options(false);
+    let mut options = arguments.common.options(false);
+    options.max_window_bytes = arguments.window.memory;
     let files = || {
         sources(
             &Task::Decompress,

@@ -122,6 +122,24 @@ pub(crate) fn is_open_ended(bytes: &[u8]) -> bool {
     bytes.starts_with(&lz4::LEGACY_MAGIC.to_le_bytes())
 }
 
+/// The length of the gzip header that `bytes` start with, if it is valid and something follows it.
+pub fn gzip_header_bytes(bytes: &[u8]) -> Option<usize> {
+    let mut decoder = Inflate::new(true, GZIP_WINDOW_BITS);
+    // This stops it before the first block.
+    let status = decoder.decompress(bytes, &mut [], InflateFlush::Block);
+    let read = decoder.total_in() as usize;
+    (status.is_ok() && read < bytes.len()).then_some(read)
+}
+
+/// The length of its content that a zstd or lz4 frame records, given its first 18 bytes.
+pub fn content_bytes(head: &[u8]) -> Option<u64> {
+    match Format::of(head)? {
+        Format::Gzip => None,
+        Format::Zstd => zstd_safe::get_frame_content_size(head).ok()?,
+        Format::Lz4 => lz4::content_bytes(head),
+    }
+}
+
 /// Whether a frame that was refused as [`INVALID`] after `decoded_bytes` gets further if there is
 /// data before its start. A frame does not record that it was made with a raw dictionary.
 pub fn needs_prefix(frame: &[u8], decoded_bytes: u64, max_window_bytes: Option<u64>) -> bool {

@@ -8,6 +8,7 @@
 pub(crate) mod check;
 pub(crate) mod deflate;
 pub(crate) mod inflate;
+pub mod part;
 
 use crate::{Failure, Members};
 

@@ -27,6 +27,7 @@ pub use call::Call;
 pub use entropy::SKIP_INCOMPRESSIBLE;
 pub use failure::Failure;
 pub use flate::Framing;
+pub use flate::part as inflate_part;
 pub use format::{Format, Sizes};
 pub use frame::skippable_bytes;
 pub use members::Members;
@@ -37,5 +38,6 @@ pub use program::{
     IS_ZERO, LZ4, LZ4_CHECK, Output, PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD, PROGRAMS,
     Program, SHA256, UNLZ4, UNLZ4_CHECK, UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK,
 };
+pub use program::{INFLATE_PART, INFLATE_PART_CHECK};
 pub use unpack::Skips;
 pub use {program::FIND_ZEROS, zero::ZeroRuns};

@@ -72,6 +72,8 @@ pub const PROGRAMS: &[Program] = &[
     UNLZ4_CHECK,
     GUNZIP,
     GUNZIP_CHECK,
+    INFLATE_PART,
+    INFLATE_PART_CHECK,
 ];
 
 /// Compresses range 1 into range 2.
@@ -263,6 +265,23 @@ pub const GUNZIP_CHECK: Program = Program {
     id: 0x0243_5344_0000_0029,
     name: "gunzip-check",
     run: |call| unpack::check(Format::Gzip, call),
+    output: |_, _| None,
+};
+
+/// Decodes a part of a deflate stream from range 1 into range 2. It resumes from the state in range
+/// 3, and writes the next to range 4.
+pub const INFLATE_PART: Program = Program {
+    id: 0x0243_5344_0000_002a,
+    name: "inflate-part",
+    run: flate::part::run,
+    output: flate::part::output,
+};
+
+/// Checks that ranges 1 and 4 are what [`INFLATE_PART`] must write for ranges 2 and 3.
+pub const INFLATE_PART_CHECK: Program = Program {
+    id: 0x0243_5344_0000_002b,
+    name: "inflate-part-check",
+    run: flate::part::check,
     output: |_, _| None,
 };
 

@@ -29,7 +29,7 @@ impl Skips {
         [self.packed as u64 | (self.plain as u64) << 8, 0]
     }
 
-    fn parse(call: &Call<'_, '_>) -> Result<Self, Failure> {
+    pub(crate) fn parse(call: &Call<'_, '_>) -> Result<Self, Failure> {
         let (Ok(field), 0) = (u16::try_from(call.cparam1), call.cparam2) else {
             return Err(Failure::InvalidField);
         };
@@ -72,7 +72,7 @@ pub(crate) fn output(call: &Call<'_, '_>, result: u64) -> Option<Output> {
     Output::new(1, end.min(call.ranges.get(1)?.len()))
 }
 
-fn after(range: &mut [u8], skip: u8) -> Result<&mut [u8], Failure> {
+pub(crate) fn after(range: &mut [u8], skip: u8) -> Result<&mut [u8], Failure> {
     range.get_mut(skip.into()..).ok_or(Failure::InvalidField)
 }
 

@@ -9,6 +9,8 @@ use crate::driver::Schedule;
 const LONG: &[&str] = &[
     "standard/round_trip::a_file_over_4_gib",
     "standard/endpoints::a_tree_of_5000",
+    "standard/long_members::every_kind_of_member",
+    "standard/long_members::a_member_over_4_gib",
     "debug/round_trip::sizes_around_a_block",
     "debug/round_trip::random_data",
     "debug/soak::",

@@ -27,6 +27,7 @@ Examples:
   csdctl decompress -t /tmp *.zst          Writes each into /tmp
   csdctl decompress -r logs                Writes each compressed file's content beside it
   csdctl decompress -f disk.gz /dev/nvme1n1
+  csdctl decompress --salvage bad.gz out   Recovers what it can, and lists the rest
   csdctl decompress -c *.gz | grep error";
 
 pub const TEST: &str = "\

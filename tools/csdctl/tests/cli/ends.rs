@@ -92,3 +92,17 @@ fn a_frame_that_needs_another_file_is_not_called_damaged() {
         folder.fails("test z", "z", "needs the dictionary or the --patch-from");
     }
 }
+
+#[test]
+fn memory_sets_the_largest_window_and_a_lack_of_it_is_not_damage() {
+    let folder = Folder::new();
+    folder.shell("seq 99999 | zstd -q --long=29 >z");
+    folder.fails("test z", "z", "allow up to 2G with --memory");
+    folder.fails("test --memory 256M z", "z", "than --memory allows");
+    assert_eq!(folder.csdctl("test --memory 3G z").status.code(), Some(2));
+    let output = folder.succeeds("decompress -c --memory=512MB z");
+    assert!(output.stdout == folder.shell("seq 99999"));
+    let said = folder.shell("ulimit -v 400000; ! \"$CSDCTL\" test --memory 2G z 2>&1");
+    let said = String::from_utf8(said).unwrap();
+    assert!(said.ends_with(": there is not enough memory\n"), "{said}");
+}

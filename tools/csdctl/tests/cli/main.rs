@@ -21,6 +21,7 @@ mod released;
 mod reports;
 mod round_trip;
 mod run;
+mod salvage;
 mod skipping;
 mod sparse;
 mod support;

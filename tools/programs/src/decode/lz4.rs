@@ -263,6 +263,14 @@ impl Frame {
     }
 }
 
+pub(super) fn content_bytes(head: &[u8]) -> Option<u64> {
+    let (&[flags, _], fields) = head
+        .strip_prefix(&MAGIC.to_le_bytes())?
+        .split_first_chunk()?;
+    let size = fields.first_chunk().filter(|_| flags & CONTENT_SIZE != 0);
+    size.map(|&size| u64::from_le_bytes(size))
+}
+
 fn zeros(bytes: usize) -> Result<Vec<u8>, Refusal> {
     super::can_allocate(bytes)
         .then(|| vec![0; bytes])

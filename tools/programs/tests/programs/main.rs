@@ -9,6 +9,7 @@ mod frames;
 mod members;
 mod noise;
 mod parity;
+mod parts;
 mod properties;
 mod skipping;
 mod support;

@@ -14,12 +14,18 @@ use crate::job::Error;
 use crate::pipeline::{Flow, Pipeline, Ticket};
 
 /// Loads and stores start at a multiple of this, in a buffer and in a file alike.
-const DWORD: usize = 4;
+pub(super) const DWORD: usize = 4;
 const FIRST_LOAD_BYTES: usize = 1 << 20;
-const MIN_LOAD_BYTES: usize = 64 << 10;
+pub(super) const MIN_LOAD_BYTES: usize = 64 << 10;
 
 /// Where a chunk starts, and how much input will probably fill its output. Any more would be loaded twice.
 type Cursor = (Boundary, usize);
+
+/// How far into its buffers a run at `at` starts.
+pub(super) fn skips(at: Boundary) -> Skips {
+    let [packed, plain] = [at.packed, at.plain].map(|at| (at % DWORD as u64) as u8);
+    Skips { packed, plain }
+}
 
 impl Round<'_> {
     /// Decodes from `at` for as long as members are sound and fit.
@@ -37,7 +43,7 @@ impl Round<'_> {
         Ok(end?.0)
     }
 
-    fn loadable(&self, at: Boundary, plain_bytes: usize) -> usize {
+    pub(super) fn loadable(&self, at: Boundary, plain_bytes: usize) -> usize {
         (self.end - at.packed).min(most_packed(plain_bytes) as u64) as usize
     }
 
@@ -53,8 +59,7 @@ impl Round<'_> {
         if most == 0 || ticket.index() >= self.max_chunks() {
             return Ok(ControlFlow::Break(cursor));
         }
-        let [packed, plain] = [at.packed, at.plain].map(|at| (at % DWORD as u64) as u8);
-        let skips = Skips { packed, plain };
+        let skips = skips(at);
         let mut decode = |packed| {
             let to = Region::start_of(PACKED, usize::from(skips.packed) + packed);
             let position = at.packed - u64::from(skips.packed);
@@ -80,7 +85,12 @@ impl Round<'_> {
 
     /// The bytes that complete the block which the last chunk left partial go through host memory, as
     /// the start of that block did. The rest is then aligned, and can go peer-to-peer.
-    fn store(&self, backend: &mut dyn Backend, position: u64, length: usize) -> Result<(), Fault> {
+    pub(super) fn store(
+        &self,
+        backend: &mut dyn Backend,
+        position: u64,
+        length: usize,
+    ) -> Result<(), Fault> {
         let Some(file) = self.sink.file() else {
             return Ok(());
         };

@@ -23,6 +23,14 @@ pub(super) enum Start {
     Skippable(u64),
 }
 
+/// A boundary that a stream has looked at.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Mark {
+    pub(super) offset: u64,
+    /// The bytes there, and zeros past the source's end.
+    pub(super) head: [u8; HEADER_BYTES],
+}
+
 pub(super) struct Stream<'a> {
     pub(super) source: &'a Source,
     /// That of the first member.
@@ -36,7 +44,11 @@ pub(super) struct Stream<'a> {
     output: Vec<u8>,
     decoder: Option<Decoder>,
     /// The start of what it is looking at or decoding.
-    start: u64,
+    pub(super) inner: Mark,
+    /// The same, or the start of the skippable and empty frames that lead up to that.
+    pub(super) outer: Mark,
+    /// The length of the output at `outer`.
+    outer_plain: Option<u64>,
     /// A frame with no end marker was found to have ended here, and no other follows it.
     trailing_bytes_at: Option<u64>,
 }
@@ -85,7 +97,9 @@ impl<'a> Stream<'a> {
             position: 0,
             output: Vec::new(),
             decoder: None,
-            start: 0,
+            inner: Mark::default(),
+            outer: Mark::default(),
+            outer_plain: None,
             trailing_bytes_at: None,
         }
     }
@@ -96,14 +110,16 @@ impl<'a> Stream<'a> {
 
     /// Goes on to `at`, and says what starts there and what sizes it claims; `None` at the end.
     pub(super) fn look(&mut self, at: Boundary) -> Result<Option<(Start, Option<Sizes>)>, Error> {
-        if let Some(offset) = self.trailing_bytes_at {
+        self.advance(at.packed - self.position);
+        if let Some(offset) = self.trailing_bytes_at.take() {
+            (self.outer.offset, self.outer.head) = (offset, Default::default());
             let format = Format::Lz4;
+            self.inner = self.outer;
             return Err((self.source.file).error(ErrorKind::TrailingBytes { format, offset }));
         }
-        self.advance(at.packed - self.position);
-        self.start = at.packed;
         // No more than a header, since the device may well load the rest.
         self.refill(HEADER_BYTES)?;
+        self.mark(at.plain);
         let (head, format, offset) = (self.unused(), self.format, at.packed);
         let start = Format::of(head).map(Start::Member);
         let kind = match start.or(skippable_bytes(head).map(Start::Skippable)) {
@@ -124,8 +140,36 @@ impl<'a> Stream<'a> {
         Err(self.source.file.error(kind))
     }
 
+    fn mark(&mut self, plain: u64) {
+        let (mut head, length) = ([0; HEADER_BYTES], self.unused.len().min(HEADER_BYTES));
+        head[..length].copy_from_slice(&self.unused()[..length]);
+        let offset = self.position;
+        self.inner = Mark { offset, head };
+        let has_output = self.outer_plain.replace(plain) != Some(plain);
+        if has_output || self.format == Format::Gzip || self.format.sizes(&head).is_some() {
+            self.outer = self.inner;
+        }
+    }
+
+    /// Goes to an offset that is not before [`Self::earliest`].
+    pub(super) fn seek(&mut self, offset: u64) {
+        (self.position, self.unused) = (offset, 0..0);
+    }
+
+    /// The same, for a boundary that has nothing to do with those before it.
+    pub(super) fn resume_at(&mut self, offset: u64) {
+        self.seek(offset);
+        self.outer_plain = None;
+    }
+
     /// Passes over `bytes`, which have to be there, and gives the offset after them.
     pub(super) fn skip(&mut self, bytes: u64) -> Result<u64, Error> {
+        // If this length is false, the members that it passes over must still be within reach.
+        if self.options.salvage && bytes > REWIND_BYTES {
+            let too_long = Refusal::Unsupported("it is skippable, and too long to be trusted");
+            let kind = error_kind(self.format, self.position, too_long);
+            return Err(self.source.file.error(kind));
+        }
         let end = self.position + bytes;
         while self.position < end {
             let step = (end - self.position).min(BUFFER_BYTES as u64);
@@ -175,18 +219,23 @@ impl<'a> Stream<'a> {
     }
 
     /// The earliest offset that it can go back to.
-    fn earliest(&self) -> u64 {
-        self.start.max(self.position.saturating_sub(REWIND_BYTES))
+    pub(super) fn earliest(&self) -> u64 {
+        self.outer
+            .offset
+            .max(self.position.saturating_sub(REWIND_BYTES))
     }
 
     /// The end of these bytes, or of the source if that comes first. They can then be read.
     fn fill(&self, wanted: Range<u64>) -> Result<u64, Error> {
         let kept = self.earliest();
-        Ok(self.source.fill(kept, wanted.end - kept)?.min(wanted.end))
+        Ok(self
+            .source
+            .fill(kept, wanted.end.saturating_sub(kept))?
+            .min(wanted.end))
     }
 
     /// As much as there is of these bytes, which do not start before [`Self::earliest`].
-    fn peek(&self, wanted: Range<u64>) -> Result<Vec<u8>, Error> {
+    pub(super) fn peek(&self, wanted: Range<u64>) -> Result<Vec<u8>, Error> {
         let mut bytes = vec![0; self.fill(wanted.clone())?.saturating_sub(wanted.start) as usize];
         if !bytes.is_empty() {
             self.source.file.read(wanted.start, &mut bytes)?;
@@ -253,8 +302,8 @@ impl Member<'_, '_> {
 
     /// Why the decoder stopped. With no refusal, it ran out of input.
     fn explain(&self, format: Format, refusal: Option<Refusal>) -> Result<ErrorKind, Error> {
-        let (stream, offset) = (&*self.stream, self.stream.start);
-        if refusal == Some(decode::INVALID) && !self.is_ours && stream.earliest() == offset {
+        let (stream, offset) = (&*self.stream, self.stream.inner.offset);
+        if refusal == Some(decode::INVALID) && !self.is_ours && stream.earliest() <= offset {
             let frame = stream.peek(offset..stream.position + REWIND_BYTES)?;
             if decode::needs_prefix(&frame, self.decoded_bytes, stream.options.max_window_bytes) {
                 return Ok(error_kind(format, offset, decode::PREFIX));

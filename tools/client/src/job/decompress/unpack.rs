@@ -15,6 +15,16 @@ pub(in crate::job) struct Lengths {
     pub(in crate::job) plain: usize,
 }
 
+impl Lengths {
+    /// What a run with this result read and wrote.
+    pub(super) fn of(result: u64) -> Self {
+        Self {
+            packed: (result >> 32) as usize,
+            plain: result as u32 as usize,
+        }
+    }
+}
+
 /// The program that decodes, and its check.
 pub(in crate::job) fn programs(format: Format) -> [&'static Program; 2] {
     match format {
@@ -52,10 +62,7 @@ pub(in crate::job) fn run(
         Err(Fault::Program(_, Failure::InvalidInput | Failure::NoRoom)) => return Ok(None),
         result => result?,
     };
-    let used = Lengths {
-        packed: (result >> 32) as usize,
-        plain: result as u32 as usize,
-    };
+    let used = Lengths::of(result);
     let (packed, plain) = regions(used);
     let is_sound = (1..=most.packed).contains(&used.packed)
         && used.plain <= most.plain

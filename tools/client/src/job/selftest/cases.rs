@@ -57,6 +57,9 @@ pub(super) fn all() -> Vec<Case> {
         };
         cases.extend(codec.cases(framing == Framing::Gzip));
         cases.extend(codec.inflate_cases());
+        if framing == Framing::Raw {
+            cases.extend(codec.inflate_part_cases());
+        }
         if framing == Framing::Gzip {
             cases.extend(codec.frame_cases(&programs::GUNZIP, &programs::GUNZIP_CHECK));
         }
@@ -219,6 +222,47 @@ impl Codec {
             cases.push(inflate("a wrong trailer", damaged(&stream), TEXT_BYTES));
         }
         cases
+    }
+
+    /// For inflate-part and its check.
+    fn inflate_part_cases(&self) -> Vec<Case> {
+        use programs::inflate_part::{FIRST, STATE_BYTES};
+        use programs::{INFLATE_PART, INFLATE_PART_CHECK};
+        let part = |what, cparam1, input: &[u8], bytes, state: &[u8]| {
+            let ranges = [input.into(), room(bytes), state.into(), room(STATE_BYTES)];
+            case(&INFLATE_PART, what, [cparam1, 0], ranges)
+        };
+        let stream = |input: &[u8]| self.stream(input, Members::default());
+        // It stops within a match, and the next run also refers to the window.
+        let coded = stream(&text(TEXT_BYTES).repeat(2));
+        let first = part("a first part", FIRST, &coded, TEXT_BYTES + 1001, &[]);
+        let (outcome, ranges) = first.on_the_cpu();
+        let (state, read) = (&ranges[3], outcome.unwrap_or(0) >> 32);
+        let rest = [&room(3), &coded[read as usize..], b"more"].concat();
+        let skips = Skips {
+            packed: 3,
+            plain: 1,
+        };
+        let last = part("a last part", skips.cparams()[0], &rest, TEXT_BYTES, state);
+        let mut cramped = first.clone();
+        cramped.what = "too little room for the state".into();
+        cramped.ranges[3].pop();
+        let check = |what, output: &[u8], state: &[u8]| {
+            let ranges = [output.into(), coded.clone(), Vec::new(), state.into()];
+            case(&INFLATE_PART_CHECK, what, [FIRST, 0], ranges)
+        };
+        vec![
+            first,
+            last,
+            part("a stored block", FIRST, &stream(&noise(6, 1001)), 500, &[]),
+            part("cut input", FIRST, &coded[..999], TEXT_BYTES, &[]),
+            part("an invalid block", FIRST, &[7], 9, &[]),
+            part("a damaged state", 0, &rest[3..], 9, &damaged(state)),
+            cramped,
+            check("a first part", &ranges[1], state),
+            check("other output", &damaged(&ranges[1]), state),
+            check("another state", &ranges[1], &damaged(state)),
+        ]
     }
 
     /// For the decoder of many members or frames, and its check.
