@@ -4,6 +4,7 @@
 
 mod allocation_failure;
 mod authentication;
+mod backup;
 mod bad_input;
 mod borrowed_cmb;
 mod c_library;
@@ -103,6 +104,7 @@ pub const MODULES: &[&[Test]] = &[
     layers::TESTS,
     library::TESTS,
     authentication::TESTS,
+    backup::TESTS,
     bad_input::TESTS,
     faithful::TESTS,
     fallback::TESTS,

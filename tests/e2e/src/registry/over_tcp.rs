@@ -47,6 +47,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
             "own_programs::a_vendors_programs_run_peer_to_peer",
             "run::matching_lines_are_stored_peer_to_peer",
             "copy_and_hash::copy_and_hash_bypass_host_memory",
+            "backup::",
             "dedupe::the_scan_stays_out_of_host_memory",
             "erasure::a_file_on_six_ssds_outlives_two_of_them_and_stays_out_of_host_memory",
             "erasure_segments::compressing_and_striping_stay_out_of_host_memory",
