@@ -5,9 +5,12 @@
 //! it checks. Like stock gzip, zlib-rs also rejects the reserved symbols that libdeflate's decoder
 //! accepts.
 
+#[allow(unsafe_code)]
+mod blocks;
 pub(crate) mod check;
 pub(crate) mod deflate;
 pub(crate) mod inflate;
+pub(crate) mod join;
 pub mod part;
 
 use crate::{Failure, Members};

@@ -85,11 +85,13 @@ impl Format {
                 input_bytes: header.input_bytes,
                 padded: header.is_padded(),
             }),
-            Self::Zstd | Self::Lz4 => frame::Header::parse(self, bytes).map(|header| Sizes {
-                member_bytes: header.member_bytes,
-                input_bytes: header.input_bytes,
-                padded: true,
-            }),
+            Self::Zstd | Self::Lz4 => frame::Header::parse(self, bytes)
+                .or_else(|| frame::Header::parse_first(bytes).filter(|_| self == Self::Zstd))
+                .map(|header| Sizes {
+                    member_bytes: header.member_bytes,
+                    input_bytes: header.input_bytes,
+                    padded: true,
+                }),
         }
     }
 }

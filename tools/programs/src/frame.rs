@@ -1,10 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The zstd and lz4 members of `Documentation/format.md`, and the programs that write and check them.
 
-mod stored;
+mod blocks;
 
 use std::io::Write;
 
+use lz4::block::CompressionMode;
 use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use zstd_safe::{CCtx, CParameter};
 
@@ -17,6 +18,8 @@ use crate::{Call, Failure, Format, Members, unpack};
 const MAGIC: u32 = 0x184d_2a5c;
 /// The size of a skippable frame's header, which holds its magic number and its length.
 const SKIPPABLE_HEADER_BYTES: usize = 8;
+/// A zstd frame that holds nothing: the magic, a content size of 0, and an empty last block.
+const EMPTY_ZSTD_FRAME: [u8; 9] = [0x28, 0xb5, 0x2f, 0xfd, 0x20, 0, 1, 0, 0];
 
 /// The length of the skippable frame at the start of `bytes`, if there is one.
 pub fn skippable_bytes(bytes: &[u8]) -> Option<u64> {
@@ -24,6 +27,18 @@ pub fn skippable_bytes(bytes: &[u8]) -> Option<u64> {
         return None;
     };
     Some(SKIPPABLE_HEADER_BYTES as u64 + u64::from(u32::from_le_bytes(length)))
+}
+
+/// What replaces the header of a padded zstd member that starts a file, so that the file starts with
+/// zstd's magic number. It has the same length and records the same sizes. `None` if `header` is not
+/// one that the zstd program writes, or if its member holds 16 MiB or more.
+pub fn first_zstd_header(header: &[u8]) -> Option<[u8; HEADER_BYTES]> {
+    Header::parse(Format::Zstd, header)?.to_first_bytes()
+}
+
+/// If `bytes` start with a [`first_zstd_header`], the length of all that is before the member's frame.
+pub fn first_zstd_header_bytes(bytes: &[u8]) -> Option<u64> {
+    Header::parse_first(bytes).map(|header| header.frame_offset.into())
 }
 
 pub(crate) const fn bound(input_bytes: usize, unit: usize) -> usize {
@@ -60,9 +75,37 @@ impl Header {
             member_bytes: word(4),
             input_bytes: word(5),
         };
-        let holds_a_frame =
-            (HEADER_BYTES as u32..header.member_bytes).contains(&header.frame_offset);
-        (holds_a_frame && header.to_bytes() == *bytes).then_some(header)
+        (header.holds_a_frame() && header.to_bytes() == *bytes).then_some(header)
+    }
+
+    /// The same for the form of [`first_zstd_header`].
+    pub(crate) fn parse_first(bytes: &[u8]) -> Option<Self> {
+        let bytes: &[u8; HEADER_BYTES] = bytes.first_chunk()?;
+        let [.., m0, m1, m2, m3, i0, i1, i2] = *bytes;
+        let skippable = skippable_bytes(&bytes[EMPTY_ZSTD_FRAME.len()..])?;
+        let header = Self {
+            format: Format::Zstd,
+            frame_offset: (EMPTY_ZSTD_FRAME.len() as u64 + skippable)
+                .try_into()
+                .ok()?,
+            member_bytes: u32::from_le_bytes([m0, m1, m2, m3]),
+            input_bytes: u32::from_le_bytes([i0, i1, i2, 0]),
+        };
+        (header.holds_a_frame() && header.to_first_bytes()? == *bytes).then_some(header)
+    }
+
+    fn holds_a_frame(self) -> bool {
+        (HEADER_BYTES as u32..self.member_bytes).contains(&self.frame_offset)
+    }
+
+    fn to_first_bytes(self) -> Option<[u8; HEADER_BYTES]> {
+        let [input_bytes @ .., 0] = self.input_bytes.to_le_bytes() else {
+            return None;
+        };
+        let skipped = self.frame_offset - (EMPTY_ZSTD_FRAME.len() + SKIPPABLE_HEADER_BYTES) as u32;
+        let words = [MAGIC, skipped, self.member_bytes].map(u32::to_le_bytes);
+        let bytes = [&EMPTY_ZSTD_FRAME, words.as_flattened(), &input_bytes].concat();
+        bytes.try_into().ok()
     }
 
     fn to_bytes(self) -> [u8; HEADER_BYTES] {
@@ -123,9 +166,10 @@ fn member(
 ) -> Option<usize> {
     let frame_bytes = match (format, level) {
         (Format::Zstd, Some(level)) => zstd(level, input, output)?,
-        (Format::Zstd, None) => stored::zstd(input, output)?,
-        (_, Some(_)) => lz4(input, output)?,
-        (_, None) => stored::lz4(input, output)?,
+        (Format::Zstd, None) => blocks::stored_zstd(input, output)?,
+        (_, Some(1)) => lz4(input, output)?,
+        (_, Some(level)) => blocks::lz4(input, output, |block| lz4_hc(level, block))?,
+        (_, None) => blocks::lz4(input, output, |_| None)?,
     };
     if unit == 0 {
         return Some(frame_bytes);
@@ -158,6 +202,12 @@ fn lz4(input: &[u8], output: &mut [u8]) -> Option<usize> {
     let mut encoder = FrameEncoder::with_frame_info(info, output);
     encoder.write_all(input).ok()?;
     Some(room - encoder.finish().ok()?.len())
+}
+
+/// One block, by liblz4's high-compression mode. lz4_flex has only the fast one.
+fn lz4_hc(level: u8, block: &[u8]) -> Option<Vec<u8>> {
+    let mode = CompressionMode::HIGHCOMPRESSION(level.into());
+    lz4::block::compress(block, Some(mode), false).ok()
 }
 
 fn checked_length(format: Format, unit: usize, original: &[u8], packed: &[u8]) -> Option<usize> {

@@ -18,8 +18,13 @@ const SUBFIELD_HEADER_BYTES: u16 = 4;
 const SIZES_BYTES: u16 = 8;
 /// The extra field has a 16-bit length, so it holds at most 13 bytes less than [`MAX_PAD_UNIT`].
 const MAX_PADDING: usize = (u16::MAX - SUBFIELD_HEADER_BYTES - SIZES_BYTES) as usize;
-/// Three stored deflate blocks that hold nothing and are not final.
-const EMPTY_BLOCKS: &[u8] = [[0, 0, 0, 0xff, 0xff]; 3].as_flattened();
+/// A stored deflate block that holds nothing and is not final.
+pub(crate) const EMPTY_BLOCK: [u8; 5] = [0, 0, 0, 0xff, 0xff];
+/// The same after an empty block with the fixed codes.
+const TWO_EMPTY_BLOCKS: [u8; 6] = [2, 0, 0, 0, 0xff, 0xff];
+/// From this length on, [`empty_blocks`] can make any.
+pub const MIN_EMPTY_BLOCKS_BYTES: usize = 20;
+const EMPTY_BLOCKS: &[u8] = [EMPTY_BLOCK; 3].as_flattened();
 const _: () = assert!(MAX_PADDING + EMPTY_BLOCKS.len() >= MAX_PAD_UNIT);
 
 /// A final deflate block that holds nothing.
@@ -180,6 +185,14 @@ pub(crate) fn stream_prefix(stream_bytes: usize, unit: usize) -> &'static [u8] {
     }
 }
 
+/// Deflate blocks that hold nothing, are not final, and take exactly `length` bytes. That must be 0,
+/// or at least [`MIN_EMPTY_BLOCKS_BYTES`].
+pub fn empty_blocks(length: usize) -> Vec<u8> {
+    let sixes = TWO_EMPTY_BLOCKS.repeat(length % EMPTY_BLOCK.len());
+    let fives = EMPTY_BLOCK.repeat((length - sixes.len()) / EMPTY_BLOCK.len());
+    [sixes, fives].concat()
+}
+
 /// An upper bound on the size of the member for `input_bytes`, padded to a multiple of `unit`.
 pub const fn bound(input_bytes: usize, unit: usize) -> usize {
     // Input that does not compress goes in stored blocks: 5 bytes more for each 5,000 or more.
@@ -193,6 +206,11 @@ pub fn joint_crc(trailers: &[[u8; TRAILER_BYTES]]) -> u32 {
         let fields = u64::from_le_bytes(trailer);
         crc32_combine(before, fields as u32, (fields >> 32) as usize)
     })
+}
+
+/// The CRC-32 of `bytes` after data whose CRC-32 is `before`.
+pub fn crc32(before: u32, bytes: &[u8]) -> u32 {
+    zlib_rs::crc32::crc32(before, bytes)
 }
 
 /// The CRC-32 of two consecutive parts, from that of each.

@@ -35,10 +35,10 @@ impl Members {
     }
 
     /// Calls `member` with each member's input and offset, and adds up the lengths that it returns.
-    pub(crate) fn each(
+    pub(crate) fn each<'a>(
         self,
-        input: &[u8],
-        mut member: impl FnMut(&[u8], usize) -> Option<usize>,
+        input: &'a [u8],
+        mut member: impl FnMut(&'a [u8], usize) -> Option<usize>,
     ) -> Option<usize> {
         if self.input_bytes == 0 || input.is_empty() {
             return member(input, 0);

@@ -51,6 +51,7 @@ pub const PROGRAMS: &[Program] = &[
     DEFLATE,
     INFLATE,
     DEFLATE_CHECK,
+    DEFLATE_JOIN,
     CRC32,
     CRC32C,
     SHA256,
@@ -98,6 +99,14 @@ pub const DEFLATE_CHECK: Program = Program {
     name: "deflate-check",
     run: flate::check::run,
     output: |_, _| None,
+};
+
+/// Checks the gzip members that [`DEFLATE`] wrote in range 2, and makes them a part of one member.
+pub const DEFLATE_JOIN: Program = Program {
+    id: 0x0243_5344_0000_0038,
+    name: "deflate-join",
+    run: flate::join::run,
+    output: flate::join::output,
 };
 
 /// The CRC-32 of range 1.

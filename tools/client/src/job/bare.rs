@@ -4,7 +4,9 @@
 //! The stream stays in local memory, and the host reads and writes only the few bytes around it. A
 //! program's range has to start at a multiple of the device's alignment, and a transfer at a dword.
 
-use nvme_csd_programs::member::{self, HEADER_BYTES, Header, TRAILER_BYTES, Wrapping};
+use nvme_csd_programs::member::{
+    self, HEADER_BYTES, Header, MIN_EMPTY_BLOCKS_BYTES, TRAILER_BYTES, Wrapping, empty_blocks,
+};
 use nvme_csd_programs::{CRC32, DEFLATE, Failure, Framing, INFLATE};
 
 use crate::backend::{Backend, Fault, Region, Step};
@@ -14,12 +16,6 @@ const ZLIB_HEADER_BYTES: usize = 2;
 const ZLIB_TRAILER_BYTES: usize = 4;
 /// Room for what the host writes after a stream.
 const AFTER_BYTES: usize = TRAILER_BYTES + member::MAX_EMPTY_BYTES + DWORD;
-
-/// Deflate blocks that hold nothing, are not final, and end at a byte: a stored one, and a fixed one
-/// followed by a stored one. Together they make any length from [`MIN_EMPTY_BLOCKS_BYTES`] on.
-const FIVE_EMPTY_BYTES: [u8; 5] = [0, 0, 0, 0xff, 0xff];
-const SIX_EMPTY_BYTES: [u8; 6] = [2, 0, 0, 0, 0xff, 0xff];
-const MIN_EMPTY_BLOCKS_BYTES: usize = 20;
 
 /// How a chunk is to be compressed.
 #[derive(Clone, Copy)]
@@ -145,13 +141,6 @@ fn decodes_to(
         Err(Fault::Program(_, Failure::InvalidInput | Failure::NoRoom)) => Ok(false),
         Err(fault) => Err(fault),
     }
-}
-
-/// `length` is 0, or at least [`MIN_EMPTY_BLOCKS_BYTES`].
-fn empty_blocks(length: usize) -> Vec<u8> {
-    let sixes = SIX_EMPTY_BYTES.repeat(length % FIVE_EMPTY_BYTES.len());
-    let fives = FIVE_EMPTY_BYTES.repeat((length - sixes.len()) / FIVE_EMPTY_BYTES.len());
-    [sixes, fives].concat()
 }
 
 /// Writes at any offset of a buffer, and keeps the other bytes of the first and the last dword.

@@ -1,17 +1,20 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Compressing a file: one member for each 4 MiB, or for each chunk if a device needs shorter ones.
 
-use nvme_csd_programs::member::MAX_PAD_UNIT;
+mod single_member;
+
+use nvme_csd_programs::member::{HEADER_BYTES, MAX_PAD_UNIT};
 use nvme_csd_programs::{
-    DEFLATE, DEFLATE_CHECK, Failure, Format, Framing, LZ4, LZ4_CHECK, Members, Program,
-    SKIP_INCOMPRESSIBLE, ZSTD, ZSTD_CHECK,
+    CRC32, DEFLATE, DEFLATE_CHECK, DEFLATE_JOIN, Failure, Format, Framing, LZ4, LZ4_CHECK, Members,
+    Program, SKIP_INCOMPRESSIBLE, ZSTD, ZSTD_CHECK, first_zstd_header,
 };
+use single_member::SingleMember;
 
 use super::bare;
 use super::pair::{Pair, Written};
 use super::{Endpoint, Error, ErrorKind, Options, Report};
 use crate::backend::{Backend, Fault, Region, Step};
-use crate::io::{CHUNK_BYTES, Content, JobFile};
+use crate::io::{CHUNK_BYTES, Content, JobFile, Sink, Source};
 use crate::pipeline::{Chunk, Cut, Job, LARGE, Pipeline, Ticket};
 
 /// Above it, commands are a small part of a job's cost, and a queue of large chunks could time out.
@@ -38,6 +41,11 @@ pub struct Compression {
     pub verify: bool,
     /// Store, without trying to compress it, each chunk whose bytes are as evenly spread as noise.
     pub skip_incompressible: bool,
+    /// Write gzip as one member with no extra field, for readers that stop after the first. It is
+    /// always verified. Decompressing it cannot work on several chunks at once.
+    pub single_member: bool,
+    /// Give a single member the name and the modification time of its source, as gzip does.
+    pub name_and_time: bool,
 }
 
 impl Compression {
@@ -48,6 +56,8 @@ impl Compression {
             level: format.default_level(),
             verify: true,
             skip_incompressible: false,
+            single_member: false,
+            name_and_time: false,
         }
     }
 
@@ -84,19 +94,25 @@ pub(super) fn write<'a>(pair: Pair<'a>, how: &Compression) -> Result<Written<'a>
         let problem = ErrorKind::Level(how.format, how.level);
         return Err(pair.source.file.error(problem));
     }
-    pair.snapshot()
-        .run(how.programs().0, |pipeline, source, sink| {
-            let job = Compress::on(pipeline, how, sink.file());
-            let (mut cut, buffers) = (Cut::default(), job.buffers(LARGE as usize * CHUNK_BYTES));
-            if how.level <= MAX_LARGE_CHUNK_LEVEL
-                && job.profile_alignment.is_none()
-                && !(source.is_pipe() || sink.is_pipe())
-                && pipeline.suits_large_chunks(cut.count(source.size()), &buffers)
-            {
-                cut = Cut::large(source.size());
-            }
-            pipeline.stream(&job, (source, sink), cut, 0, |_| Ok(()))
-        })
+    if how.single_member && how.format != Format::Gzip {
+        let problem = format!(
+            "only gzip can be written as a single member, not {}",
+            how.format
+        );
+        return Err(pair.source.file.error(ErrorKind::Input(problem)));
+    }
+    let programs = match how.single_member {
+        true => &[&DEFLATE, &DEFLATE_JOIN, &CRC32],
+        false => how.programs().0,
+    };
+    pair.snapshot().run(programs, |pipeline, source, sink| {
+        let job = Compress::on(pipeline, how, sink.file());
+        let cut = job.cut(pipeline, source, sink);
+        match how.single_member {
+            true => SingleMember::new(job, source).write(pipeline, (source, sink), cut),
+            false => pipeline.stream(&job, (source, sink), cut, 0, |_| Ok(())),
+        }
+    })
 }
 
 pub(super) struct Compress<'a> {
@@ -121,6 +137,9 @@ impl Job for Compress<'_> {
         ticket: &mut Ticket<'_, u64>,
     ) -> Result<(), Fault> {
         let members = self.pack(backend, chunk)?;
+        if self.how.format == Format::Zstd && chunk.position == 0 && !chunk.is_last {
+            start_with_magic(backend, members)?;
+        }
         let position = ticket.receive()?;
         chunk.store(backend, members, position)?;
         // Not sooner: if the store fails, another backend may make a longer member.
@@ -130,6 +149,14 @@ impl Job for Compress<'_> {
     fn output_bytes(&self, position: u64) -> u64 {
         position
     }
+}
+
+/// GNU tar knows zstd only by the magic number of a frame that is not skippable.
+fn start_with_magic(backend: &mut dyn Backend, member: Region) -> Result<(), Fault> {
+    let front = member.part(0..HEADER_BYTES.min(member.length));
+    let header = first_zstd_header(&backend.fetch(front)?);
+    let header = header.ok_or(Fault::Program(&ZSTD, Failure::Difference))?;
+    backend.run(&[Step::Put(&header, front)]).map(drop)
 }
 
 impl<'a> Compress<'a> {
@@ -150,13 +177,30 @@ impl<'a> Compress<'a> {
         }
     }
 
+    fn cut(&self, pipeline: &Pipeline<'_>, source: &Source, sink: &Sink<'_>) -> Cut {
+        let (usual, buffers) = (Cut::default(), self.buffers(LARGE as usize * CHUNK_BYTES));
+        let suits_large = self.how.level <= MAX_LARGE_CHUNK_LEVEL
+            && self.profile_alignment.is_none()
+            && !(source.is_pipe() || sink.is_pipe())
+            && pipeline.suits_large_chunks(usual.count(source.size()), &buffers);
+        if suits_large {
+            Cut::large(source.size())
+        } else {
+            usual
+        }
+    }
+
+    fn pad_unit_of(&self, chunk: Chunk<'_>) -> usize {
+        if chunk.is_last { 0 } else { self.pad_unit }
+    }
+
     /// Makes the chunk's members, and checks them if asked to.
     pub(super) fn pack(
         &self,
         backend: &mut dyn Backend,
         chunk: Chunk<'_>,
     ) -> Result<Region, Fault> {
-        let pad_unit = if chunk.is_last { 0 } else { self.pad_unit };
+        let pad_unit = self.pad_unit_of(chunk);
         let framing = backend.profile().and_then(|it| it.framing(&DEFLATE));
         if let Some(framing) = framing.filter(|_| self.how.format == Format::Gzip) {
             let settings = bare::Settings {
@@ -170,13 +214,7 @@ impl<'a> Compress<'a> {
             backend.run(&[chunk.load(PLAIN)])?;
             return bare::compress(backend, plain, room, settings);
         }
-        match self.pack_padded(backend, chunk, pad_unit) {
-            // Later members then start off a block and go through host memory, which beats the CPU.
-            Err(Fault::Program(_, Failure::InvalidField)) if pad_unit > PORTABLE_PAD_UNIT => {
-                self.pack_padded(backend, chunk, PORTABLE_PAD_UNIT)
-            }
-            packed => packed,
-        }
+        with_accepted_unit(pad_unit, |unit| self.pack_padded(backend, chunk, unit))
     }
 
     fn pack_padded(
@@ -187,16 +225,10 @@ impl<'a> Compress<'a> {
     ) -> Result<Region, Fault> {
         let room = Region::start_of(PACKED, self.bound(chunk.length, pad_unit));
         let operands = [Region::start_of(PLAIN, chunk.length), room];
-        let members = Members {
-            pad_unit: pad_unit as u32,
-            input_bytes: u32::from(chunk.length > CHUNK_BYTES) * CHUNK_BYTES as u32,
-        };
         let (programs, cparam1) = self.how.programs();
-        let skip = u64::from(self.how.skip_incompressible) * SKIP_INCOMPRESSIBLE;
-        let with_level = cparam1 | u64::from(self.how.level) << 8 | skip;
+        let cparams = self.cparams(chunk, pad_unit);
         let mut chain = vec![chunk.load(PLAIN)];
-        for (program, cparam1) in programs.iter().zip([with_level, cparam1]) {
-            let cparams = [cparam1, members.cparam2()];
+        for (program, cparams) in programs.iter().zip([cparams, [cparam1, cparams[1]]]) {
             chain.push(Step::Execute(program, &operands, cparams));
         }
         let runs = backend.run(&chain)?.split_off(1);
@@ -210,12 +242,37 @@ impl<'a> Compress<'a> {
         Ok(room.part(0..written as usize))
     }
 
+    /// Those of the program that compresses.
+    fn cparams(&self, chunk: Chunk<'_>, pad_unit: usize) -> [u64; 2] {
+        let members = Members {
+            pad_unit: pad_unit as u32,
+            input_bytes: u32::from(chunk.length > CHUNK_BYTES) * CHUNK_BYTES as u32,
+        };
+        let skip = u64::from(self.how.skip_incompressible) * SKIP_INCOMPRESSIBLE;
+        let cparam1 = self.how.programs().1 | u64::from(self.how.level) << 8 | skip;
+        [cparam1, members.cparam2()]
+    }
+
     /// The most that the members of this much input can take.
     fn bound(&self, bytes: usize, pad_unit: usize) -> usize {
         let each = self.how.format.bound(bytes.min(CHUNK_BYTES), pad_unit);
         let for_profile = |alignment| bare::room(bytes, pad_unit, alignment);
         let all = each * bytes.div_ceil(CHUNK_BYTES).max(1);
         all.max(self.profile_alignment.map_or(0, for_profile))
+    }
+}
+
+/// Calls `pack` with `pad_unit`, and with a smaller one if the device refuses that.
+fn with_accepted_unit<T>(
+    pad_unit: usize,
+    mut pack: impl FnMut(usize) -> Result<T, Fault>,
+) -> Result<T, Fault> {
+    match pack(pad_unit) {
+        // Later chunks then start off a block and go through host memory, which beats the CPU.
+        Err(Fault::Program(_, Failure::InvalidField)) if pad_unit > PORTABLE_PAD_UNIT => {
+            pack(PORTABLE_PAD_UNIT)
+        }
+        packed => packed,
     }
 }
 

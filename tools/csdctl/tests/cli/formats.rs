@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Zstd and lz4: ours read by the stock tools, and theirs read by us.
 
-use crate::support::{CHUNK, Folder, member_ends, noise, text};
+use crate::support::{CHUNK, Folder, noise, text};
 
 const SAMPLES: [&[u8]; 2] = [
     include_bytes!("../../../programs/tests/programs/sample.zst"),
@@ -69,7 +69,9 @@ fn damage_is_found_and_false_sizes_change_nothing() {
     let input = text(CHUNK + 100_000);
     for format in FORMATS {
         let packed = folder.compressed_as(format, &input);
-        let first = member_ends(&packed)[0];
+        // Where the first header has the member's size and its input's.
+        let fields = if format == "zstd" { [17, 20] } else { [16, 20] };
+        let first = u32::from_le_bytes(*packed[fields[0]..].first_chunk().unwrap()) as usize;
         assert_eq!(first % 4096, 0);
         for position in [first / 2, first - 1, packed.len() - 100] {
             let mut damaged = packed.clone();
@@ -79,7 +81,7 @@ fn damage_is_found_and_false_sizes_change_nothing() {
                 folder.fails(command, "bad", &format!("in the {format} frame at byte"));
             }
         }
-        for (field, claim) in [16, 20]
+        for (field, claim) in fields
             .into_iter()
             .flat_map(|at| [0, 9999, packed.len() as u32, u32::MAX].map(|n| (at, n)))
         {

@@ -16,7 +16,10 @@ pub(crate) fn run(call: Call<'_, '_>) -> Result<u64, Failure> {
         Framing::Raw => raw(original, packed),
         Framing::Zlib => zlib(original, packed),
         Framing::Gzip => members.each(original, |original, at| {
-            gzip(members.pad_unit as usize, original, &packed[at..])
+            let unit = members.pad_unit as usize;
+            gzip(unit, original, &packed[at..], |stream| {
+                raw(original, stream)
+            })
         }),
     };
     length.map(|bytes| bytes as u64).ok_or(Failure::Difference)
@@ -59,11 +62,17 @@ fn is_zlib_header(header: [u8; 2]) -> bool {
     is_deflate && !has_dictionary && u16::from_be_bytes(header).is_multiple_of(31)
 }
 
-fn gzip(unit: usize, original: &[u8], packed: &[u8]) -> Option<usize> {
+/// `check_stream` does what [`raw`] does.
+pub(super) fn gzip(
+    unit: usize,
+    original: &[u8],
+    packed: &[u8],
+    check_stream: impl FnOnce(&[u8]) -> Option<usize>,
+) -> Option<usize> {
     let header = Header::parse(packed)?;
     let member = packed.get(..header.member_bytes as usize)?;
     let (front, rest) = member.split_at_checked(header.stream_offset())?;
-    let stream_bytes = raw(original, rest)?;
+    let stream_bytes = check_stream(rest)?;
     let framed = header == Header::new(original.len(), stream_bytes, unit)?
         && front[HEADER_BYTES..].iter().all(|&byte| byte == 0)
         && rest[stream_bytes..] == member::trailer(original);

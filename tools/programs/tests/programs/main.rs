@@ -6,6 +6,7 @@ mod checksums;
 mod contract;
 mod format;
 mod frames;
+mod join;
 mod members;
 mod noise;
 mod parity;

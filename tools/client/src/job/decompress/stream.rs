@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use nvme_csd_programs::decode::{self, Decoder, Refusal};
 use nvme_csd_programs::member::HEADER_BYTES;
-use nvme_csd_programs::{Format, Sizes, skippable_bytes};
+use nvme_csd_programs::{Format, Sizes, first_zstd_header_bytes, skippable_bytes};
 
 use super::Boundary;
 use crate::io::{END_MARK_BYTES, ROUND_BYTES, Source};
@@ -121,7 +121,9 @@ impl<'a> Stream<'a> {
         self.refill(HEADER_BYTES)?;
         self.mark(at.plain);
         let (head, format, offset) = (self.unused(), self.format, at.packed);
-        let start = Format::of(head).map(Start::Member);
+        // Its empty frame is passed over with the padding, so that a frame is due after both.
+        let start = first_zstd_header_bytes(head).map(Start::Skippable);
+        let start = start.or(Format::of(head).map(Start::Member));
         let kind = match start.or(skippable_bytes(head).map(Start::Skippable)) {
             Some(start) => return Ok(Some((start, format.sizes(head)))),
             None if head.is_empty() && !at.member_due => return Ok(None),

@@ -62,6 +62,7 @@ pub(super) fn all() -> Vec<Case> {
         }
         if framing == Framing::Gzip {
             cases.extend(codec.frame_cases(&programs::GUNZIP, &programs::GUNZIP_CHECK));
+            cases.extend(codec.join_cases());
         }
     }
     use programs::{LZ4, LZ4_CHECK, UNLZ4, UNLZ4_CHECK, UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK};
@@ -262,6 +263,38 @@ impl Codec {
             check("a first part", &ranges[1], state),
             check("other output", &damaged(&ranges[1]), state),
             check("another state", &ranges[1], &damaged(state)),
+        ]
+    }
+
+    fn join_cases(&self) -> Vec<Case> {
+        let join = |what, flags, members: Members, input: Vec<u8>, header: Option<usize>| {
+            let members_and_room = [self.stream(&input, members), room(700)].concat();
+            let ranges = [input, members_and_room]
+                .into_iter()
+                .chain(header.map(text));
+            case(
+                &programs::DEFLATE_JOIN,
+                what,
+                [flags, members.cparam2()],
+                ranges,
+            )
+        };
+        let padded = Members {
+            pad_unit: PAD_UNIT,
+            input_bytes: MEMBER_BYTES,
+        };
+        let (one, ends) = (Members::default(), programs::ENDS_STREAM);
+        let long = || text(MEMBER_BYTES as usize + 1001);
+        let mut other = join("other input", 0, one, text(TEXT_BYTES), None);
+        other.ranges[0] = damaged(&other.ranges[0]);
+        vec![
+            join("text", 0, one, text(TEXT_BYTES), None),
+            join("noise", 0, padded, noise(1, 5003), None),
+            join("two members and a header", 0, padded, long(), Some(601)),
+            join("the end of a stream", ends, padded, long(), None),
+            join("no input", ends, one, Vec::new(), Some(10)),
+            join("too little room", 0, one, text(TEXT_BYTES), Some(800)),
+            other,
         ]
     }
 

@@ -1,9 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Writes zstd and lz4 frames that hold their content uncompressed. Neither library can write one
-//! on request.
+//! Writes zstd and lz4 frames block by block, where no library does: frames that hold their content
+//! uncompressed, and lz4 frames of the higher levels.
 //!
-//! Like compressed frames, they record the content's size and checksum. The input must not be
-//! empty.
+//! Like the others, they record the content's size and checksum.
 
 use std::io::Write;
 
@@ -12,7 +11,8 @@ use twox_hash::{XxHash32, XxHash64};
 const ZSTD_BLOCK_BYTES: usize = 128 << 10;
 const LZ4_BLOCK_BYTES: usize = 1 << 20;
 
-pub(super) fn zstd(input: &[u8], mut output: &mut [u8]) -> Option<usize> {
+/// The input must not be empty.
+pub(super) fn stored_zstd(input: &[u8], mut output: &mut [u8]) -> Option<usize> {
     let room = output.len();
     let mut put = |bytes: &[u8]| output.write_all(bytes).ok();
     // The magic, flags for a 4-byte size and a checksum, and a window of one block.
@@ -29,7 +29,12 @@ pub(super) fn zstd(input: &[u8], mut output: &mut [u8]) -> Option<usize> {
     Some(room - output.len())
 }
 
-pub(super) fn lz4(input: &[u8], mut output: &mut [u8]) -> Option<usize> {
+/// A block is stored unless `compress` makes it shorter.
+pub(super) fn lz4(
+    input: &[u8],
+    mut output: &mut [u8],
+    compress: impl Fn(&[u8]) -> Option<Vec<u8>>,
+) -> Option<usize> {
     const UNCOMPRESSED: u32 = 1 << 31;
     let room = output.len();
     let mut put = |bytes: &[u8]| output.write_all(bytes).ok();
@@ -39,7 +44,11 @@ pub(super) fn lz4(input: &[u8], mut output: &mut [u8]) -> Option<usize> {
     put(&descriptor)?;
     put(&[(XxHash32::oneshot(0, &descriptor) >> 8) as u8])?;
     for block in input.chunks(LZ4_BLOCK_BYTES) {
-        put(&(block.len() as u32 | UNCOMPRESSED).to_le_bytes())?;
+        let packed = compress(block).filter(|packed| packed.len() < block.len());
+        let (block, flag) = packed
+            .as_deref()
+            .map_or((block, UNCOMPRESSED), |it| (it, 0));
+        put(&(block.len() as u32 | flag).to_le_bytes())?;
         put(block)?;
     }
     put(&[0; 4])?;
