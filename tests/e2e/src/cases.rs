@@ -9,6 +9,7 @@ mod bad_input;
 mod borrowed_cmb;
 mod c_library;
 mod copy_and_hash;
+mod csdzip;
 mod dedupe;
 mod device_faults;
 mod device_names;
@@ -112,6 +113,7 @@ pub const MODULES: &[&[Test]] = &[
     device_names::TESTS,
     c_library::TESTS,
     copy_and_hash::TESTS,
+    csdzip::TESTS,
     dedupe::TESTS,
     borrowed_cmb::TESTS,
     deviceless_copy::TESTS,

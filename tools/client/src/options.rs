@@ -37,6 +37,8 @@ pub struct Options {
     pub profiles: Vec<PathBuf>,
     /// The most chunks of a job in flight on each device, instead of what its limits suggest.
     pub depth: Option<NonZero<usize>>,
+    /// The most threads that compute on the `cpu` path. There are never more than cores, or than 16.
+    pub threads: Option<NonZero<usize>>,
     /// Read each destination again from its drive before publishing it, and fail with
     /// [`ErrorKind::ReadBack`](crate::job::ErrorKind::ReadBack) unless it holds what the job meant to
     /// write. Standard output is then refused as a destination. Jobs that have none ignore this.

@@ -7,22 +7,30 @@ mod examples;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
-use std::fs::FileType;
 use std::num::NonZero;
 use std::os::unix::fs::FileTypeExt;
 use std::path::PathBuf;
 use std::{env, io};
 
 use clap::error::ErrorKind;
-use clap::{Args, CommandFactory, Parser, ValueEnum, value_parser};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
 use nvme_csd::job::{DataPath, Options, Rate};
 
 use crate::pairs::{DASH, Pairs, is_kind};
-use crate::{ec, hash, run, test};
+use crate::{ec, hash, run, signals, test};
 
 /// Runs jobs on files with an NVMe computational storage device, peer-to-peer where it can
 #[derive(Parser)]
 #[command(name = "csdctl", version, after_help = examples::CSDCTL)]
+pub struct Invocation {
+    #[command(subcommand)]
+    pub command: Command,
+    /// Print errors only: no notes, and no progress bar
+    #[arg(short, long, global = true)]
+    pub quiet: bool,
+}
+
+#[derive(Subcommand)]
 pub enum Command {
     /// Write the man pages, the shell completions or the eBPF programs
     #[command(hide = true)]
@@ -179,25 +187,43 @@ impl From<Require> for DataPath {
 }
 
 /// Reads this process's arguments, and exits with status 2 if they are wrong.
-pub fn parse() -> Command {
+pub fn parse() -> Invocation {
     let mut words: Vec<_> = env::args_os().collect();
-    // These two are how `tar -I csdctl` runs it.
-    match &words[..] {
-        [_] if is_kind(io::stdin(), FileType::is_fifo) => {
-            words.extend(["compress", DASH].map(OsString::from))
-        }
-        [_, only] if only == "-d" => words
-            .splice(1.., ["decompress", DASH].map(OsString::from))
-            .for_each(drop),
-        [_, first, ..] if first == "-d" => words[1] = "decompress".into(),
-        _ => {}
+    // With no subcommand it is a filter, which is how `tar -I csdctl` runs it.
+    let is_flag = |word: &&OsString| {
+        ["-d", "-q", "--quiet", "-dq", "-qd"]
+            .iter()
+            .any(|it| word == it)
+    };
+    let flags = Vec::from_iter(words.iter().skip(1).take_while(is_flag).cloned());
+    let decompresses = flags
+        .iter()
+        .any(|flag| flag.as_encoded_bytes().contains(&b'd'));
+    let has_input = || is_kind(io::stdin(), |kind| !kind.is_char_device() && !kind.is_dir());
+    let is_alone = words.len() == 1 + flags.len();
+    if decompresses || is_alone && has_input() {
+        let subcommand = if decompresses {
+            "decompress"
+        } else {
+            "compress"
+        };
+        let quiet = flags.iter().any(|flag| flag != "-d").then_some("-q");
+        let spelled_out = [Some(subcommand), quiet, is_alone.then_some(DASH)];
+        let spelled_out = spelled_out.into_iter().flatten().map(OsString::from);
+        words.splice(1..=flags.len(), spelled_out);
     }
-    Command::parse_from(words)
+    let invocation = Invocation::parse_from(words);
+    if decompresses
+        || matches!(&invocation.command, Command::Compress { how, .. } if how.decompress)
+    {
+        signals::end_when_the_reader_leaves();
+    }
+    invocation
 }
 
 /// Says what is wrong with a subcommand's arguments, and exits with status 2.
 pub fn refuse(subcommand: &str, message: String) -> ! {
-    let mut parser = Command::command();
+    let mut parser = Invocation::command();
     let parser = parser
         .find_subcommand_mut(subcommand)
         .expect("it was just parsed");

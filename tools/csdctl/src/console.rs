@@ -2,7 +2,9 @@
 //! Standard output, standard error and the exit status. `println!` would panic on a closed pipe.
 
 use std::fmt::Display;
+use std::fs::File;
 use std::io::{self, Write};
+use std::os::fd::AsFd;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -15,7 +17,12 @@ use crate::progress;
 pub struct Console {
     /// Every job that ends is told to this, for `csdctl stats`.
     pub jobs: Recorder,
+    /// What its messages start with.
+    program: &'static str,
+    /// It says nothing on standard error but why something failed.
+    quiet: bool,
     failed: bool,
+    warned: bool,
     repairable: bool,
     stdout_broken: bool,
     stdout_has_data: bool,
@@ -23,6 +30,16 @@ pub struct Console {
 }
 
 impl Console {
+    pub fn new(program: &'static str, quiet: bool) -> Self {
+        let mut console = Self::default();
+        (console.program, console.quiet) = (program, quiet);
+        console
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        self.quiet
+    }
+
     /// From now on, lines of output go to standard error, and there is no progress bar.
     pub fn leave_stdout_to_data(&mut self) {
         self.stdout_has_data = true;
@@ -34,7 +51,7 @@ impl Console {
         sources: impl Iterator<Item = &'a Path>,
         options: &Options,
     ) {
-        if !self.stdout_has_data {
+        if !self.stdout_has_data && !self.quiet {
             self.bar = progress::start(sources, &options.progress);
         }
     }
@@ -67,8 +84,11 @@ impl Console {
             return;
         }
         if self.stdout_has_data {
-            let _ = self.write(io::stderr(), text);
-        } else if let Err(cause) = self.write(io::stdout(), text) {
+            return self.print_to_stderr(text);
+        }
+        // `Stdout` itself would report success if the descriptor is closed.
+        let stdout = io::stdout().as_fd().try_clone_to_owned();
+        if let Err(cause) = stdout.and_then(|stdout| self.write(File::from(stdout), text)) {
             self.stdout_broken = true;
             if cause.kind() != io::ErrorKind::BrokenPipe {
                 self.fail(format_args!("standard output: cannot write: {cause}"));
@@ -76,14 +96,32 @@ impl Console {
         }
     }
 
-    /// Says something on standard error, in one write so that parallel runs do not mix lines.
+    /// It takes one write, so that parallel runs do not mix lines.
+    pub fn print_to_stderr(&self, text: &[u8]) {
+        let _ = self.write(io::stderr(), text);
+    }
+
+    /// Says something on standard error, even if it is quiet.
+    pub fn say(&self, message: impl Display) {
+        self.print_to_stderr(format!("{}: {message}\n", self.program).as_bytes());
+    }
+
+    /// The same, unless it is quiet.
     pub fn note(&self, message: impl Display) {
-        let _ = self.write(io::stderr(), format!("csdctl: {message}\n").as_bytes());
+        if !self.quiet {
+            self.say(message);
+        }
+    }
+
+    /// The same, and makes the exit status 2 unless something fails, as a warning of gzip does.
+    pub fn warn(&mut self, message: impl Display) {
+        self.note(message);
+        self.warned = true;
     }
 
     /// Says something on standard error, and makes the exit status 1.
     pub fn fail(&mut self, message: impl Display) {
-        self.note(message);
+        self.say(message);
         self.failed = true;
     }
 
@@ -114,6 +152,7 @@ impl Console {
         ExitCode::from(match (self.failed, self.repairable) {
             (true, _) => 1,
             (false, true) => 3,
+            (false, false) if self.warned => 2,
             (false, false) => 0,
         })
     }

@@ -8,8 +8,9 @@ use clap::{Args, CommandFactory, ValueEnum};
 use clap_complete::{Generator, Shell};
 use nvme_csd::ebpf::shipped;
 
-use crate::args::Command;
+use crate::args::Invocation;
 use crate::console::Console;
+use crate::csdzip;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -22,7 +23,7 @@ pub struct Arguments {
 
 #[derive(Clone, Copy, ValueEnum)]
 enum What {
-    /// csdctl.1, and a page for each subcommand
+    /// csdctl.1, a page for each subcommand, and csdzip.1
     Man,
     /// csdctl.bash, _csdctl for zsh, and csdctl.fish
     Completions,
@@ -32,7 +33,9 @@ enum What {
 
 pub fn run(Arguments { what, out }: &Arguments, console: &mut Console) {
     let written = fs::create_dir_all(out).and_then(|()| match what {
-        What::Man => clap_mangen::generate_to(Command::command(), out),
+        What::Man => [Invocation::command(), csdzip::command()]
+            .into_iter()
+            .try_for_each(|it| clap_mangen::generate_to(it, out)),
         What::Completions => completions(out),
         What::Programs => programs(out),
     });
@@ -45,7 +48,7 @@ fn completions(out: &Path) -> io::Result<()> {
     for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
         // Given a file, the generator would panic if a write failed.
         let mut script = Vec::new();
-        clap_complete::generate(shell, &mut Command::command(), "csdctl", &mut script);
+        clap_complete::generate(shell, &mut Invocation::command(), "csdctl", &mut script);
         fs::write(out.join(shell.file_name("csdctl")), script)?;
     }
     Ok(())

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! `csdctl`: arguments in, reports out. `Documentation/csdctl.md` is the manual.
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 mod args;
 mod console;
+mod csdzip;
 mod decompress;
 mod dedupe;
 mod doctor;
@@ -20,23 +21,29 @@ mod run;
 mod selftest;
 mod signals;
 mod stats;
+#[allow(unsafe_code)]
+mod sys;
 mod sysfs;
 mod test;
 
 use std::process::ExitCode;
 
-use args::Command;
+use args::{Command, Invocation};
 use console::Console;
 use nix::sys::signal::{SigSet, Signal};
 use nvme_csd::job::Task;
 
 fn main() -> ExitCode {
-    let command = args::parse();
     // A write past `ulimit -f` then fails like any other, instead of killing the process.
     let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
     signals::tidy_up_when_stopped();
 
-    let mut console = Console::default();
+    if let Some(exit_code) = csdzip::run_if_called() {
+        return exit_code;
+    }
+
+    let Invocation { command, quiet } = args::parse();
+    let mut console = Console::new("csdctl", quiet);
     match command {
         Command::Generate(arguments) => generate::run(&arguments, &mut console),
         Command::Doctor(arguments) => doctor::run(&arguments, &mut console),

@@ -66,6 +66,7 @@ fn in_order(
                     options.protect(dst);
                 }
                 report::finished(src, &report, console);
+                report::misleading_suffix(task, dst, console);
                 print([src, dst], &report, json, console);
             }
             Err(error) => {

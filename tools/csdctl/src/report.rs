@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use nvme_csd::job::{Error, ErrorKind, Loss, Reason, Report};
+use nvme_csd::job::{Error, ErrorKind, Format, Loss, Reason, Report, Task};
 use serde_json::{Value, json};
 
 use crate::console::Console;
@@ -26,6 +26,23 @@ pub fn finished(src: &Path, report: &Report, console: &mut Console) {
 pub fn losses(file: &Path, losses: &[Loss], console: &Console) {
     for loss in losses {
         console.note(format_args!("{file:?}: {loss}"));
+    }
+}
+
+/// Says so if `dst` was compressed to one format and is named like another.
+pub fn misleading_suffix(task: &Task, dst: &Path, console: &Console) {
+    let suffix = dst.extension().unwrap_or_default();
+    let is_named = |format: &Format| {
+        let of_tar = format!("t{}", format.extension());
+        suffix.eq_ignore_ascii_case(format.extension()) || suffix.eq_ignore_ascii_case(of_tar)
+    };
+    if let (Task::Compress(how), Some(named)) = (task, Format::ALL.into_iter().find(is_named))
+        && how.format != named
+    {
+        console.note(format_args!(
+            "{dst:?} is {}, since the suffix does not select the format; for {named}, use --format {named}",
+            how.format
+        ));
     }
 }
 

@@ -1,18 +1,21 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Leaving no temporary file behind when a signal ends the process.
+//! Which signals end the process, and leaving no temporary file behind when one does.
 
-use std::{fs, process, thread};
+use std::{process, thread};
 
 use nix::sys::signal::{SigSet, Signal, raise};
 use nvme_csd::job;
+
+use crate::sys;
 
 const STOPS: [Signal; 3] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
 
 /// The process must have no other thread yet, or that one could take the signals.
 pub fn tidy_up_when_stopped() {
-    let ignored = ignored().unwrap_or(0);
-    let is_heeded = |&signal: &Signal| ignored >> (signal as u32 - 1) & 1 == 0;
-    let stops: SigSet = STOPS.into_iter().filter(is_heeded).collect();
+    let stops: SigSet = STOPS
+        .into_iter()
+        .filter(|&it| !sys::was_ignored(it))
+        .collect();
     let _ = stops.thread_block();
     let watcher = thread::Builder::new().spawn(move || {
         if let Ok(signal) = stops.wait() {
@@ -27,11 +30,10 @@ pub fn tidy_up_when_stopped() {
     }
 }
 
-/// A bit for each signal that the parent had this process ignore, as `nohup` does.
-fn ignored() -> Option<u128> {
-    let status = fs::read_to_string("/proc/self/status").ok()?;
-    let mask = status
-        .lines()
-        .find_map(|line| line.strip_prefix("SigIgn:"))?;
-    u128::from_str_radix(mask.trim(), 16).ok()
+/// Has SIGPIPE end the process, as it does gzip. tar takes that for success if it has closed the pipe
+/// itself, and takes any exit status but 0 for a failure.
+pub fn end_when_the_reader_leaves() {
+    if !sys::was_ignored(Signal::SIGPIPE) {
+        sys::restore_sigpipe();
+    }
 }

@@ -23,7 +23,7 @@ tests! {
 
 /// Lists what the project put into a system, apart from the package tools' own records.
 const LEFTOVERS: &str = "find /usr /etc /var/cache /var/lib/dkms \
-    \\( -name '*nvme[-_]csd*' -o -name '*csdctl*' \\) -print";
+    \\( -name '*nvme[-_]csd*' -o -name '*csdctl*' -o -name 'csd*zip*' -o -name 'csdzcat*' \\) -print";
 
 fn make(mut make: Command, scratch: &Scratch, target: &str) -> Command {
     make.args([target, &scratch.variable("BUILD", "build")]);
@@ -76,6 +76,8 @@ fn make_install_builds_nothing_and_uninstall_undoes_it() -> Result<()> {
         "opt/csd/share/nvme-csd/profiles/plain.toml",
         "opt/csd/share/nvme-csd/programs/entropy.o",
         "opt/csd/share/man/man1/csdctl-doctor.1",
+        "opt/csd/share/man/man1/csdzip.1",
+        "opt/csd/share/man/man1/csdunzip.1",
         "opt/csd/share/bash-completion/completions/csdctl",
         "etc/udev/rules.d/60-nvme-csd.rules",
         "etc/modules-load.d/nvme-csd.conf",
@@ -95,6 +97,7 @@ fn make_install_builds_nothing_and_uninstall_undoes_it() -> Result<()> {
         getent group csd
         csdctl --version
         python3 -c 'import ctypes; ctypes.CDLL(\"libnvme-csd.so.1\")'
+        echo text | csdzip | csdzcat | grep -x text
         modprobe -S {release} --show-depends nvme_csd | grep updates/nvme_csd.ko
         modinfo -k {release} -F vermagic nvme_csd | grep -F '{release} '
         make -sC /mnt uninstall
@@ -140,6 +143,7 @@ fn the_packages_give_a_member_of_the_group_a_working_device() -> Result<()> {
             || { cat /var/lib/dkms/nvme-csd/*/build/make.log; exit 1; }
         dkms status | grep 'nvme-csd.*: installed'
         dpkg -L csdctl | grep man1/csdctl.1.gz
+        echo text | csdzip | csdunzip | grep -x text
         test -s /usr/share/bash-completion/completions/csdctl
         gcc /usr/share/doc/libnvme-csd-dev/examples/compress.c -lnvme-csd -o /tmp/compress
         /tmp/compress /tmp/passwd.gz </etc/passwd

@@ -33,6 +33,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
         "peer-to-peer transfers",
         &[
             "peer_to_peer::",
+            "csdzip::a_single_member_bypasses_host_memory",
             "merging::",
             "passthrough::",
             "passthrough_sharing::",

@@ -56,6 +56,10 @@ impl<'a> Sink<'a> {
             if guard.options.read_back {
                 return Err(file.error(ErrorKind::CannotReadBack));
             }
+            // An empty output would never show this.
+            if file.flags()? & OFlag::O_ACCMODE == OFlag::O_RDONLY {
+                return Err(file.io_error("write", Errno::EBADF));
+            }
             let (spool, file) = Spool::writing(file)?;
             return Ok(Self::Pipe(spool, file));
         }

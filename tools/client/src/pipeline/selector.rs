@@ -164,6 +164,10 @@ impl<'a> Selector<'a> {
         self.options.rate.is_some()
     }
 
+    pub(super) fn max_threads(&self) -> usize {
+        self.options.threads.map_or(usize::MAX, NonZero::get)
+    }
+
     /// One more backend on `node`, if there is room for it now.
     pub(super) fn another(&self, node: &Path, buffers: &[usize]) -> Option<Box<dyn Backend>> {
         let mut backend = self.candidate(node).ok()?;

@@ -81,7 +81,8 @@ impl<C: Copy + Send> Workers<'_, C> {
         let Some(home) = first.node().map(Path::to_owned) else {
             let cores = thread::available_parallelism().map_or(1, NonZero::get);
             let cores = cores.min(self.selector.max_workers());
-            let count = chunks.min(cores.min(MAX_CPU_WORKERS) as u64);
+            let most = cores.min(MAX_CPU_WORKERS).min(self.selector.max_threads());
+            let count = chunks.min(most as u64);
             return (1..count).for_each(|_| self.start(scope, None));
         };
         let max_depth = self.selector.max_depth(first, self.buffers);

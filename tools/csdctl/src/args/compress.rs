@@ -9,7 +9,7 @@ pub struct How {
     /// What to write
     #[arg(long, value_enum, default_value_t = FormatName::Gzip)]
     format: FormatName,
-    /// 1 is the fastest. gzip goes to 9 and defaults to 6, zstd goes to 19 and defaults to 3
+    /// 1 is the fastest. gzip goes to 9 and defaults to 6, zstd goes to 19 and defaults to 3, lz4 goes to 9 and defaults to 1
     #[arg(short, long)]
     level: Option<u8>,
     /// Do not check each compressed chunk before it is stored
@@ -18,9 +18,12 @@ pub struct How {
     /// Store chunks that look random, without trying to compress them
     #[arg(long)]
     skip_incompressible: bool,
+    /// Write gzip as one member with no extra field, which every reader takes
+    #[arg(long, conflicts_with = "no_verify")]
+    single_member: bool,
     /// Decompress instead; tar -I adds this to read an archive
     #[arg(short, long)]
-    decompress: bool,
+    pub decompress: bool,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -42,7 +45,11 @@ impl How {
         });
         (how.level, how.verify) = (self.level.unwrap_or(how.level), !self.no_verify);
         how.skip_incompressible = self.skip_incompressible;
+        how.single_member = self.single_member;
         let Compression { format, level, .. } = how;
+        if how.single_member && format != Format::Gzip {
+            return Err(format!("--single-member is for gzip, not {format}"));
+        }
         if !format.levels().contains(&level) {
             let most = *format.levels().end();
             return Err(format!("{format} has no level {level}; choose 1 to {most}"));

@@ -5,7 +5,7 @@ pub const CSDCTL: &str = "\
 Examples:
   csdctl compress big.log                  Writes big.log.gz, and keeps big.log
   csdctl decompress big.log.gz /tmp/log    Reads gzip, zstd or lz4, whoever wrote it
-  tar -I csdctl -cf src.tar.gz src         In a pipe, csdctl alone compresses
+  tar -I csdctl -cf src.tar.gz src         As a filter, csdctl alone compresses
   tar -I csdctl -xf src.tar.gz             and csdctl -d decompresses
 
 Exit status: 0 done, 1 failed, 2 wrong usage, 3 repairable damage (ec verify, ec scrub)";
@@ -44,6 +44,8 @@ Examples:
 pub const HASH: &str = "\
 Examples:
   csdctl hash *.img >SHA256SUMS
+  csdctl hash -r images >>SHA256SUMS
+  csdctl hash -c SHA256SUMS
   csdctl hash --algo crc32c /dev/nvme1n1
   tar -c src | csdctl hash -";
 

@@ -136,7 +136,9 @@ impl<'a> Tree<'a> {
 /// What a compressed file's content is called, if `name` is such a file's.
 fn strip(name: &Path) -> Option<PathBuf> {
     let extension = name.extension()?;
-    let (_, plain) = EXTENSIONS.iter().find(|(packed, _)| extension == *packed)?;
+    let (_, plain) = EXTENSIONS
+        .iter()
+        .find(|(packed, _)| extension.eq_ignore_ascii_case(packed))?;
     let stem = name.with_file_name(name.file_stem()?);
     Some(if plain.is_empty() {
         stem

@@ -3,14 +3,17 @@
 
 mod attributes;
 mod copy_and_hash;
+mod csdzip;
 mod damage;
 mod dedupe;
 mod destination;
 mod ec;
 mod ends;
 mod exec;
+mod filter;
 mod foreign;
 mod formats;
+mod hash_lists;
 mod manual;
 mod names;
 #[path = "../../../programs/tests/programs/noise.rs"]
@@ -22,6 +25,7 @@ mod reports;
 mod round_trip;
 mod run;
 mod salvage;
+mod single_member;
 mod skipping;
 mod sparse;
 mod support;

@@ -2,6 +2,7 @@
 //! The files that the guest sees in /rig. They are copies, so a build during the run changes nothing in it.
 
 use std::fs;
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -13,6 +14,7 @@ use crate::scratch::Scratch;
 use crate::terminal;
 
 const PROGRAMS: [&str; 3] = ["rig-init", "csdctl", "rigctl"];
+const CSDCTL_LINKS: [&str; 3] = ["csdzip", "csdunzip", "csdzcat"];
 
 /// Stages the programs, the profiles, the modules and the plan.
 pub fn prepare(options: &Options, artifacts: &Artifacts, scratch: &Scratch) -> Result<Plan> {
@@ -20,6 +22,12 @@ pub fn prepare(options: &Options, artifacts: &Artifacts, scratch: &Scratch) -> R
     let programs = PROGRAMS.iter().map(|name| artifacts.programs.join(name));
     let programs = programs.filter(|path| !options.no_build || path.exists());
     copy(programs.chain(options.program.clone()), &stage.join("bin"))?;
+    for link in CSDCTL_LINKS.map(|name| stage.join("bin").join(name)) {
+        // `--program` may have put one there.
+        if !link.exists() {
+            symlink("csdctl", link)?;
+        }
+    }
     copy(artifacts.profiles()?, &stage.join("profiles"))?;
     let modules = built_modules(&artifacts.modules);
     let names = modules.iter().filter_map(|module| module.file_name());

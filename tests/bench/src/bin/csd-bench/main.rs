@@ -19,6 +19,7 @@ mod network;
 mod offload;
 mod passthrough;
 mod scaling;
+mod single_member;
 mod ssds;
 mod table;
 mod trial;
@@ -52,6 +53,7 @@ struct Benchmark {
 const BENCHMARKS: &[Benchmark] = &[
     compress::BENCHMARK,
     compress::SHORT,
+    single_member::BENCHMARK,
     scaling::BENCHMARK,
     scaling::SMALL_DEVICE,
     scaling::ENGINE_USE,
