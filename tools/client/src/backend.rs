@@ -31,10 +31,15 @@ pub(crate) use profile::{LazyProfiles, Profile, Profiles};
 pub(crate) use wait_queue::{LONGEST_WAIT, WaitQueue, Waiter};
 
 use crate::device::{Info, ProgramEntry};
-use crate::error::Error;
+use crate::error::{Error, ErrorKind};
 use crate::io::JobFile;
 use crate::options::Direction;
 use crate::report::Reason;
+
+/// Transfers start at a multiple of this, in a buffer and in a file alike.
+pub(crate) const DWORD: usize = 4;
+/// The driver limits what an open node may have on its way to or from host memory.
+const TRANSFER_BYTES: usize = 4 << 20;
 
 /// A set of buffers, and a way to run chains of steps on them. Only this crate can implement it.
 pub trait Backend: Send {
@@ -138,6 +143,19 @@ impl dyn Backend + '_ {
     pub fn fetch(&mut self, from: Region) -> Result<Vec<u8>, Fault> {
         Ok(self.run(&[Step::Fetch(from)])?.remove(0).data)
     }
+
+    /// The same for a region of any length, at any offset.
+    pub(crate) fn fetch_all(&mut self, from: Region) -> Result<Vec<u8>, Fault> {
+        let skip = from.offset % DWORD;
+        let aligned =
+            Region::start_of(from.buffer, 0).part(from.offset - skip..from.offset + from.length);
+        let mut bytes = Vec::with_capacity(aligned.length);
+        for part in aligned.transfers() {
+            bytes.extend(self.fetch(part)?);
+        }
+        bytes.drain(..skip);
+        Ok(bytes)
+    }
 }
 
 /// What a job asks of a device.
@@ -201,6 +219,12 @@ impl Region {
             offset: self.offset + bytes.start,
             length: bytes.len(),
         }
+    }
+
+    /// Cuts it into the parts that one step may move to or from host memory.
+    pub(crate) fn transfers(self) -> impl Iterator<Item = Self> {
+        let starts = (0..self.length).step_by(TRANSFER_BYTES);
+        starts.map(move |start| self.part(start..self.length.min(start + TRANSFER_BYTES)))
     }
 }
 
@@ -335,6 +359,16 @@ pub enum Fault {
 }
 
 impl Fault {
+    /// The error for a job whose work on `file` met it on the CPU, where nothing is retried.
+    pub(crate) fn on_the_cpu(self, file: &JobFile) -> Error {
+        match self {
+            Self::File(error) => error,
+            other => file.error(ErrorKind::Compute {
+                why: other.describe(),
+            }),
+        }
+    }
+
     /// Words for it, for a caller that reports a fault instead of acting on it.
     pub(crate) fn describe(self) -> String {
         match self {

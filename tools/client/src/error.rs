@@ -220,6 +220,15 @@ impl ErrorKind {
         Self::Io { action, cause }
     }
 
+    /// Whether it says that a source's content, from some point on, cannot be decoded.
+    pub(crate) fn is_undecodable(&self) -> bool {
+        use ErrorKind::{CutOff, Damaged, NotCompressed, TrailingBytes, Unsupported};
+        matches!(
+            self,
+            CutOff | Damaged { .. } | NotCompressed | TrailingBytes { .. } | Unsupported { .. }
+        )
+    }
+
     pub(crate) fn at(self, file: &Path) -> Error {
         Error {
             file: file.to_owned(),

@@ -22,7 +22,7 @@ mod walk;
 pub use attributes::FolderAttributes;
 pub(crate) use checksums::crc_after_zeros;
 pub use destination::abandon_all;
-pub(crate) use destination::{Content, Destination, Guard, publish_together};
+pub(crate) use destination::{Content, Destination, Guard, is_compressed, publish_together};
 pub use endpoint::{Descriptor, Endpoint, Memory};
 pub use file::JobFile;
 #[cfg(test)]

@@ -11,6 +11,7 @@
 mod bare;
 mod batch;
 mod compress;
+mod consumer;
 mod copy;
 pub mod custom;
 mod decompress;
@@ -18,21 +19,24 @@ mod dedupe;
 pub mod ec;
 mod exec;
 mod forecast;
+mod grep;
 mod hash;
 mod pair;
 mod programs;
 mod recorder;
 #[cfg(feature = "ebpf")]
 mod run;
+mod seek_table;
 pub mod selftest;
 mod task;
 
 pub use compress::{Compression, compress};
 pub use copy::copy;
-pub use decompress::{decompress, test};
+pub use decompress::{decompress, decompress_range, test};
 pub use dedupe::{Deduplicated, Deduplication, dedupe};
 pub use exec::{Argument, ExecProblem, Executed, Execution, Selector, exec};
 pub use forecast::{forecast, forecast_route, rehearse};
+pub use grep::{Found, Grep, PatternError, Search, Syntax, Wanted};
 pub use hash::{Algorithm, hash};
 pub use nvme_csd_programs::Format;
 pub use programs::{ProgramList, programs};

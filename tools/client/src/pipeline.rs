@@ -28,7 +28,7 @@ pub(crate) use workers::in_parallel;
 
 use crate::backend::{Backend, CpuBackend, Fault, Needs};
 use crate::error::Error;
-use crate::io::{CHUNK_BYTES, JobFile, ROUND_BYTES, Sink, Source};
+use crate::io::{JobFile, ROUND_BYTES, Sink, Source};
 use crate::options::Options;
 use crate::report::{Reason, Summary};
 
@@ -161,8 +161,8 @@ impl<'a> Pipeline<'a> {
     ) -> Result<J::Cursor, Error> {
         let known = source.fill(0, ROUND_BYTES + 1)?;
         let buffers = |bytes: usize| job.buffers(known.min(bytes as u64) as usize);
-        let fitting = self.chunk_bytes(CHUNK_BYTES, buffers);
-        if fitting < CHUNK_BYTES {
+        let fitting = self.chunk_bytes(cut.bytes as usize, buffers);
+        if fitting < cut.bytes as usize {
             cut = Cut::even(fitting);
         }
         let mut start = 0;

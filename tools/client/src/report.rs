@@ -266,6 +266,13 @@ pub enum Reason {
         /// Where the first such one starts.
         offset: u64,
     },
+    /// The source has a record that spans chunks and is too long for the device, or that makes a
+    /// program give too much output.
+    #[non_exhaustive]
+    LongRecord {
+        /// Where the first such one is in the content, roughly.
+        offset: u64,
+    },
     /// The source or the destination is in host memory to begin with.
     InMemory,
 }
@@ -362,6 +369,11 @@ impl fmt::Display for Reason {
                 f,
                 "{} cannot be used: it has too little local memory for this job",
                 Name(node)
+            ),
+            Self::LongRecord { offset } => write!(
+                f,
+                "a line or record near byte {offset} of the content is longer than 1 MiB and spans \
+                 two chunks, or its output does not fit the device"
             ),
             Self::Salvage { offset } => write!(
                 f,

@@ -68,11 +68,17 @@ pub enum Command {
     #[command(after_help = examples::HASH)]
     Hash(hash::Arguments),
     /// Make equal blocks of files share their storage
-    #[command(after_help = crate::dedupe::EXAMPLES)]
+    #[command(after_help = examples::DEDUPE)]
     Dedupe(crate::dedupe::Arguments),
     /// Stream a file through an eBPF program on the device
     #[command(after_help = examples::RUN)]
     Run(run::Arguments),
+    /// Print the lines that match a pattern, from plain and compressed files
+    #[command(after_help = examples::GREP)]
+    #[command(
+        override_usage = "csdctl grep [OPTIONS] PATTERN [FILE]...\n       csdctl grep [OPTIONS] (-e PATTERN | -f FILE)... [FILE]..."
+    )]
+    Grep(crate::grep::Arguments),
     /// List the programs that each device comes with
     Programs(crate::programs::Arguments),
     /// Run one of a device's own programs once, on whole files
@@ -127,6 +133,11 @@ impl Common {
 fn rate(text: &str) -> Result<Rate, &'static str> {
     let rate = size(text).and_then(NonZero::new).map(Rate::new);
     rate.ok_or("write the bytes a second, more than 0, such as 500000, 500K or 50M")
+}
+
+/// [`size`], for an argument that may be any.
+pub fn bytes(text: &str) -> Result<u64, &'static str> {
+    size(text).ok_or("write a number of bytes, such as 4096, 0x1000, 64K or 2G")
 }
 
 /// A number of bytes, in decimal or after `0x`, which may end in `K`, `M` or `G`.

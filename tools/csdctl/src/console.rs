@@ -148,6 +148,10 @@ impl Console {
         self.repairable = true;
     }
 
+    pub fn has_failed(&self) -> bool {
+        self.failed
+    }
+
     pub fn exit_code(&self) -> ExitCode {
         ExitCode::from(match (self.failed, self.repairable) {
             (true, _) => 1,

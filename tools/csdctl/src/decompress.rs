@@ -4,20 +4,28 @@
 use std::path::Path;
 
 use clap::Args;
-use nvme_csd::job::{LostRange, Options, Task};
+use nvme_csd::job::{self, LostRange, Options, Task};
 use serde_json::{Value, json};
 
 use crate::args;
 use crate::console::Console;
-use crate::pairs::{self, Pairs};
+use crate::pairs::{self, Pairs, Plan};
 
 const MAX_WINDOW_BYTES: u64 = 2 << 30;
+/// The options that make no sense for a range.
+const WHOLE_FILES: [&str; 4] = ["salvage", "update", "recursive", "target"];
 
 #[derive(Args)]
 pub struct Arguments {
     /// Go on after damage, keep the output, list what was lost, and then exit with 1
     #[arg(long)]
     salvage: bool,
+    /// Write the content from this byte on, decoding only the members that are needed
+    #[arg(long, value_name = "N", value_parser = args::bytes, conflicts_with_all = WHOLE_FILES)]
+    offset: Option<u64>,
+    /// Write at most this many bytes of the content
+    #[arg(long, value_name = "N", value_parser = args::bytes, conflicts_with_all = WHOLE_FILES)]
+    length: Option<u64>,
     #[command(flatten)]
     window: Window,
     #[command(flatten)]
@@ -34,10 +42,21 @@ pub struct Window {
 
 /// Fails only on wrong usage.
 pub fn run(arguments: &Arguments, console: &mut Console) -> Result<(), String> {
-    let adjust = |options: &mut Options| {
-        (options.salvage, options.max_window_bytes) = (arguments.salvage, arguments.window.memory);
+    let (task, pairs) = (&Task::Decompress, &arguments.pairs);
+    let mut options = pairs.options();
+    (options.salvage, options.max_window_bytes) = (arguments.salvage, arguments.window.memory);
+    if arguments.offset.is_none() && arguments.length.is_none() {
+        return pairs::run_with(task, pairs, options, console);
+    }
+    // Under the name of the whole content, a range could be taken for that.
+    let Plan::InOrder(files) = pairs.plan(task)? else {
+        return Err("say where the range goes: give SRC DST, or -c".into());
     };
-    pairs::run_with(&Task::Decompress, &arguments.pairs, adjust, console)
+    let start = arguments.offset.unwrap_or(0);
+    let end = start.saturating_add(arguments.length.unwrap_or(u64::MAX));
+    let job = |src, dst, options: &Options| job::decompress_range(src, dst, start..end, options);
+    pairs::in_order(task, job, &files, pairs.common.json, options, console);
+    Ok(())
 }
 
 /// Names each range, which makes the exit status 1.

@@ -11,14 +11,6 @@ use crate::args::Common;
 use crate::console::Console;
 use crate::report;
 
-pub const EXAMPLES: &str = "\
-Examples:
-  csdctl dedupe /backup                    Shares equal blocks of all files under it
-  csdctl dedupe --block-size 8K mon tue    Finds each equal page of two PostgreSQL backups
-  csdctl dedupe --dry-run /data            Says what that would free, on any filesystem
-
-It holds 32 bytes in memory for each block: for each TiB, 512 MiB at 64K, and 8 GiB at 4K";
-
 #[derive(Args)]
 pub struct Arguments {
     /// Only say what could be shared

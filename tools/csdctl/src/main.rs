@@ -11,6 +11,7 @@ mod doctor;
 mod ec;
 mod exec;
 mod generate;
+mod grep;
 mod hash;
 mod list;
 mod pairs;
@@ -61,6 +62,7 @@ fn main() -> ExitCode {
         Command::Hash(arguments) => hash::run(&arguments, &mut console),
         Command::Dedupe(arguments) => dedupe::run(&arguments, &mut console),
         Command::Run(arguments) => run::run(&arguments, &mut console),
+        Command::Grep(arguments) => return grep::run(&arguments, &mut console),
         Command::Programs(arguments) => programs::run(&arguments, &mut console),
         Command::Exec(arguments) => exec::run(&arguments, &mut console),
         Command::Selftest(arguments) => selftest::run(&arguments, &mut console),

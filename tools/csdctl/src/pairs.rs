@@ -11,9 +11,9 @@ use std::path::{Path, PathBuf};
 use std::{fs, iter};
 
 use mirror::Folder;
-use nvme_csd::job::{Action, Error, ErrorKind, Options, Report, Task, Walk};
-pub use plan::{DASH, Pairs, endpoint, is_kind};
-use plan::{Plan, many_sources};
+use nvme_csd::job::{Action, Endpoint, Error, ErrorKind, Options, Report, Task, Walk};
+use plan::many_sources;
+pub use plan::{DASH, Pairs, Plan, endpoint, is_kind};
 pub use tree::sources;
 use tree::{Found, Tree};
 
@@ -22,29 +22,30 @@ use crate::report::{self, Notes};
 
 /// Runs `task` on every pair, whether or not another failed. Fails only on wrong usage.
 pub fn run(task: &Task, pairs: &Pairs, console: &mut Console) -> Result<(), String> {
-    run_with(task, pairs, |_| {}, console)
+    run_with(task, pairs, pairs.options(), console)
 }
 
-/// The same for a task that has options of its own, which `adjust` sets.
+/// The same for a task that has options of its own.
 pub fn run_with(
     task: &Task,
     pairs: &Pairs,
-    adjust: impl FnOnce(&mut Options),
+    options: Options,
     console: &mut Console,
 ) -> Result<(), String> {
-    let mut options = pairs.writing.options(&pairs.common, pairs.force);
-    adjust(&mut options);
-    (options.snapshot, options.no_sparse) = (pairs.snapshot.is_wanted(), pairs.no_sparse);
-    options.update = pairs.update;
     match pairs.plan(task)? {
-        Plan::InOrder(files) => in_order(task, &files, pairs.common.json, options, console),
+        Plan::InOrder(files) => {
+            let job = |src, dst, options: &Options| task.run(src, dst, options);
+            in_order(task, job, &files, pairs.common.json, options, console);
+        }
         Plan::Derived => together(task, pairs, options, console),
     }
     Ok(())
 }
 
-fn in_order(
+/// Calls `job`, which does `task` or a variant of it, on one pair after another.
+pub fn in_order(
     task: &Task,
+    job: impl Fn(Endpoint, Endpoint, &Options) -> Result<Report, Error>,
     files: &[[&Path; 2]],
     json: bool,
     mut options: Options,
@@ -60,7 +61,7 @@ fn in_order(
     console.show_progress(sources(), &options);
     let mut misread = false;
     for &[src, dst] in files {
-        match task.run(endpoint(src), endpoint(dst), &options) {
+        match job(endpoint(src), endpoint(dst), &options) {
             Ok(report) => {
                 if dst != DASH {
                     options.protect(dst);

@@ -112,6 +112,7 @@ fn alike(a: &Reason, b: &Reason) -> bool {
         (Reason::Staged { why: a, .. }, Reason::Staged { why: b, .. }) => a == b,
         (Reason::Foreign { .. }, Reason::Foreign { .. }) => true,
         (Reason::Salvage { .. }, Reason::Salvage { .. }) => true,
+        (Reason::LongRecord { .. }, Reason::LongRecord { .. }) => true,
         _ => a == b,
     }
 }

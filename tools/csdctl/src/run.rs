@@ -9,8 +9,9 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command, FromArgMatches, ValueHint,
 use nvme_csd::ebpf::{Mode, shipped};
 use nvme_csd::job::{self, Endpoint, Error, Invocation, Name, Options, UserProgram, Walk};
 
-use crate::args::{Common, Writing};
+use crate::args::{self, Common, Writing};
 use crate::console::Console;
+use crate::decompress::Window;
 use crate::pairs::endpoint;
 use crate::report;
 
@@ -27,6 +28,12 @@ pub struct Arguments {
     /// Replace a DST that exists
     #[arg(short, long)]
     force: bool,
+    /// Give the program the content of files that are gzip, zstd or lz4; filter, column and group always get that
+    #[arg(short, long, overrides_with = "no_decompress")]
+    decompress: bool,
+    /// Give any program the bytes as they are
+    #[arg(long)]
+    no_decompress: bool,
     /// What one run of the program gets: a power of two from 4K to 16M
     #[arg(long, value_name = "BYTES", default_value = "4M", value_parser = chunk_size)]
     chunk_size: usize,
@@ -37,8 +44,10 @@ pub struct Arguments {
     #[arg(long)]
     interpret: bool,
     /// PROGRAM is bare instructions: run them once on a writable copy of FILE, and print r0
-    #[arg(long, conflicts_with_all = ["output", "force", "read_back", "chunk_size", "no_snapshot", "arguments", FILE, TREE])]
+    #[arg(long, conflicts_with_all = ["output", "force", "read_back", "chunk_size", "no_snapshot", "decompress", "arguments", FILE, TREE])]
     raw: bool,
+    #[command(flatten)]
+    window: Window,
     #[command(flatten)]
     sources: Sources,
     #[command(flatten)]
@@ -101,6 +110,10 @@ fn stream(arguments: &Arguments, mut options: Options, console: &mut Console) ->
     how.arguments.extend_from_slice(&arguments.arguments);
     (how.chunk_bytes, how.mode) = (arguments.chunk_size, arguments.mode());
     how.snapshot = !arguments.no_snapshot;
+    let is_shipped = arguments.program.to_str().and_then(shipped::find).is_some();
+    let reads_text = is_shipped && program.reads_delimited_records();
+    how.decompress = arguments.decompress || reads_text && !arguments.no_decompress;
+    options.max_window_bytes = arguments.window.memory;
 
     let records = program.emits_records().then_some(Endpoint::Standard);
     let dst = output.as_deref().map(endpoint).or(records);
@@ -112,6 +125,15 @@ fn stream(arguments: &Arguments, mut options: Options, console: &mut Console) ->
     let sources = Vec::from_iter(files.iter().map(|file| endpoint(file)));
     let outcome = job::run_all(&program, &sources, dst, &how, &options)?;
     report::finished(file, &outcome.report, console);
+    if let Some(name) = outcome
+        .left_compressed
+        .as_ref()
+        .filter(|_| !arguments.no_decompress)
+    {
+        console.note(format_args!(
+            "{name:?} is compressed, and the program got its bytes as they are; for its content, use --decompress"
+        ));
+    }
     for warning in &outcome.warnings {
         console.note(format_args!(
             "{}: warning: {warning}",
@@ -144,15 +166,7 @@ fn open(name: &Path) -> Result<UserProgram, Error> {
 }
 
 fn chunk_size(text: &str) -> Result<usize, &'static str> {
-    let shift = match text.bytes().last() {
-        Some(b'K' | b'k') => 10,
-        Some(b'M' | b'm') => 20,
-        _ => 0,
-    };
-    let number = text[..text.len() - usize::from(shift > 0)].parse::<usize>();
-    let bytes = number
-        .ok()
-        .and_then(|number| number.checked_mul(1 << shift));
+    let bytes = args::size(text).map(|bytes| bytes as usize);
     let bytes =
         bytes.filter(|bytes| bytes.is_power_of_two() && Invocation::CHUNK_BYTES.contains(bytes));
     bytes.ok_or("choose a power of two from 4K to 16M")

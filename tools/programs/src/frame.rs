@@ -19,7 +19,7 @@ const MAGIC: u32 = 0x184d_2a5c;
 /// The size of a skippable frame's header, which holds its magic number and its length.
 const SKIPPABLE_HEADER_BYTES: usize = 8;
 /// A zstd frame that holds nothing: the magic, a content size of 0, and an empty last block.
-const EMPTY_ZSTD_FRAME: [u8; 9] = [0x28, 0xb5, 0x2f, 0xfd, 0x20, 0, 1, 0, 0];
+pub const EMPTY_ZSTD_FRAME: [u8; 9] = [0x28, 0xb5, 0x2f, 0xfd, 0x20, 0, 1, 0, 0];
 
 /// The length of the skippable frame at the start of `bytes`, if there is one.
 pub fn skippable_bytes(bytes: &[u8]) -> Option<u64> {
@@ -39,6 +39,25 @@ pub fn first_zstd_header(header: &[u8]) -> Option<[u8; HEADER_BYTES]> {
 /// If `bytes` start with a [`first_zstd_header`], the length of all that is before the member's frame.
 pub fn first_zstd_header_bytes(bytes: &[u8]) -> Option<u64> {
     Header::parse_first(bytes).map(|header| header.frame_offset.into())
+}
+
+/// If `bytes` start with the padding of a zstd or lz4 member, where the member's frame starts.
+pub fn frame_offset(bytes: &[u8]) -> Option<u64> {
+    first_zstd_header_bytes(bytes).or(skippable_bytes(bytes))
+}
+
+/// The length of its content that the zstd or lz4 frame at the start of `bytes` records, if it does.
+pub fn frame_content_bytes(bytes: &[u8]) -> Option<u64> {
+    const HAS_CONTENT_SIZE: u8 = 1 << 3;
+    match bytes {
+        [0x04, 0x22, 0x4d, 0x18, flags, _, size @ ..] if flags & HAS_CONTENT_SIZE != 0 => {
+            size.first_chunk().copied().map(u64::from_le_bytes)
+        }
+        _ if Format::of(bytes) == Some(Format::Zstd) => {
+            zstd_safe::get_frame_content_size(bytes).ok()?
+        }
+        _ => None,
+    }
 }
 
 pub(crate) const fn bound(input_bytes: usize, unit: usize) -> usize {

@@ -14,6 +14,7 @@ mod flate;
 mod fletcher4;
 mod format;
 mod frame;
+pub mod match_lines;
 pub mod member;
 mod members;
 mod parameter_range;
@@ -30,14 +31,17 @@ pub use flate::Framing;
 pub use flate::join::{ENDS_STREAM, JOIN_CRC_BYTES};
 pub use flate::part as inflate_part;
 pub use format::{Format, Sizes};
-pub use frame::{first_zstd_header, first_zstd_header_bytes, skippable_bytes};
+pub use frame::{
+    EMPTY_ZSTD_FRAME, first_zstd_header, first_zstd_header_bytes, frame_content_bytes,
+    frame_offset, skippable_bytes,
+};
 pub use members::Members;
 pub use parameter_range::{PARAMETERS_IN_LAST_RANGE, parameter_range};
 pub use program::{
     BLOCK_CRC32C, BLOCK_SHA256, CRC32, CRC32C, DEFLATE, DEFLATE_CHECK, DEFLATE_JOIN, FIND_ZEROS,
     FLETCHER4, GUNZIP, GUNZIP_CHECK, INFLATE, INFLATE_PART, INFLATE_PART_CHECK, IS_ZERO, LZ4,
-    LZ4_CHECK, Output, PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD, PROGRAMS, Program, SHA256,
-    UNLZ4, UNLZ4_CHECK, UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK,
+    LZ4_CHECK, MATCH_LINES, Output, PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD, PROGRAMS,
+    Program, SHA256, UNLZ4, UNLZ4_CHECK, UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK,
 };
 pub use unpack::Skips;
 pub use zero::ZeroRuns;

@@ -75,6 +75,7 @@ pub const PROGRAMS: &[Program] = &[
     GUNZIP_CHECK,
     INFLATE_PART,
     INFLATE_PART_CHECK,
+    MATCH_LINES,
 ];
 
 /// Compresses range 1 into range 2.
@@ -103,7 +104,7 @@ pub const DEFLATE_CHECK: Program = Program {
 
 /// Checks the gzip members that [`DEFLATE`] wrote in range 2, and makes them a part of one member.
 pub const DEFLATE_JOIN: Program = Program {
-    id: 0x0243_5344_0000_0038,
+    id: 0x0243_5344_0000_002c,
     name: "deflate-join",
     run: flate::join::run,
     output: flate::join::output,
@@ -292,6 +293,14 @@ pub const INFLATE_PART_CHECK: Program = Program {
     name: "inflate-part-check",
     run: flate::part::check,
     output: |_, _| None,
+};
+
+/// Writes to range 3 the lines of range 1 that the pattern in range 2 selects.
+pub const MATCH_LINES: Program = Program {
+    id: 0x0243_5344_0000_0030,
+    name: "match-lines",
+    run: crate::match_lines::run,
+    output: crate::match_lines::output,
 };
 
 fn start_of_range_2(call: &Call<'_, '_>, result: u64) -> Option<Output> {

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 use crc32c::crc32c_combine;
 use nvme_csd_programs::{CRC32C, FIND_ZEROS, Failure, ZeroRuns};
 
-use super::{Backend, Fault, Region, Step};
+use super::{Backend, DWORD, Fault, Region, Step};
 use crate::io::{JobFile, Sink};
 
 /// At least this much of an archive's start is written last. [`Sink::hold_head`] says why.
@@ -28,6 +28,30 @@ impl dyn Backend + '_ {
         }
         let rest = from.part(head..from.length);
         self.run_stores(&[Step::Store(rest, file, position + head as u64)])
+    }
+
+    /// The same for a position that may be within a block. The region starts as far into a dword as
+    /// that does.
+    ///
+    /// The bytes that complete the block go through host memory, as its start did. The rest is then
+    /// aligned, and can go peer-to-peer.
+    pub(crate) fn store_unaligned(
+        &mut self,
+        from: Region,
+        sink: &Sink,
+        position: u64,
+    ) -> Result<(), Fault> {
+        let Some(file) = sink.file() else {
+            return Ok(());
+        };
+        let block = self.store_alignment(file).max(DWORD) as u64;
+        let head = from
+            .length
+            .min((position.next_multiple_of(block) - position) as usize);
+        if head > 0 {
+            file.write(position, &self.fetch_all(from.part(0..head))?)?;
+        }
+        self.store(from.part(head..from.length), sink, position + head as u64)
     }
 
     /// Runs stores. It leaves holes in the files that want them, and records the checksums for those

@@ -16,7 +16,7 @@ pub use folder::abandon_all;
 pub(super) use folder::is_temporary;
 pub(crate) use group::publish_together;
 use nix::errno::Errno;
-pub(crate) use replace::{Content, Guard};
+pub(crate) use replace::{Content, Guard, is_compressed};
 
 use super::attributes;
 use super::file::JobFile;

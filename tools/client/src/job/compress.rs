@@ -1,17 +1,22 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Compressing a file: one member for each 4 MiB, or for each chunk if a device needs shorter ones.
+//! Compressing a file: one member for each 4 MiB, or for each chunk if those are shorter.
 
 mod single_member;
 
+use std::ops::RangeInclusive;
+
 use nvme_csd_programs::member::{HEADER_BYTES, MAX_PAD_UNIT};
 use nvme_csd_programs::{
-    CRC32, DEFLATE, DEFLATE_CHECK, DEFLATE_JOIN, Failure, Format, Framing, LZ4, LZ4_CHECK, Members,
-    Program, SKIP_INCOMPRESSIBLE, ZSTD, ZSTD_CHECK, first_zstd_header,
+    CRC32, DEFLATE, DEFLATE_CHECK, DEFLATE_JOIN, EMPTY_ZSTD_FRAME, Failure, Format, Framing, LZ4,
+    LZ4_CHECK, Members, Program, SKIP_INCOMPRESSIBLE, ZSTD, ZSTD_CHECK, first_zstd_header,
+    frame_offset,
 };
+use parking_lot::Mutex;
 use single_member::SingleMember;
 
 use super::bare;
 use super::pair::{Pair, Written};
+use super::seek_table::{self, Frame};
 use super::{Endpoint, Error, ErrorKind, Options, Report};
 use crate::backend::{Backend, Fault, Region, Step};
 use crate::io::{CHUNK_BYTES, Content, JobFile, Sink, Source};
@@ -46,9 +51,17 @@ pub struct Compression {
     pub single_member: bool,
     /// Give a single member the name and the modification time of its source, as gzip does.
     pub name_and_time: bool,
+    /// The most input in a member: a power of two within [`Self::MEMBER_BYTES`]. The default is the
+    /// largest. Shorter members make a range cheaper to read, and the file larger.
+    pub member_bytes: usize,
+    /// End zstd with a seek table, as the Zstandard Seekable Format defines it.
+    pub seekable: bool,
 }
 
 impl Compression {
+    /// The least and the most of [`Self::member_bytes`].
+    pub const MEMBER_BYTES: RangeInclusive<usize> = MIN_PAD_UNIT..=CHUNK_BYTES;
+
     /// To `format` at its default level, verified.
     pub fn new(format: Format) -> Self {
         Self {
@@ -58,7 +71,27 @@ impl Compression {
             skip_incompressible: false,
             single_member: false,
             name_and_time: false,
+            member_bytes: CHUNK_BYTES,
+            seekable: false,
         }
+    }
+
+    /// Why its settings do not go together, apart from the level.
+    pub fn conflict(&self) -> Option<String> {
+        let Self {
+            format,
+            member_bytes: bytes,
+            ..
+        } = *self;
+        Some(if self.single_member && format != Format::Gzip {
+            format!("only gzip can be written as a single member, not {format}")
+        } else if self.seekable && format != Format::Zstd {
+            format!("only zstd has a seek table, not {format}")
+        } else if !bytes.is_power_of_two() || !Self::MEMBER_BYTES.contains(&bytes) {
+            format!("a member cannot hold {bytes} bytes; choose a power of two from 4K to 4M")
+        } else {
+            return None;
+        })
     }
 
     /// The program that compresses, the one that checks it if any, and their CPARAM1 but the level.
@@ -94,12 +127,8 @@ pub(super) fn write<'a>(pair: Pair<'a>, how: &Compression) -> Result<Written<'a>
         let problem = ErrorKind::Level(how.format, how.level);
         return Err(pair.source.file.error(problem));
     }
-    if how.single_member && how.format != Format::Gzip {
-        let problem = format!(
-            "only gzip can be written as a single member, not {}",
-            how.format
-        );
-        return Err(pair.source.file.error(ErrorKind::Input(problem)));
+    if let Some(why) = how.conflict() {
+        return Err(pair.source.file.error(ErrorKind::Input(why)));
     }
     let programs = match how.single_member {
         true => &[&DEFLATE, &DEFLATE_JOIN, &CRC32],
@@ -108,10 +137,15 @@ pub(super) fn write<'a>(pair: Pair<'a>, how: &Compression) -> Result<Written<'a>
     pair.snapshot().run(programs, |pipeline, source, sink| {
         let job = Compress::on(pipeline, how, sink.file());
         let cut = job.cut(pipeline, source, sink);
-        match how.single_member {
-            true => SingleMember::new(job, source).write(pipeline, (source, sink), cut),
-            false => pipeline.stream(&job, (source, sink), cut, 0, |_| Ok(())),
+        if how.single_member {
+            return SingleMember::new(job, source).write(pipeline, (source, sink), cut);
         }
+        let end = pipeline.stream(&job, (source, sink), cut, 0, |_| Ok(()))?;
+        if !how.seekable {
+            return Ok(end);
+        }
+        let table = seek_table::to_bytes(&job.frames.into_inner());
+        sink.write(end, &table).map(|()| end + table.len() as u64)
     })
 }
 
@@ -120,6 +154,8 @@ pub(super) struct Compress<'a> {
     pad_unit: usize,
     /// That of the job's first device, if it has a profile.
     profile_alignment: Option<usize>,
+    /// Those that have been stored, for the seek table.
+    frames: Mutex<Vec<Frame>>,
 }
 
 impl Job for Compress<'_> {
@@ -140,8 +176,18 @@ impl Job for Compress<'_> {
         if self.how.format == Format::Zstd && chunk.position == 0 && !chunk.is_last {
             start_with_magic(backend, members)?;
         }
+        let frames = self
+            .how
+            .seekable
+            .then(|| frames_of(backend, members, chunk));
+        let frames = frames.transpose()?.unwrap_or_default();
         let position = ticket.receive()?;
+        if self.frames.lock().len() + frames.len() > seek_table::MAX_FRAMES {
+            let why = "has more members than a seek table can list; choose larger ones";
+            return Err(Fault::Input(why.into()));
+        }
         chunk.store(backend, members, position)?;
+        self.frames.lock().extend(frames);
         // Not sooner: if the store fails, another backend may make a longer member.
         ticket.pass(position + members.length as u64).map(drop)
     }
@@ -159,6 +205,30 @@ fn start_with_magic(backend: &mut dyn Backend, member: Region) -> Result<(), Fau
     backend.run(&[Step::Put(&header, front)]).map(drop)
 }
 
+/// The frames of one zstd member: those of its padding, and then its own.
+fn frames_of(
+    backend: &mut dyn Backend,
+    member: Region,
+    chunk: Chunk<'_>,
+) -> Result<Vec<Frame>, Fault> {
+    let mut starts = vec![0];
+    if !chunk.is_last {
+        let head = backend.fetch(member.part(0..HEADER_BYTES.min(member.length)))?;
+        let is_whole =
+            Format::Zstd.sizes(&head).map(|it| it.member_bytes as usize) == Some(member.length);
+        let padding = frame_offset(&head).filter(|_| is_whole);
+        starts.extend((chunk.position == 0).then_some(EMPTY_ZSTD_FRAME.len()));
+        starts.push(padding.ok_or(Fault::Program(&ZSTD, Failure::Difference))? as usize);
+    }
+    let ends = starts[1..].iter().map(|&end| (end, 0));
+    let ends = ends.chain([(member.length, chunk.length)]);
+    let frames = starts.iter().zip(ends).map(|(start, (end, plain))| Frame {
+        packed: (end - start) as u32,
+        plain: plain as u32,
+    });
+    Ok(frames.collect())
+}
+
 impl<'a> Compress<'a> {
     /// For the device that `pipeline` has chosen.
     pub(super) fn on(pipeline: &Pipeline<'_>, how: &'a Compression, to: Option<&JobFile>) -> Self {
@@ -174,12 +244,18 @@ impl<'a> Compress<'a> {
             how,
             pad_unit: store_alignment.clamp(MIN_PAD_UNIT, MAX_PAD_UNIT),
             profile_alignment,
+            frames: Mutex::default(),
         }
     }
 
     fn cut(&self, pipeline: &Pipeline<'_>, source: &Source, sink: &Sink<'_>) -> Cut {
-        let (usual, buffers) = (Cut::default(), self.buffers(LARGE as usize * CHUNK_BYTES));
+        let (usual, buffers) = (
+            Cut::even(self.how.member_bytes),
+            self.buffers(LARGE as usize * CHUNK_BYTES),
+        );
         let suits_large = self.how.level <= MAX_LARGE_CHUNK_LEVEL
+            && self.how.member_bytes == CHUNK_BYTES
+            && !self.how.seekable
             && self.profile_alignment.is_none()
             && !(source.is_pipe() || sink.is_pipe())
             && pipeline.suits_large_chunks(usual.count(source.size()), &buffers);

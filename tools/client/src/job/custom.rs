@@ -5,11 +5,10 @@
 //! chooses the devices, keeps many chunks in flight, retries them, falls back to the CPU and
 //! publishes the destination. `examples/checksums.rs` is a whole job.
 
-pub use nvme_csd_programs::BLOCK_SHA256;
 pub use nvme_csd_programs::{
-    BLOCK_CRC32C, CRC32, CRC32C, DEFLATE, DEFLATE_CHECK, FLETCHER4, Failure, GUNZIP, GUNZIP_CHECK,
-    INFLATE, IS_ZERO, LZ4, LZ4_CHECK, PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD, Program,
-    SHA256, UNLZ4, UNLZ4_CHECK, UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK,
+    BLOCK_CRC32C, BLOCK_SHA256, CRC32, CRC32C, DEFLATE, DEFLATE_CHECK, FLETCHER4, Failure, GUNZIP,
+    GUNZIP_CHECK, INFLATE, IS_ZERO, LZ4, LZ4_CHECK, PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD,
+    Program, SHA256, UNLZ4, UNLZ4_CHECK, UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK,
 };
 
 use super::pair::Pair;

@@ -3,15 +3,18 @@
 //!
 //! A device runs only `csd_chunk`, inside a `stub` that finds the whole records of a `window`. The
 //! other functions see no more than the state, the map and the start of each file, so the `merger`
-//! runs them on the host. Each file has a pipeline of its own, and its bytes come through a `view`.
+//! runs them on the host. Each file has a pipeline of its own, and its bytes come through a `view`,
+//! or are `decoded` on the backend if it is compressed.
 
 mod chunk;
+mod decoded;
 mod hook;
 mod map;
 mod merger;
 mod output;
 mod program;
 mod raw;
+mod runner;
 mod stub;
 #[cfg(test)]
 mod tests;
@@ -19,35 +22,50 @@ mod view;
 mod window;
 
 use std::ffi::OsString;
-use std::ops::{Range, RangeInclusive};
+use std::ops::RangeInclusive;
 use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
 use std::time::Instant;
 
 use chunk::Job;
+use decoded::Decoded;
 use merger::Merger;
 use nvme_csd_ebpf::Mode;
 use nvme_csd_programs::CRC32C;
 use output::Output;
 pub use program::UserProgram;
 pub use raw::run_raw;
+use runner::Runner;
 use view::View;
 
+use super::consumer::LongRecords;
 use super::pair::Pair;
-use super::{Endpoint, Error, ErrorKind, Options, Report};
+use super::{Endpoint, Error, ErrorKind, Options, Report, decompress};
 use crate::backend::{Loadable, Needs};
 pub use crate::error::program::ProgramProblem;
 use crate::error::program::{CHUNK_SIZES, MAX_PARAMETER_BYTES};
-use crate::io::{CHUNK_BYTES, Content, Destination, Sink, Source};
+use crate::io::{CHUNK_BYTES, Content, Destination, Sink, Source, is_compressed};
 use crate::pipeline::{Pipeline, Pool};
 use crate::report::Summary;
 
-/// The buffers, in the order of the program's ranges.
-const INPUT: usize = 0;
-const STATE: usize = 1;
-const OUTPUT: usize = 2;
+/// Which of a backend's buffers are the program's ranges.
+#[derive(Clone, Copy)]
+struct Buffers {
+    input: usize,
+    state: usize,
+    output: usize,
+}
 
-/// The driver limits what an open node may have on its way to or from host memory.
-const TRANSFER_BYTES: usize = 4 << 20;
+impl From<usize> for Buffers {
+    fn from(first: usize) -> Self {
+        let [input, state, output] = [first, first + 1, first + 2];
+        Self {
+            input,
+            state,
+            output,
+        }
+    }
+}
 
 /// How to run a program.
 #[derive(Clone, Debug)]
@@ -62,6 +80,8 @@ pub struct Invocation {
     pub snapshot: bool,
     /// How the `cpu` path runs the program.
     pub mode: Mode,
+    /// Give the program the content of each source that is gzip, zstd or lz4. Others stay as they are.
+    pub decompress: bool,
 }
 
 /// A finished [`run`].
@@ -77,6 +97,9 @@ pub struct Outcome {
     pub snapshot: bool,
     /// What the program gave to `csd_warn`.
     pub warnings: Vec<String>,
+    /// The first source that looks compressed, if a program that reads delimited records got its
+    /// bytes as they are.
+    pub left_compressed: Option<PathBuf>,
 }
 
 impl Invocation {
@@ -109,6 +132,7 @@ impl Default for Invocation {
             chunk_bytes: CHUNK_BYTES,
             snapshot: true,
             mode: Mode::default(),
+            decompress: false,
         }
     }
 }
@@ -159,6 +183,8 @@ pub fn run_all(
         sink: &pair.sink,
         pool: Pool::default(),
         merger: None,
+        offset: 0,
+        left_compressed: None,
         report: Report::new(pair.start, 0, 0, Summary::default()),
     };
     let others = others.iter().map(|source| Source::open(source, &options));
@@ -177,7 +203,12 @@ pub fn run_all(
         })?;
     }
 
-    let Run { merger, report, .. } = { run };
+    let Run {
+        merger,
+        report,
+        left_compressed,
+        ..
+    } = { run };
     let finished = merger.expect("there was a first source").finish()?;
     // The output is no copy of the source, so it does not take its times or its owner.
     let destination = pair.sink.finish(finished.bytes)?;
@@ -192,6 +223,7 @@ pub fn run_all(
         output: finished.output,
         snapshot,
         warnings: finished.warnings,
+        left_compressed,
     })
 }
 
@@ -206,16 +238,28 @@ struct Run<'a> {
     pool: Pool,
     /// It starts with the first pipeline, which says how the output has to be aligned.
     merger: Option<Merger<'a>>,
+    /// How much input the program has had.
+    offset: u64,
+    left_compressed: Option<PathBuf>,
     /// Of the sources so far.
     report: Report,
 }
 
 impl Run<'_> {
     fn read(&mut self, source: &Source) -> Result<(), Error> {
-        let view = View::of(source, self.report.bytes_in);
+        let (view, mut format) = (View::of(source), None);
+        if self.how.decompress {
+            format = decompress::format_of(source)?;
+        } else if self.program.reads_delimited_records()
+            && self.left_compressed.is_none()
+            && is_compressed(&decompress::head_of(source)?)
+        {
+            self.left_compressed = Some(source.file.name().into());
+        }
+        let programs = [vec![&CRC32C], format.map_or(vec![], decompress::programs)].concat();
         let is_on_a_drive = !matches!(self.sink, Sink::Pipe(..) | Sink::Memory(..));
         let stored_to = self.sink.file().filter(|_| is_on_a_drive);
-        let mut needs = Needs::new([&source.file].into_iter().chain(stored_to), &[&CRC32C]);
+        let mut needs = Needs::new([&source.file].into_iter().chain(stored_to), &programs);
         needs.ebpf = true;
         let (name, pool) = (source.file.name(), Some(&self.pool));
         let mut pipeline = Pipeline::open(name, needs, self.options, pool)?;
@@ -227,17 +271,23 @@ impl Run<'_> {
                 none.insert(Merger::start(self.program, self.parameters, mode, output)?)
             }
         };
-        let job = Job::new(merger, &self.stub, &view, self.how);
-        let streamed = job.and_then(|mut job| job.stream(&mut pipeline));
-        let summary = pipeline.close().after(self.report.clone());
+        let runner = Runner::new(merger, &self.stub, self.offset);
+        let long_records = LongRecords::new(self.options);
+        let input_bytes = match format {
+            Some(format) => {
+                let job = Decoded::new(merger, runner, (&source.file, &long_records), self.how);
+                let fed = decompress::feed(&mut pipeline, source, format, self.options, &job);
+                fed.and_then(|()| job.finish())
+            }
+            None => Job::new(merger, runner, &view, self.how)
+                .and_then(|mut job| job.stream(&mut pipeline)),
+        };
+        let mut summary = pipeline.close().after(self.report.clone());
+        long_records.record(&mut summary);
         view.expect_unchanged()?;
-        self.report = Report::new(Instant::now(), view.offset + streamed?, 0, summary);
+        self.offset += input_bytes?;
+        let bytes_in = self.report.bytes_in + source.size();
+        self.report = Report::new(Instant::now(), bytes_in, 0, summary);
         Ok(())
     }
-}
-
-/// Cuts a length into the parts that one step may move to or from host memory.
-fn parts(length: usize) -> impl Iterator<Item = Range<usize>> {
-    let starts = (0..length).step_by(TRANSFER_BYTES);
-    starts.map(move |start| start..length.min(start + TRANSFER_BYTES))
 }

@@ -18,7 +18,7 @@ pub(crate) const TAIL: u64 = 8;
 #[derive(Clone, Copy)]
 pub(crate) struct Cut {
     /// The length of those that are not large.
-    bytes: u64,
+    pub(super) bytes: u64,
     /// How many are large.
     large: u64,
 }
@@ -31,7 +31,7 @@ impl Default for Cut {
 
 impl Cut {
     /// No large chunks.
-    pub(super) fn even(bytes: usize) -> Self {
+    pub(crate) fn even(bytes: usize) -> Self {
         let bytes = bytes as u64;
         Self { bytes, large: 0 }
     }

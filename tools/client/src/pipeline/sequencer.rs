@@ -2,7 +2,8 @@
 //! The order among chunks that are in flight at the same time.
 //!
 //! Chunks are numbered from 0. Each receives a cursor from the one before it, such as the position
-//! of its output, and passes one on as early as it can. All other work runs in parallel.
+//! of its output, and passes one on as early as it can. A chunk can also wait until all those before
+//! it are finished. All other work runs in parallel.
 
 use std::thread;
 use std::time::{Duration, Instant};
@@ -28,6 +29,8 @@ struct State<C> {
     /// The chunk that `cursor` is for.
     holder: u64,
     cursor: C,
+    /// How many chunks are finished, in a run whose chunks all wait for the earlier ones.
+    finished: u64,
     /// The lowest chunk that has ended the run. Those before it still run to their ends, so the
     /// outcome does not depend on timing.
     end: u64,
@@ -43,7 +46,9 @@ pub struct Ticket<'a, C> {
     index: u64,
     received: Option<C>,
     passed: Option<C>,
-    /// The time that it has spent in [`Self::receive`].
+    /// Whether it has begun to wait for the earlier chunks to finish.
+    follows_earlier: bool,
+    /// The time that it has spent waiting for other chunks.
     pub(super) waited: Duration,
     /// Its chunk's length, as a share of the longest chunk's.
     pub(crate) weight: f64,
@@ -57,6 +62,7 @@ impl<C> Sequencer<C> {
                 chunks,
                 holder: 0,
                 cursor,
+                finished: 0,
                 end: u64::MAX,
                 outcome: None,
                 preemptions: 0,
@@ -75,6 +81,7 @@ impl<C> Sequencer<C> {
             index: state.next - 1,
             received: None,
             passed: None,
+            follows_earlier: false,
             waited: Duration::ZERO,
             weight: 1.0,
         })
@@ -113,13 +120,34 @@ impl<C: Copy> Ticket<'_, C> {
         if let Some(cursor) = self.received {
             return Ok(cursor);
         }
+        let cursor = self.wait(|state| state.holder)?;
+        Ok(*self.received.insert(cursor))
+    }
+
+    /// Waits until the chunks before it are finished. Each of those must call this too, unless it
+    /// ends the run. A fault must be returned to the pipeline.
+    pub(crate) fn wait_for_earlier(&mut self) -> Result<(), Fault> {
+        self.follows_earlier = true;
+        self.wait(|state| state.finished).map(drop)
+    }
+
+    /// Goes on with the wait that was preempted.
+    pub(super) fn wait_again(&mut self) -> Result<(), Fault> {
+        match self.follows_earlier {
+            true => self.wait_for_earlier(),
+            false => self.receive().map(drop),
+        }
+    }
+
+    /// Waits until `turn` gives its index, and gives the cursor of that moment.
+    fn wait(&mut self, turn: impl Fn(&State<C>) -> u64) -> Result<C, Fault> {
         let (start, mut state) = (Instant::now(), self.sequencer.state.lock());
         let preemptions = state.preemptions;
         let outcome = loop {
             if self.index >= state.end {
                 break Err(Fault::Superseded);
-            } else if self.index == state.holder {
-                break Ok(*self.received.insert(state.cursor));
+            } else if self.index == turn(&state) {
+                break Ok(state.cursor);
             } else if state.preemptions != preemptions && state.preemptor < self.index {
                 break Err(Fault::Preempted);
             }
@@ -162,7 +190,7 @@ impl<C: Copy> Ticket<'_, C> {
         self.index >= self.sequencer.state.lock().end
     }
 
-    /// Makes [`Self::receive`] fail for the later chunks that now wait in it, so that they free
+    /// Makes the wait fail for the later chunks that are now waiting, so that they free
     /// their local memory. They could otherwise hold all of it while they wait for this chunk.
     pub(super) fn preempt_later_chunks(&self) {
         let mut state = self.sequencer.state.lock();
@@ -181,6 +209,12 @@ impl<C> Drop for Ticket<'_, C> {
         // Later chunks would wait for ever, and the panic would never reach the caller.
         if thread::panicking() {
             self.sequencer.end(self.index, None);
+        } else if self.follows_earlier {
+            let (mut state, next) = (self.sequencer.state.lock(), self.index + 1);
+            if state.finished == self.index {
+                state.finished = next;
+                self.sequencer.changed[next as usize % CONDVARS].notify_all();
+            }
         }
     }
 }

@@ -208,7 +208,7 @@ impl<C: Copy + Send> Workers<'_, C> {
                         selector.release(backend);
                         replace_for = Some(Reason::MemoryFull { node });
                     }
-                    while let Err(Fault::Preempted) = ticket.receive() {}
+                    while let Err(Fault::Preempted) = ticket.wait_again() {}
                     continue;
                 }
                 Fault::Program(program, failure) => (format!("{}: {failure}", program.name), true),

@@ -4,6 +4,8 @@
 use clap::{Args, ValueEnum};
 use nvme_csd::job::{Compression, Format, Task};
 
+use crate::args;
+
 #[derive(Args)]
 pub struct How {
     /// What to write
@@ -21,6 +23,12 @@ pub struct How {
     /// Write gzip as one member with no extra field, which every reader takes
     #[arg(long, conflicts_with = "no_verify")]
     single_member: bool,
+    /// The most input in each member: a power of two from 4K to 4M [default: 4M]
+    #[arg(long, value_name = "SIZE", value_parser = args::bytes, conflicts_with = "single_member")]
+    member_size: Option<u64>,
+    /// End zstd with the standard seek table, so that other readers can find any offset
+    #[arg(long)]
+    seekable: bool,
     /// Decompress instead; tar -I adds this to read an archive
     #[arg(short, long)]
     pub decompress: bool,
@@ -45,10 +53,11 @@ impl How {
         });
         (how.level, how.verify) = (self.level.unwrap_or(how.level), !self.no_verify);
         how.skip_incompressible = self.skip_incompressible;
-        how.single_member = self.single_member;
+        (how.single_member, how.seekable) = (self.single_member, self.seekable);
+        how.member_bytes = self.member_size.map_or(how.member_bytes, |it| it as usize);
         let Compression { format, level, .. } = how;
-        if how.single_member && format != Format::Gzip {
-            return Err(format!("--single-member is for gzip, not {format}"));
+        if let Some(why) = how.conflict() {
+            return Err(why);
         }
         if !format.levels().contains(&level) {
             let most = *format.levels().end();

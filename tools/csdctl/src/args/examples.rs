@@ -18,6 +18,7 @@ Examples:
   csdctl compress -r logs *.log            Writes NAME.gz beside each file
   csdctl compress -r -t /backup logs       Mirrors the tree as /backup/logs
   csdctl compress /dev/nvme1n1 disk.gz     Reads a block device
+  csdctl compress --format zstd --seekable --member-size 256K a.img
   pg_dump db | csdctl compress - db.gz
   tar -I 'csdctl compress --format zstd' -cf src.tar.zst src";
 
@@ -28,7 +29,7 @@ Examples:
   csdctl decompress -r logs                Writes each compressed file's content beside it
   csdctl decompress -f disk.gz /dev/nvme1n1
   csdctl decompress --salvage bad.gz out   Recovers what it can, and lists the rest
-  csdctl decompress -c *.gz | grep error";
+  csdctl decompress -c --offset 5G --length 1M disk.zst | xxd";
 
 pub const TEST: &str = "\
 Examples:
@@ -49,6 +50,22 @@ Examples:
   csdctl hash --algo crc32c /dev/nvme1n1
   tar -c src | csdctl hash -";
 
+pub const DEDUPE: &str = "\
+Examples:
+  csdctl dedupe /backup                    Shares equal blocks of all files under it
+  csdctl dedupe --block-size 8K mon tue    Finds each equal page of two PostgreSQL backups
+  csdctl dedupe --dry-run /data            Says what that would free, on any filesystem
+
+It holds 32 bytes in memory for each block: for each TiB, 512 MiB at 64K, and 8 GiB at 4K";
+
+pub const GREP: &str = "\
+Examples:
+  csdctl grep ERROR app.log app.log.1.gz
+  csdctl grep -rnE 'timed? ?out|refused' logs
+  csdctl grep -cFf addresses access.log.zst
+
+Exit status: 0 a line was selected, 1 none was, 2 something failed";
+
 pub const RUN: &str = "\
 Examples:
   csdctl run entropy /dev/nvme1n1          Prints the bits of entropy in a byte
@@ -56,7 +73,7 @@ Examples:
   csdctl run -o errors filter a.log ERROR  Writes that to a file
   csdctl run column sales.csv 3 ,          Prints min, max, sum and count of column 3
   csdctl run group sales.csv city price ,  Prints count, sum, min and max for each city
-  csdctl run -r logs filter ERROR          Reads every file under logs, as one input
+  csdctl run -r logs filter ERROR          Reads every file under logs, compressed or not
   clang -O2 -target bpf -c mine.c          With #include <nvme_csd_bpf.h>
   csdctl run mine.o a.log";
 

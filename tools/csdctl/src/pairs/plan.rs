@@ -8,7 +8,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use nvme_csd::job::{Endpoint, Task};
+use nvme_csd::job::{Endpoint, Options, Task};
 
 use crate::args::{Common, Snapshot, Writing};
 
@@ -57,6 +57,13 @@ pub enum Plan<'a> {
 }
 
 impl Pairs {
+    pub fn options(&self) -> Options {
+        let mut options = self.writing.options(&self.common, self.force);
+        (options.snapshot, options.no_sparse) = (self.snapshot.is_wanted(), self.no_sparse);
+        options.update = self.update;
+        options
+    }
+
     /// Fails with a message on wrong usage.
     pub fn plan(&self, task: &Task) -> Result<Plan<'_>, String> {
         let dash = Path::new(DASH);

@@ -140,7 +140,8 @@ impl<'a> Guard<'a> {
     }
 }
 
-fn is_compressed(start: &[u8]) -> bool {
+/// Whether a file that starts so is in a format that jobs read, or is xz or bzip2.
+pub(crate) fn is_compressed(start: &[u8]) -> bool {
     match start {
         [0x1f, 0x8b, 8, ..] => true,                 // gzip
         [0x28, 0xb5, 0x2f, 0xfd, ..] => true,        // zstd

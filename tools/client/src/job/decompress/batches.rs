@@ -8,33 +8,36 @@ use std::ops::ControlFlow;
 use nvme_csd_programs::Skips;
 
 use super::unpack::{self, Lengths};
-use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Round, most_packed};
-use crate::backend::{Backend, Fault, Region, Step};
+use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, Round, most_packed};
+use crate::backend::{Backend, DWORD, Region, Step};
 use crate::job::Error;
 use crate::pipeline::{Flow, Pipeline, Ticket};
 
-/// Loads and stores start at a multiple of this, in a buffer and in a file alike.
-pub(super) const DWORD: usize = 4;
 const FIRST_LOAD_BYTES: usize = 1 << 20;
 pub(super) const MIN_LOAD_BYTES: usize = 64 << 10;
 
 /// Where a chunk starts, and how much input will probably fill its output. Any more would be loaded twice.
 type Cursor = (Boundary, usize);
 
-/// How far into its buffers a run at `at` starts.
-pub(super) fn skips(at: Boundary) -> Skips {
-    let [packed, plain] = [at.packed, at.plain].map(|at| (at % DWORD as u64) as u8);
-    Skips { packed, plain }
-}
-
 impl Round<'_> {
+    /// How far into its buffers a run at `at` starts.
+    pub(super) fn skips(&self, at: Boundary) -> Skips {
+        Skips {
+            packed: (at.packed % DWORD as u64) as u8,
+            plain: self.output.skip(at.plain) as u8,
+        }
+    }
+
     /// Decodes from `at` for as long as members are sound and fit.
     pub(super) fn batches(
         &self,
         pipeline: &mut Pipeline<'_>,
         at: Boundary,
     ) -> Result<Boundary, Error> {
-        let buffers = |plain| vec![DWORD + self.loadable(at, plain), DWORD + plain];
+        let buffers = |plain| {
+            self.output
+                .buffers(DWORD + self.loadable(at, plain), DWORD + plain)
+        };
         let plain = pipeline.chunk_bytes(MAX_PLAIN_BYTES, buffers);
         let start = (at, FIRST_LOAD_BYTES);
         let end = pipeline.run(&buffers(plain), 1, start, |backend, ticket| {
@@ -56,10 +59,10 @@ impl Round<'_> {
     ) -> Flow<Cursor> {
         let cursor @ (at, load_bytes) = ticket.receive()?;
         let most = self.loadable(at, room);
-        if most == 0 || ticket.index() >= self.max_chunks() {
+        if most == 0 || ticket.index() >= self.max_chunks() || !self.output.wants(at.plain) {
             return Ok(ControlFlow::Break(cursor));
         }
-        let skips = skips(at);
+        let skips = self.skips(at);
         let mut decode = |packed| {
             let to = Region::start_of(PACKED, usize::from(skips.packed) + packed);
             let position = at.packed - u64::from(skips.packed);
@@ -74,35 +77,12 @@ impl Round<'_> {
         let Some(used) = used else {
             return Ok(ControlFlow::Break(cursor));
         };
-        self.store(backend, at.plain, used.plain)?;
+        self.output.take(backend, at.plain, used.plain)?;
         let next = at.after(used.packed as u32, used.plain as u32, false);
         let to_fill = used.packed as u64 * room as u64 / used.plain.max(1) as u64;
         let load_bytes = to_fill.clamp(MIN_LOAD_BYTES as u64, MAX_PACKED_BYTES as u64) as usize;
         self.source.meter.reach(next.packed);
         ticket.pass((next, load_bytes))?;
         Ok(ControlFlow::Continue(()))
-    }
-
-    /// The bytes that complete the block which the last chunk left partial go through host memory, as
-    /// the start of that block did. The rest is then aligned, and can go peer-to-peer.
-    pub(super) fn store(
-        &self,
-        backend: &mut dyn Backend,
-        position: u64,
-        length: usize,
-    ) -> Result<(), Fault> {
-        let Some(file) = self.sink.file() else {
-            return Ok(());
-        };
-        let block = backend.store_alignment(file).max(DWORD) as u64;
-        let head = length.min((position.next_multiple_of(block) - position) as usize);
-        let skip = position as usize % DWORD;
-        let plain = Region::start_of(PLAIN, skip + length);
-        if head > 0 {
-            let bytes = backend.fetch(plain.part(0..skip + head))?;
-            file.write(position, &bytes[skip..])?;
-        }
-        let rest = plain.part(skip + head..plain.length);
-        backend.store(rest, self.sink, position + head as u64)
     }
 }

@@ -13,19 +13,17 @@ use nvme_csd_programs::member::TRAILER_BYTES;
 use nvme_csd_programs::{Failure, Format, INFLATE_PART, INFLATE_PART_CHECK, Program};
 use parking_lot::Mutex;
 
-use super::batches::{DWORD, MIN_LOAD_BYTES, skips};
+use super::batches::MIN_LOAD_BYTES;
+use super::output::Output;
 use super::stream::{Stream, error_kind};
 use super::unpack::Lengths;
 use super::{Boundary, MAX_PLAIN_BYTES, PACKED, PLAIN, Round, most_packed};
-use crate::backend::{Backend, CpuBackend, Fault, Region, Step};
-use crate::io::Sink;
+use crate::backend::{Backend, CpuBackend, DWORD, Fault, Region, Step};
 use crate::job::{Error, ErrorKind};
 use crate::pipeline::Pipeline;
 
 const PROGRAMS: [&Program; 2] = [&INFLATE_PART, &INFLATE_PART_CHECK];
 const OPERANDS: usize = 4;
-/// A run reads its state from one of these buffers, and writes the other.
-const STATES: [usize; 2] = [2, 3];
 /// A state goes to the host and back for this much output, which is 0.4% of it.
 const CHECKPOINT_BYTES: usize = 16 << 20;
 /// Bounds the time of a chunk on a device with little local memory.
@@ -70,10 +68,10 @@ pub(super) fn suits(pipeline: &Pipeline<'_>) -> bool {
 pub(super) fn decode(
     pipeline: &mut Pipeline<'_>,
     stream: &Stream<'_>,
-    sink: &Sink<'_>,
+    output: Output<'_>,
     at: Boundary,
 ) -> Result<Boundary, Error> {
-    let most = |room| buffers(most_packed(room), room).to_vec();
+    let most = |room| buffers(output, most_packed(room), room);
     let room = pipeline.chunk_bytes(MAX_PLAIN_BYTES, most);
     let header_bytes = header_bytes(stream, at.packed)?;
     let Some(header_bytes) = header_bytes.filter(|_| pipeline.fits(&most(room))) else {
@@ -91,18 +89,22 @@ pub(super) fn decode(
         let kind = refusal.map(|it| error_kind(Format::Gzip, at.packed, it));
         Err((stream.source.file).error(kind.unwrap_or(ErrorKind::CutOff)))
     };
+    let start = at.plain;
     let (end, head) = loop {
         let Cursor { at, head, .. } = checkpoint.cursor;
+        if !output.wants(start) {
+            return Ok(at);
+        }
         if let Some(head) = head.filter(|head| head.has_ended()) {
             break (at, head);
         }
-        let round = Round::at(at, stream.source, sink, Format::Gzip)?;
+        let round = Round::at(at, stream.source, output, Format::Gzip)?;
         checkpoint = match round.next_checkpoint(pipeline, &checkpoint, room)? {
             Ok(next) => next,
             Err(Stuck::OutOfInput) => return fail(None),
             Err(Stuck::Invalid) => return fail(Some(decode::INVALID)),
         };
-        sink.commit(checkpoint.cursor.at.plain)?;
+        output.commit(checkpoint.cursor.at.plain)?;
     };
     let trailer = stream.peek(end.packed..end.packed + TRAILER_BYTES as u64)?;
     match trailer.as_chunks().0 {
@@ -124,8 +126,12 @@ fn header_bytes(stream: &Stream<'_>, offset: u64) -> Result<Option<usize>, Error
     Ok(None)
 }
 
-fn buffers(packed: usize, plain: usize) -> [usize; OPERANDS] {
-    [DWORD + packed, DWORD + plain, STATE_BYTES, STATE_BYTES]
+fn buffers(output: Output<'_>, packed: usize, plain: usize) -> Vec<usize> {
+    [
+        output.buffers(DWORD + packed, DWORD + plain),
+        vec![STATE_BYTES; 2],
+    ]
+    .concat()
 }
 
 fn state(buffer: usize) -> Region {
@@ -140,17 +146,19 @@ impl Round<'_> {
         from: &Checkpoint,
         room: usize,
     ) -> Result<Result<Checkpoint, Stuck>, Error> {
-        let buffers = buffers(self.loadable(from.cursor.at, room), room);
+        let buffers = buffers(self.output, self.loadable(from.cursor.at, room), room);
+        // A run reads its state from one of these buffers, and writes the other.
+        let states = [buffers.len() - 2, buffers.len() - 1];
         let runs = Mutex::new((CHECKPOINT_BYTES / room).min(MAX_RUNS));
         let outcome = Mutex::new(Err(Stuck::OutOfInput));
         pipeline.for_each(&buffers, 1, |backend, _| {
             // A retry is a single run, which a device that fails often can still finish.
             let runs = mem::replace(&mut *runs.lock(), 1);
-            let reached = self.chunk(backend, from, room, runs)?;
+            let reached = self.chunk(backend, from, states, room, runs)?;
             if let (Err(stuck), Some(_)) = (&reached, backend.node()) {
                 let mut cpu = CpuBackend::with_buffers(&buffers);
-                from.restore(&mut cpu)?;
-                if self.decode_part(&mut cpu, from.cursor, STATES, room)?.err() != Some(*stuck) {
+                from.restore(&mut cpu, states)?;
+                if self.decode_part(&mut cpu, from.cursor, states, room)?.err() != Some(*stuck) {
                     let name = INFLATE_PART.name;
                     return Err(Fault::Backend(format!("{name} refused a sound member")));
                 }
@@ -166,6 +174,7 @@ impl Round<'_> {
         &self,
         backend: &mut dyn Backend,
         from: &Checkpoint,
+        mut states: [usize; 2],
         room: usize,
         runs: usize,
     ) -> Result<Result<Checkpoint, Stuck>, Fault> {
@@ -173,8 +182,8 @@ impl Round<'_> {
             let why = format!("it cannot run {}", INFLATE_PART.name);
             return Err(Fault::Unsuitable(why));
         }
-        from.restore(backend)?;
-        let (mut cursor, mut states) = (from.cursor, STATES);
+        from.restore(backend, states)?;
+        let mut cursor = from.cursor;
         for run in 0..runs {
             let next = match self.decode_part(backend, cursor, states, room)? {
                 Ok(next) => next,
@@ -182,7 +191,8 @@ impl Round<'_> {
                 Err(_) => break,
             };
             let written = next.at.plain - cursor.at.plain;
-            self.store(backend, cursor.at.plain, written as usize)?;
+            self.output
+                .take(backend, cursor.at.plain, written as usize)?;
             self.source.meter.reach(next.at.packed);
             cursor = next;
             if cursor.head.is_some_and(Head::has_ended) {
@@ -206,7 +216,7 @@ impl Round<'_> {
         states: [usize; 2],
         room: usize,
     ) -> Result<Result<Cursor, Stuck>, Fault> {
-        let (at, skips, [before, after]) = (cursor.at, skips(cursor.at), states.map(state));
+        let (at, skips, [before, after]) = (cursor.at, self.skips(cursor.at), states.map(state));
         let first = if cursor.head.is_none() { FIRST } else { 0 };
         let cparams = [skips.cparams()[0] | first, 0];
         let wanted = room - (at.plain % room.min(ALIGNMENT_BYTES) as u64) as usize;
@@ -265,9 +275,9 @@ impl Round<'_> {
 
 impl Checkpoint {
     /// Gives a backend the state for its first run.
-    fn restore(&self, backend: &mut dyn Backend) -> Result<(), Fault> {
+    fn restore(&self, backend: &mut dyn Backend, states: [usize; 2]) -> Result<(), Fault> {
         if !self.state.is_empty() {
-            backend.run(&[Step::Put(&self.state, state(STATES[0]))])?;
+            backend.run(&[Step::Put(&self.state, state(states[0]))])?;
         }
         Ok(())
     }

@@ -10,10 +10,11 @@ use std::ops::ControlFlow;
 use nvme_csd_programs::member::{self, HEADER_BYTES, TRAILER_BYTES};
 use nvme_csd_programs::{CRC32, Failure, Format, Framing, GUNZIP, INFLATE, Program, Sizes, Skips};
 
+use super::output::Output;
 use super::unpack::{self, Lengths};
 use super::{Boundary, MAX_PACKED_BYTES, MAX_PLAIN_BYTES, PACKED, PLAIN, Round, most_packed};
 use crate::backend::{Backend, CpuBackend, Fault, Region, Step};
-use crate::job::{Error, bare};
+use crate::job::{Error, bare, consumer};
 use crate::pipeline::{Flow, HEAD, LARGE, Pipeline, TAIL, Ticket};
 
 /// What is loaded after a member: an empty one, which is passed over, and the next header.
@@ -58,7 +59,7 @@ pub(super) fn decode(
     let buffers = |largest: Lengths| {
         let packed = left.min((largest.packed + LOOKAHEAD_BYTES) as u64) as usize;
         let plain = is_alone.then_some(first.input_bytes as usize);
-        [packed, plain.unwrap_or(largest.plain)]
+        round.output.buffers(packed, plain.unwrap_or(largest.plain))
     };
     // A small device takes members like the first. A larger one ends the run, and starts the next.
     let like_first = Lengths {
@@ -68,8 +69,8 @@ pub(super) fn decode(
     let mut choices = [LARGEST, like_first].into_iter();
     let fitting = choices.find(|&largest| pipeline.fits(&buffers(largest)));
     let largest = fitting.unwrap_or(LARGEST);
-    let large = buffers(largest).map(|bytes| bytes * LARGE as usize);
-    let is_stream = round.source.is_pipe() || round.sink.is_pipe();
+    let large = Vec::from_iter(buffers(largest).iter().map(|bytes| bytes * LARGE as usize));
+    let is_stream = round.source.is_pipe() || !round.output.is_rewritable();
     let header = Some(first);
     let mut cursor = Cursor {
         at,
@@ -124,7 +125,8 @@ impl Round<'_> {
     ) -> Flow<Cursor> {
         let cursor = ticket.receive()?;
         let stop = Ok(ControlFlow::Break(cursor));
-        if cursor.header.is_none() || ticket.index() >= self.max_chunks() {
+        let is_wanted = self.output.wants(cursor.at.plain);
+        if cursor.header.is_none() || ticket.index() >= self.max_chunks() || !is_wanted {
             return stop;
         }
         let is_large = ticket.index() >= HEAD && self.members_left(cursor) >= TAIL + most;
@@ -148,14 +150,24 @@ impl Round<'_> {
         let mean = (next.packed - origin).div_ceil(ticket.index() + 1);
         ticket.expect_chunks((self.end - origin).div_ceil(mean).min(self.max_chunks()));
 
-        let Some(plain) = self.expand(backend, &loaded)? else {
+        let position = cursor.at.plain;
+        let skip = match self.output {
+            Output::Sink(_) => 0,
+            Output::Consumer(it) => it.skip(position),
+        };
+        let Some(plain) = self.expand(backend, &loaded, skip)? else {
             if backend.node().is_some() && self.is_sound(cursor, count)? {
                 let name = self.decoder(&loaded).name;
                 return Err(Fault::Backend(format!("{name} refused a sound member")));
             }
             return stop;
         };
-        backend.store(plain, self.sink, cursor.at.plain)?;
+        match self.output {
+            Output::Sink(sink) => backend.store(plain, sink, position)?,
+            Output::Consumer(it) => {
+                consumer::give(it, backend, (plain, position), || ticket.wait_for_earlier())?;
+            }
+        }
         self.source.meter.reach(next.packed);
         Ok(ControlFlow::Continue(()))
     }
@@ -224,14 +236,25 @@ impl Round<'_> {
         }
     }
 
-    /// Decodes the members, unless the backend finds that they are not what their headers claim.
-    fn expand(&self, backend: &mut dyn Backend, loaded: &Loaded) -> Result<Option<Region>, Fault> {
-        if self.format == Format::Gzip {
+    /// Decodes the members to `skip` bytes into their buffer, unless the backend finds that they are
+    /// not what their headers claim.
+    fn expand(
+        &self,
+        backend: &mut dyn Backend,
+        loaded: &Loaded,
+        skip: usize,
+    ) -> Result<Option<Region>, Fault> {
+        if skip > 0 && is_bare(backend) {
+            let why = "its inflate cannot decode a range that starts within a dword";
+            return Err(Fault::Unsuitable(why.into()));
+        }
+        if skip == 0 && self.format == Format::Gzip {
             return inflate(backend, self.decoder(loaded), loaded);
         }
-        let claimed = loaded.lengths;
-        let used = unpack::run(backend, self.format, Skips::default(), claimed)?;
-        Ok((used == Some(claimed)).then_some(Region::start_of(PLAIN, claimed.plain)))
+        let (claimed, plain) = (loaded.lengths, skip as u8);
+        let used = unpack::run(backend, self.format, Skips { packed: 0, plain }, claimed)?;
+        let bytes = Region::start_of(PLAIN, 0).part(skip..skip + claimed.plain);
+        Ok((used == Some(claimed)).then_some(bytes))
     }
 
     /// Whether the CPU, which reads the members for itself, can decode them.
@@ -239,7 +262,7 @@ impl Round<'_> {
         let sizes = [first.largest.packed + LOOKAHEAD_BYTES, first.largest.plain];
         let mut cpu = CpuBackend::with_buffers(&sizes.map(|size| size * count as usize));
         let loaded = self.load(&mut cpu, first, count)?;
-        Ok(self.expand(&mut cpu, &loaded)?.is_some())
+        Ok(self.expand(&mut cpu, &loaded, 0)?.is_some())
     }
 }
 

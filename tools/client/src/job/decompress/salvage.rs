@@ -99,12 +99,9 @@ impl Salvage {
         at: Boundary,
         error: Error,
     ) -> Result<Boundary, Error> {
-        use ErrorKind::{CutOff, Damaged, NotCompressed, TrailingBytes, Unsupported};
-        let (CutOff | Damaged { .. } | NotCompressed | TrailingBytes { .. } | Unsupported { .. }) =
-            error.kind
-        else {
+        if !error.kind.is_undecodable() {
             return Err(error);
-        };
+        }
         let (outer, inner, format) = (stream.outer, stream.inner, stream.format);
         let is_ours = at.member_due && at.packed > 0 || format.sizes(&outer.head).is_some();
         let gap = Gap {
@@ -112,7 +109,7 @@ impl Salvage {
             inner,
             stop: stream.position(),
             decoded_bytes: self.written + self.held.len() as u64,
-            has_right_crc: matches!(error.kind, Damaged { format: Format::Gzip, why, .. }
+            has_right_crc: matches!(error.kind, ErrorKind::Damaged { format: Format::Gzip, why, .. }
                 if Refusal::Damaged(why) == decode::BAD_LENGTH),
             is_ours,
             next: search::next(stream, is_ours)?,

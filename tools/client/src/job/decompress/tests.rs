@@ -5,7 +5,7 @@ use std::fs;
 
 use nvme_csd_programs::{Call, Format, ZSTD};
 
-use super::{Boundary, MAX_PLAIN_BYTES, Round};
+use super::{Boundary, MAX_PLAIN_BYTES, Output, Round};
 use crate::io::{Content, Scratch};
 use crate::job::Options;
 use crate::job::pair::Pair;
@@ -35,7 +35,7 @@ fn batches_take_frames_at_any_offset_and_stop_before_one_that_is_too_large() {
     let (dst, options) = (scratch.path("dst").into(), Options::default());
     let pair = Pair::open(&src, Some(&dst), Content::Plain, &options).unwrap();
     let written = pair.run(&[], |pipeline, source, sink| {
-        let round = Round::at(Boundary::START, source, sink, Format::Zstd)?;
+        let round = Round::at(Boundary::START, source, Output::Sink(sink), Format::Zstd)?;
         let reached = round.batches(pipeline, Boundary::START)?;
         assert_eq!(reached.packed, fitting.len() as u64);
         Ok(reached.plain)

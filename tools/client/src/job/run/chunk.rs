@@ -6,16 +6,15 @@
 
 use std::ops::{ControlFlow, Range};
 
-use crc32c::crc32c;
 use nvme_csd_ebpf::{self as ebpf, FaultKind};
 use parking_lot::Mutex;
 
 use super::merger::Merger;
-use super::output::Emitted;
+use super::runner::{Batch, Computed, MIN_SHORTENED_BYTES, Runner};
 use super::view::View;
 use super::window::{Room, Window};
-use super::{INPUT, Invocation, OUTPUT, ProgramProblem, STATE, UserProgram, parts, stub};
-use crate::backend::{Backend, CpuBackend, Done, Fault, Loadable, Region, Step};
+use super::{Invocation, ProgramProblem, UserProgram};
+use crate::backend::{Backend, CpuBackend, Fault, Region};
 use crate::io::ROUND_CHUNKS;
 use crate::job::{Error, ErrorKind};
 use crate::pipeline::{Flow, Pipeline, Ticket};
@@ -25,9 +24,6 @@ const INPUT_PER_STATE_BYTE: u64 = 8192;
 const MAX_CHUNKS_IN_BATCH: u64 = 16;
 /// Batches are not made longer unless that leaves so many.
 const ENOUGH_BATCHES: u64 = 8;
-
-/// A chunk that costs too much is not shortened to less than this.
-const MIN_SHORTENED_BYTES: u64 = 64 << 10;
 
 /// Where to start again, and with what. The cursor that batches pass on is `None`.
 type Restart = Option<(u64, Need)>;
@@ -41,8 +37,7 @@ pub(super) enum Need {
 /// The work on one source.
 pub(super) struct Job<'a, 'job> {
     program: &'a UserProgram,
-    stub: &'a Loadable,
-    parameters: &'a [u8],
+    runner: Runner<'a>,
     view: &'a View<'a>,
     chunk_bytes: u64,
     store_unit: Option<usize>,
@@ -67,30 +62,22 @@ enum Halt {
     Other(Fault),
 }
 
-/// What a batch left.
-struct Computed {
-    state: Vec<u8>,
-    emitted: Emitted,
-    /// The output, unless the backend is to store it.
-    fetched: Option<Vec<u8>>,
-}
-
 impl<'a, 'job> Job<'a, 'job> {
     pub(super) fn new(
         merger: &'a mut Merger<'job>,
-        stub: &'a Loadable,
+        runner: Runner<'a>,
         view: &'a View<'a>,
         how: &Invocation,
     ) -> Result<Self, Error> {
         let (program, chunk_bytes) = (merger.program, how.chunk_bytes as u64);
+        let initial_state = merger.begin(runner.offset, |most| view.head(most).map(Some))?;
         Ok(Self {
             program,
-            stub,
-            parameters: merger.parameters,
+            runner,
             view,
             chunk_bytes,
-            store_unit: (merger.output.store_unit).filter(|_| program.value_bytes.is_none()),
-            initial_state: merger.begin(view)?,
+            store_unit: merger.store_unit(),
+            initial_state: initial_state.unwrap_or_default(),
             merger: Mutex::new(merger),
             part: 0..0,
             size: 0,
@@ -177,7 +164,7 @@ impl<'a, 'job> Job<'a, 'job> {
         let carried = self.store_unit.unwrap_or(0);
         [
             carried.max(window as usize),
-            self.program.state_range_bytes().next_multiple_of(4),
+            self.program.state_buffer_bytes(),
             carried + room.output as usize * usize::from(self.program.chunk_emits),
         ]
     }
@@ -195,7 +182,8 @@ impl<'a, 'job> Job<'a, 'job> {
         let is_serial = self.program.is_serial();
         if is_serial {
             // All that can be done while it waits.
-            backend.run(&[self.view.load(&self.window(start, self.usual_lookahead()))])?;
+            let window = self.window(start, self.usual_lookahead());
+            backend.run(&[self.view.load(&window, self.runner.buffers.input)])?;
         }
         let (mut guess, mut serial_state) = (None, None);
         if is_serial || ticket.index() == 0 {
@@ -232,14 +220,7 @@ impl<'a, 'job> Job<'a, 'job> {
             }
             Err(Halt::Other(fault)) => return Err(fault),
         };
-        let mut merger = self.merger.lock();
-        match computed.fetched {
-            Some(mut bytes) => merger.accept(&mut bytes)?,
-            None => merger.output.store(backend, self.stub, computed.emitted)?,
-        }
-        // From here on no backend can fail, so nothing is merged twice.
-        merger.merge(computed.state)?;
-        drop(merger);
+        (self.merger.lock()).take(backend, self.runner.stub, computed)?;
         ticket.pass(None)?;
         self.view.source.meter.reach(chunks.end);
         Ok(ControlFlow::Continue(()))
@@ -263,70 +244,33 @@ impl<'a, 'job> Job<'a, 'job> {
         before: &[u8],
         is_loaded: bool,
     ) -> Result<Computed, Halt> {
-        let (mut length, mut checksum, mut state) = (0, crc32c(before), Vec::new());
+        let mut runner = self.runner;
+        runner.output_room = self.room.output as usize * usize::from(self.program.chunk_emits);
+        let mut batch = Batch::new(runner, before);
         for position in chunks.clone().step_by(self.chunk_bytes as usize) {
-            let put = (position == chunks.start).then_some(before);
-            let fetch = position + self.chunk_bytes >= chunks.end;
-            let done = self.chunk(backend, position, is_loaded, put, fetch)?;
-            (length, state) = (length + (done.result >> 32), done.data);
-            checksum ^= done.result as u32;
+            let is_last = position + self.chunk_bytes >= chunks.end;
+            self.chunk(backend, &mut batch, position, is_loaded, is_last)?;
         }
-        checksum ^= crc32c(&state);
-        // The checksum of no output is 0.
-        if length > self.output_room() as u64 || (length == 0 && checksum != 0) {
-            return Err(Halt::Other(Emitted::damage()));
-        }
-        let length = length as usize;
-        let emitted = Emitted { length, checksum };
-        let fetched = self.store_unit.is_none().then(|| emitted.fetch(backend));
-        Ok(Computed {
-            state,
-            emitted,
-            fetched: fetched.transpose().map_err(Halt::Other)?,
-        })
+        batch.finish(backend).map_err(Halt::Other)
     }
 
-    /// Gives the stub's result, and the state if it is to `fetch` it.
+    /// Runs one chunk, in ever longer windows until its last record is whole.
     fn chunk(
         &self,
         backend: &mut dyn Backend,
+        batch: &mut Batch<'_>,
         position: u64,
         mut is_loaded: bool,
-        put: Option<&[u8]>,
-        fetch: bool,
-    ) -> Result<Done, Halt> {
-        let state = Region::start_of(STATE, self.program.state_range_bytes());
-        let put = put.unwrap_or_default();
-        let mut puts = parts(put.len()).map(|part| match &put[part.clone()] {
-            bytes if bytes.iter().any(|&byte| byte != 0) => Step::Put(bytes, state.part(part)),
-            _ => Step::Fill(state.part(part.start..part.end.next_multiple_of(4))),
-        });
-        let mut fetches = parts(state.length * usize::from(fetch)).map(|part| state.part(part));
-        // The first part of the state goes in the chain of the run, and is usually all of it.
-        let (put, fetch) = (puts.next(), fetches.next().map(Step::Fetch));
-        for step in puts {
-            backend.run(&[step]).map_err(Halt::Other)?;
-        }
-        let mut lookahead = self.usual_lookahead();
+        is_last: bool,
+    ) -> Result<(), Halt> {
+        let (mut lookahead, buffer) = (self.usual_lookahead(), self.runner.buffers.input);
         loop {
             let window = self.window(position, lookahead);
-            let input = Region::start_of(INPUT, window.length);
-            let operands = [input, state, Region::start_of(OUTPUT, self.output_room())];
-            let cparams = stub::cparams(&window, self.view.offset);
-            let run = Step::Run(self.stub, &operands, cparams, self.parameters);
-            let load = (!is_loaded).then(|| self.view.load(&window));
-            let chain = Vec::from_iter([put, load, Some(run), fetch].into_iter().flatten());
-            let mut done = backend
-                .run(&chain)
-                .map_err(|why| self.halt(why, position))?;
-            let data = fetch.and_then(|_| done.pop()).map(|fetched| fetched.data);
-            let result = done.pop().map_or(0, |run| run.result);
-            if result != stub::UNFINISHED {
-                let mut data = data.unwrap_or_default();
-                for part in fetches {
-                    data.extend(backend.fetch(part).map_err(Halt::Other)?);
-                }
-                return Ok(Done { result, data });
+            let input = Region::start_of(buffer, window.length);
+            let load = (!is_loaded).then(|| self.view.load(&window, buffer));
+            let is_done = batch.run(backend, (&window, input), load, is_last);
+            if is_done.map_err(|why| self.halt(why, position))? {
+                return Ok(());
             }
             if lookahead == self.room.lookahead {
                 let need = self.room.for_a_longer_record().map(Need::Room);
@@ -359,9 +303,5 @@ impl<'a, 'job> Job<'a, 'job> {
     fn window(&self, position: u64, lookahead: u64) -> Window {
         let (records, chunk_bytes) = (self.program.records, self.chunk_bytes);
         Window::new(records, position, chunk_bytes, lookahead, self.size)
-    }
-
-    fn output_room(&self) -> usize {
-        self.room.output as usize * usize::from(self.program.chunk_emits)
     }
 }

@@ -10,8 +10,9 @@ use nvme_csd_ebpf::Mode;
 use super::hook::{Hooks, Role};
 use super::map::Entry;
 use super::output::Output;
-use super::view::View;
+use super::runner::Computed;
 use super::{ProgramProblem, UserProgram};
+use crate::backend::{Backend, Fault, Loadable};
 use crate::job::Error;
 
 /// `csd_header` is offered these lengths of a source in turn. They go through host memory.
@@ -32,7 +33,7 @@ pub(super) struct Merger<'a> {
     /// The offset of the next batch's first record, unless that follows the batch's first delimiter.
     pub(super) resume: Option<u64>,
     map: BTreeMap<Box<[u8]>, Box<[u8]>>,
-    pub(super) output: Output<'a>,
+    output: Output<'a>,
 }
 
 /// What a program leaves.
@@ -68,9 +69,21 @@ impl<'a> Merger<'a> {
         Ok(merger)
     }
 
-    /// Lets the program read the start of the next source. Gives the state that each batch of that
-    /// source starts with, unless the program is serial.
-    pub(super) fn begin(&mut self, view: &View<'_>) -> Result<Vec<u8>, Error> {
+    /// What the output is stored in multiples of, if backends store it.
+    pub(super) fn store_unit(&self) -> Option<usize> {
+        (self.output.store_unit).filter(|_| self.program.value_bytes.is_none())
+    }
+
+    /// Lets the program read the start of the next source, which is at `offset` of the input. Gives
+    /// the state that each batch of that source starts with, unless the program is serial.
+    ///
+    /// `head` gives at most so many bytes, and whether they are the whole source. If it cannot yet,
+    /// this gives `None` and changes nothing.
+    pub(super) fn begin<E: From<Error>>(
+        &mut self,
+        offset: u64,
+        head: impl FnMut(u64) -> Result<Option<(Vec<u8>, bool)>, E>,
+    ) -> Result<Option<Vec<u8>>, E> {
         let (is_serial, mut skipped) = (self.program.is_serial(), 0);
         let mut initial_state = self.initial_state.clone();
         if self.program.hooks.contains_key(&Role::Header) {
@@ -78,16 +91,33 @@ impl<'a> Merger<'a> {
                 true => &mut self.state,
                 false => &mut initial_state,
             };
-            let (bytes, output) = read_header(self.program, &mut self.hooks, state, view)?;
+            let header = read_header(self.program, &mut self.hooks, state, offset, head)?;
+            let Some((bytes, output)) = header else {
+                return Ok(None);
+            };
             self.output.write(&output)?;
             skipped = bytes;
         }
-        self.resume = self.program.resumes().then_some(view.offset + skipped);
-        Ok(initial_state)
+        self.resume = self.program.resumes().then_some(offset + skipped);
+        Ok(Some(initial_state))
     }
 
-    /// Takes the state that the next batch left.
-    pub(super) fn merge(&mut self, mut state: Vec<u8>) -> Result<(), Error> {
+    /// Takes what the next batch left on `backend`. If that fails, this can be done again.
+    pub(super) fn take(
+        &mut self,
+        backend: &mut dyn Backend,
+        stub: &Loadable,
+        computed: Computed,
+    ) -> Result<(), Fault> {
+        match computed.fetched {
+            Some(mut bytes) => self.accept(&mut bytes)?,
+            None => self.output.store(backend, stub, computed.emitted)?,
+        }
+        // From here on no backend can fail, so nothing is merged twice.
+        Ok(self.merge(computed.state)?)
+    }
+
+    fn merge(&mut self, mut state: Vec<u8>) -> Result<(), Error> {
         self.resume = self.program.take_resume(&mut state);
         if self.program.is_serial() {
             mem::swap(&mut self.state, &mut state);
@@ -96,7 +126,7 @@ impl<'a> Merger<'a> {
     }
 
     /// Takes the output of the next batch, which for a program with a map is its entries.
-    pub(super) fn accept(&mut self, mut bytes: &mut [u8]) -> Result<(), Error> {
+    fn accept(&mut self, mut bytes: &mut [u8]) -> Result<(), Error> {
         let Some(value_bytes) = self.program.value_bytes else {
             return self.output.write(bytes);
         };
@@ -145,28 +175,31 @@ impl<'a> Merger<'a> {
 
 /// Gives how much of the source `csd_header` skips, and its output. A call that asks for more
 /// leaves no trace in the state or the output.
-fn read_header(
+fn read_header<E: From<Error>>(
     program: &UserProgram,
     hooks: &mut Hooks<'_>,
     state: &mut Vec<u8>,
-    view: &View<'_>,
-) -> Result<(u64, Vec<u8>), Error> {
+    offset: u64,
+    mut head_of: impl FnMut(u64) -> Result<Option<(Vec<u8>, bool)>, E>,
+) -> Result<Option<(u64, Vec<u8>)>, E> {
     for most in HEAD_BYTES {
-        let (mut head, is_whole) = view.head(most)?;
+        let Some((mut head, is_whole)) = head_of(most)? else {
+            return Ok(None);
+        };
         if head.is_empty() {
-            return Ok((0, Vec::new()));
+            return Ok(Some((0, Vec::new())));
         }
         let is_last = is_whole || Some(&most) == HEAD_BYTES.last();
-        let (mut changed, cparams) = (state.clone(), [view.offset, is_last.into()]);
+        let (mut changed, cparams) = (state.clone(), [offset, is_last.into()]);
         match hooks.call(Role::Header, &mut changed, &mut head, cparams)? {
             (NEEDS_MORE, _) if !is_last => {}
             (skipped @ 0.., output) if skipped as usize <= head.len() => {
                 *state = changed;
-                return Ok((skipped as u64, output.to_vec()));
+                return Ok(Some((skipped as u64, output.to_vec())));
             }
             _ => break,
         }
     }
     let problem = "has a csd_header that asks for, or skips, more than it can be given";
-    Err(program.error(ProgramProblem::Declaration(problem)))
+    Err(program.error(ProgramProblem::Declaration(problem)).into())
 }

@@ -7,7 +7,7 @@
 use crc32c::{crc32c, crc32c_combine};
 use nvme_csd_programs::CRC32C;
 
-use super::{INPUT, OUTPUT, STATE, parts, stub};
+use super::{Buffers, stub};
 use crate::backend::{Backend, Fault, Loadable, Region, Step};
 use crate::io::Sink;
 use crate::job::Error;
@@ -28,6 +28,7 @@ pub(super) struct Output<'a> {
 /// What a run says that it left at the start of its backend's output buffer.
 #[derive(Clone, Copy)]
 pub(super) struct Emitted {
+    pub(super) buffers: Buffers,
     pub(super) length: usize,
     /// A CRC-32C. It is wrong, too, if the run's state was damaged.
     pub(super) checksum: u32,
@@ -64,13 +65,18 @@ impl<'a> Output<'a> {
         stub: &Loadable,
         emitted: Emitted,
     ) -> Result<(), Fault> {
-        let joined = Region::start_of(OUTPUT, self.pending.len() + emitted.length);
+        let Buffers {
+            input,
+            state,
+            output,
+        } = emitted.buffers;
+        let joined = Region::start_of(output, self.pending.len() + emitted.length);
         let whole = self.whole_units(joined.length);
         if whole == 0 {
             return Ok(self.write(&emitted.fetch(backend)?)?);
         }
-        let (bytes, to) = (&self.pending, Region::start_of(INPUT, self.pending.len()));
-        let operands = &[to, Region::start_of(STATE, 0), joined];
+        let (bytes, to) = (&self.pending, Region::start_of(input, self.pending.len()));
+        let operands = &[to, Region::start_of(state, 0), joined];
         let mut chain = Vec::new();
         if !bytes.is_empty() {
             chain.push(Step::Put(bytes, to));
@@ -106,10 +112,7 @@ impl<'a> Output<'a> {
 
 impl Emitted {
     pub(super) fn fetch(self, backend: &mut dyn Backend) -> Result<Vec<u8>, Fault> {
-        let mut bytes = Vec::with_capacity(self.length);
-        for part in parts(self.length) {
-            bytes.extend(backend.fetch(Region::start_of(OUTPUT, 0).part(part))?);
-        }
+        let bytes = backend.fetch_all(Region::start_of(self.buffers.output, self.length))?;
         if crc32c(&bytes) != self.checksum {
             return Err(Self::damage());
         }

@@ -65,6 +65,11 @@ impl UserProgram {
         self.chunk_emits && self.value_bytes.is_none() || merge_emits
     }
 
+    /// Whether it takes its input as lines, or as records with another delimiter.
+    pub fn reads_delimited_records(&self) -> bool {
+        matches!(self.records, Records::Delimited(_))
+    }
+
     fn new(name: &Path, object: Object) -> Result<Self, ProgramProblem> {
         let declaration = ProgramProblem::Declaration;
         if number(&object, "csd_abi")?.is_some_and(|version| version != 1) {
@@ -167,6 +172,11 @@ impl UserProgram {
     /// The length of the range that holds its state during `csd_chunk`.
     pub(super) fn state_range_bytes(&self) -> usize {
         range_bytes(self.state_bytes, self.resumes())
+    }
+
+    /// The size of the buffer for that range.
+    pub(super) fn state_buffer_bytes(&self) -> usize {
+        self.state_range_bytes().next_multiple_of(4)
     }
 
     /// That range, for a batch whose first record is at `resume`.

@@ -9,12 +9,14 @@ use super::chunk::Job;
 use super::merger::Merger;
 use super::output::Output;
 use super::view::View;
-use super::{Invocation, OUTPUT, STATE, UserProgram};
+use super::{Invocation, Runner, UserProgram};
 use crate::backend::{Backend, CpuBackend, Done, Fault, Faulty, Loadable, Region, Step};
 use crate::io::{Scratch, Sink, Source};
 use crate::pipeline::run_serially;
 
 const CHUNK_BYTES: u64 = 8192;
+const STATE: usize = 1;
+const OUTPUT: usize = 2;
 
 /// Runs a program over a few chunks, and retries a batch in new buffers after each fault. Gives the
 /// output and the count of faults.
@@ -37,9 +39,10 @@ fn run_with(
     let output = Output::new(&sink, alignment);
     let mut merger = Merger::start(program, parameters, how.mode, output).unwrap();
     let source = Source::of(scratch.file("src", input.as_bytes())).unwrap();
-    let view = View::of(&source, 0);
+    let view = View::of(&source);
     let stub = Loadable::new(program.chunk.clone(), how.mode);
-    let mut job = Job::new(&mut merger, &stub, &view, &how).unwrap();
+    let runner = Runner::new(&merger, &stub, 0);
+    let mut job = Job::new(&mut merger, runner, &view, &how).unwrap();
     (job.part, job.size) = (0..source.size(), source.size());
     job.batch_bytes *= if program.chunk_emits { 1 } else { 3 };
     let (backend, plan) = (&mut Faulty::new(&[], hook), (&job.buffers()[..], None, 9));

@@ -1,12 +1,11 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! One source as a program sees it. All of a program's input comes through here.
+//! One source as a program sees it.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
 use nix::sys::stat::{major, minor};
 
-use super::INPUT;
 use super::window::Window;
 use crate::backend::{Region, Step};
 use crate::io::Source;
@@ -17,24 +16,21 @@ const CHANGES: [usize; 2] = [6, 13];
 
 pub(super) struct View<'a> {
     pub(super) source: &'a Source,
-    /// The length of the job's earlier sources, which a program's offsets include.
-    pub(super) offset: u64,
     /// For a block device, what [`changed_sectors`] gave at first.
     changed_sectors: Option<u64>,
 }
 
 impl<'a> View<'a> {
-    pub(super) fn of(source: &'a Source, offset: u64) -> Self {
+    pub(super) fn of(source: &'a Source) -> Self {
         Self {
             source,
-            offset,
             changed_sectors: changed_sectors(source),
         }
     }
 
-    /// The step that brings a window to the start of the input buffer.
-    pub(super) fn load(&self, window: &Window) -> Step<'a> {
-        let to = Region::start_of(INPUT, window.length);
+    /// The step that brings a window to the start of a buffer.
+    pub(super) fn load(&self, window: &Window, buffer: usize) -> Step<'a> {
+        let to = Region::start_of(buffer, window.length);
         Step::Load(&self.source.file, window.position, to)
     }
 

@@ -82,11 +82,47 @@ pub(super) fn all() -> Vec<Case> {
     }
     cases.extend(checksums());
     cases.extend(parity());
+    cases.extend(matching());
     let firsts = programs::PROGRAMS.iter();
     let firsts = firsts.filter_map(|it| cases.iter().find(|case| case.program.id == it.id));
     let misuses = Vec::from_iter(firsts.flat_map(Case::misuses));
     cases.extend(misuses);
     cases
+}
+
+fn matching() -> Vec<Case> {
+    use programs::match_lines::{COUNT_ONLY, IGNORE_CASE, INVERT, NUMBERS, bound};
+    let with_room = |what, flags, pattern: &str, input, bytes| {
+        let ranges = [input, pattern.into(), room(bytes)];
+        case(&programs::MATCH_LINES, what, [flags, 0], ranges)
+    };
+    let search = |what, flags, pattern| {
+        with_room(
+            what,
+            flags,
+            pattern,
+            text(TEXT_BYTES),
+            bound(TEXT_BYTES, flags),
+        )
+    };
+    vec![
+        search("a string", 0, r"local\x20memory"),
+        search(
+            "anchors and intervals",
+            0,
+            r"^(?:a\x20|of.){1,2}[^a-m]|\b{start}a.runs\x2e$",
+        ),
+        search(
+            "words in either case",
+            IGNORE_CASE,
+            r"\b{start-half}(?:A|Th)\b{end-half}",
+        ),
+        search("the other lines, numbered", INVERT | NUMBERS, "[[:space:]]"),
+        search("a count", COUNT_ONLY, ""),
+        search("an invalid pattern", 0, "(?:a"),
+        with_room("no line feed", 0, "a", b"abc".to_vec(), 19),
+        with_room("too little room", 0, "a", b"abc".to_vec(), 18),
+    ]
 }
 
 impl Case {

@@ -9,6 +9,7 @@ use super::CHECKPOINT_BYTES;
 use crate::io::{Content, Scratch};
 use crate::job::Options;
 use crate::job::decompress::Boundary;
+use crate::job::decompress::output::Output;
 use crate::job::decompress::stream::Stream;
 use crate::job::pair::Pair;
 
@@ -34,7 +35,7 @@ fn decode(packed: &[u8], offset: u64) -> Result<(Vec<u8>, u64), String> {
     end.plain = offset;
     let written = pair.run(&[], |pipeline, source, sink| {
         let stream = Stream::new(source, Format::Gzip, &options);
-        end = super::decode(pipeline, &stream, sink, end)?;
+        end = super::decode(pipeline, &stream, Output::Sink(sink), end)?;
         Ok(end.plain)
     });
     let written = written.map_err(|error| error.kind.to_string())?;

@@ -7,7 +7,7 @@ use super::{Cursor, LARGEST, LOOKAHEAD_BYTES};
 use crate::backend::{CpuBackend, Done, Fault, Faulty, Step};
 use crate::io::{Scratch, Sink, Source};
 use crate::job::ErrorKind;
-use crate::job::decompress::{Boundary, Round};
+use crate::job::decompress::{Boundary, Output, Round};
 use crate::pipeline::{HEAD, run_serially};
 
 const EACH: usize = 64 << 10;
@@ -32,7 +32,7 @@ fn members_done(
     packed.truncate(length.unwrap() as usize);
     let source = Source::of(Scratch::new().file("src", &packed)).unwrap();
     let (at, header) = (Boundary::START, Format::Gzip.sizes(&packed));
-    let round = Round::at(at, &source, &Sink::Nowhere, Format::Gzip).unwrap();
+    let round = Round::at(at, &source, Output::Sink(&Sink::Nowhere), Format::Gzip).unwrap();
     let plan = (
         &[4 * EACH; 2][..],
         Cursor {

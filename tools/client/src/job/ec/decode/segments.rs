@@ -7,8 +7,8 @@ use nvme_csd_programs::Skips;
 
 use crate::backend::{Backend, Fault, Needs, Region, Step};
 use crate::io::{ROUND_CHUNKS, Sink};
+use crate::job::consumer::{PACKED, PLAIN};
 use crate::job::decompress::unpack::{self, Lengths};
-use crate::job::decompress::{PACKED, PLAIN};
 use crate::job::ec::geometry::Segment;
 use crate::job::ec::layout::BLOCK_BYTES;
 use crate::job::ec::reader::{PROGRAMS, Reader};
