@@ -61,6 +61,7 @@ mod plain_device;
 mod power_cut;
 mod profiles;
 mod proofs;
+mod queries;
 mod read_back;
 mod resets;
 mod round_trip;
@@ -98,6 +99,7 @@ pub const MODULES: &[&[Test]] = &[
     resets::TESTS,
     servers::TESTS,
     verification::TESTS,
+    queries::TESTS,
     read_back::TESTS,
     large_chunks::TESTS,
     small_memory::TESTS,

@@ -11,6 +11,7 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use nvme_csd_programs::Format;
+use nvme_csd_programs::decode::{NO_MEMORY, Refusal};
 
 use crate::report::{Name, Reason};
 
@@ -218,6 +219,15 @@ impl ErrorKind {
     pub(crate) fn io(action: &'static str, cause: impl Into<io::Error>) -> Self {
         let cause = cause.into();
         Self::Io { action, cause }
+    }
+
+    /// Whether the job lacked memory on the host, in a system call or in a decoder.
+    pub fn is_out_of_memory(&self) -> bool {
+        match self {
+            Self::Io { cause, .. } => cause.kind() == io::ErrorKind::OutOfMemory,
+            Self::Unsupported { why, .. } => Refusal::Unsupported(why) == NO_MEMORY,
+            _ => false,
+        }
     }
 
     /// Whether it says that a source's content, from some point on, cannot be decoded.

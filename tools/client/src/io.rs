@@ -20,6 +20,7 @@ mod spool;
 mod walk;
 
 pub use attributes::FolderAttributes;
+pub(crate) use attributes::grants_more;
 pub(crate) use checksums::crc_after_zeros;
 pub use destination::abandon_all;
 pub(crate) use destination::{Content, Destination, Guard, is_compressed, publish_together};

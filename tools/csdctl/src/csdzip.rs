@@ -132,7 +132,7 @@ impl<'a> Csdzip<'a> {
         } else if !(flags.recursive && (flags.list || flags.test))
             || self.plain_name(name).is_some()
         {
-            self.to_standard_output(name);
+            self.file_to_standard_output(name);
         }
     }
 

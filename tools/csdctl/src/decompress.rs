@@ -18,7 +18,7 @@ const WHOLE_FILES: [&str; 4] = ["salvage", "update", "recursive", "target"];
 #[derive(Args)]
 pub struct Arguments {
     /// Go on after damage, keep the output, list what was lost, and then exit with 1
-    #[arg(long)]
+    #[arg(long, conflicts_with = "update")]
     salvage: bool,
     /// Write the content from this byte on, decoding only the members that are needed
     #[arg(long, value_name = "N", value_parser = args::bytes, conflicts_with_all = WHOLE_FILES)]

@@ -177,7 +177,7 @@ impl Run<'_> {
         } else {
             Vec::new()
         };
-        if !quiet && self.is_stdout(file) {
+        if !(quiet || count || self.arguments.files_with_matches) && self.is_stdout(file) {
             console.fail_at(name, "is also the output");
             return Ok(());
         }

@@ -183,7 +183,7 @@ impl Hasher<'_> {
             );
             match self.arguments.strict {
                 true => console.fail(message),
-                false => console.note(message),
+                false => console.say(message),
             }
         }
         if different > 0 {

@@ -44,12 +44,14 @@ impl Failure {
 impl From<Error> for Failure {
     fn from(error: Error) -> Self {
         let errno = match &error.kind {
+            kind if kind.is_out_of_memory() => Errno::ENOMEM,
             ErrorKind::Io { cause, .. } => errno_of(cause),
             ErrorKind::Cancelled => return Self::cancelled(),
             ErrorKind::Directory => Errno::EISDIR,
             ErrorKind::InUse => Errno::EBUSY,
             ErrorKind::Changed => Errno::ESTALE,
             ErrorKind::Unsupported { .. } => Errno::EOPNOTSUPP,
+            ErrorKind::TrailingBytes { .. } => Errno::EILSEQ,
             ErrorKind::Required(_) => Errno::ENODEV,
             ErrorKind::Exists
             | ErrorKind::Protected
@@ -67,7 +69,6 @@ impl From<Error> for Failure {
             | ErrorKind::Shards(Problem::Shape | Problem::NoneNamed(_)) => Errno::EINVAL,
             ErrorKind::NotCompressed
             | ErrorKind::CutOff
-            | ErrorKind::TrailingBytes { .. }
             | ErrorKind::Damaged { .. }
             | ErrorKind::Shards(_) => Errno::EBADMSG,
             _ => Errno::EIO,
@@ -75,6 +76,7 @@ impl From<Error> for Failure {
         // The client's advice names the options of csdctl.
         let message = error.kind.to_string().replace("--force", "CSD_FORCE");
         let message = message.replace("--read-back", "CSD_READ_BACK");
+        let message = message.replace("--memory", "CSD_OPT_MAX_WINDOW");
         Self::new(errno, format!("{}: {message}", Name(&error.file)))
     }
 }

@@ -96,6 +96,7 @@ impl Request {
             5 => ("LEVEL", self.operation.set_level(value)),
             6 => ("ALGORITHM", self.operation.set_algorithm(value)),
             7 => ("PARITY_SHARDS", self.operation.set_parity_shards(value)),
+            8 => ("MAX_WINDOW", self.set_max_window(value)),
             _ => return Err(Failure::invalid(format!("there is no option {option}"))),
         };
         let operation = self.operation.name();
@@ -127,6 +128,12 @@ impl Request {
         let depth = (depth <= MAX_DEPTH).then_some(depth as usize)?;
         self.options.depth = Some(NonZero::new(depth)?);
         Some(())
+    }
+
+    fn set_max_window(&mut self, bytes: u64) -> Option<()> {
+        let applies = matches!(self.operation, Operation::Decompress);
+        (applies && (1 << 10..=2 << 30).contains(&bytes))
+            .then(|| self.options.max_window_bytes = Some(bytes))
     }
 
     pub(crate) fn use_device(&mut self, name: &Path) -> Result<(), Failure> {

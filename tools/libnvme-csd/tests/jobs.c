@@ -429,11 +429,31 @@ static void a_lack_of_memory_is_an_error(void)
 }
 
 #define TEST(function) { #function, function }
+static void each_reason_not_to_decode_has_its_errno(void)
+{
+	const struct { const char *make; uint64_t window; int result; const char *words; } cases[] = {
+		{ "(echo a | gzip; echo more) >in", 0, -EILSEQ, "trailing bytes" },
+		{ "echo a | zstd --long=28 >in", 0, -EOPNOTSUPP, "CSD_OPT_MAX_WINDOW" },
+		{ "echo a | zstd --long=28 >in", 1 << 28, 0, "" },
+	};
+
+	for (size_t i = 0; i < sizeof(cases) / sizeof(*cases); i++) {
+		struct csd_job *job = csd_job_new(CSD_DECOMPRESS);
+
+		CHECK(shell(cases[i].make));
+		CHECK(!cases[i].window || !csd_job_set(job, CSD_OPT_MAX_WINDOW, cases[i].window));
+		csd_job_input_path(job, "in");
+		csd_job_output_memory(job);
+		EXPECT(job, cases[i].result, cases[i].words);
+	}
+}
+
 static const struct { const char *name; void (*run)(void); } tests[] = {
 	/* First, while the heap has nothing to spare. */
 	TEST(a_lack_of_memory_is_an_error),
 	TEST(stock_tools_read_each_format_and_offsets_stay),
 	TEST(an_output_is_replaced_only_by_force_and_a_failure_leaves_no_file),
+	TEST(each_reason_not_to_decode_has_its_errno),
 	TEST(ranges_leave_the_rest_alone),
 	TEST(misuse_is_refused_and_ends_the_job),
 	TEST(jobs_in_a_pipeline_complete_through_their_descriptors),

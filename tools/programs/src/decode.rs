@@ -25,7 +25,8 @@ pub const PREFIX: Refusal = Refusal::Unsupported(
 const BAD_HEADER: Refusal = Refusal::Damaged("the header is invalid");
 const BAD_CHECKSUM: Refusal = Refusal::Damaged("the checksum does not match");
 const DICTIONARY: Refusal = Refusal::Unsupported("it needs a dictionary");
-const NO_MEMORY: Refusal = Refusal::Unsupported("there is not enough memory");
+/// A window or a block could not be allocated. Another try may succeed.
+pub const NO_MEMORY: Refusal = Refusal::Unsupported("there is not enough memory");
 
 /// Decodes consecutive members or frames of one format. Do not use it again after an error.
 pub struct Decoder(Inner);

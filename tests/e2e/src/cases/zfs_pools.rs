@@ -54,7 +54,9 @@ fn move_both_ways(pool: &mut Pool) -> Result<()> {
     pool.move_to(Some(Offloading(PATIENT)))?;
     on_device(&READING, || pool.read_as_cached())?;
     // A scrub generates each row's parity again, and compares it.
-    on_device(&["raidz_gen"], || Ok(assert_eq!(scrub()?, 0)))?;
+    on_device(&["raidz_gen"], || {
+        scrub().map(|repaired| assert_eq!(repaired, 0))
+    })?;
     expect_no_errors()
 }
 
@@ -125,7 +127,7 @@ fn silent_damage_to_data_and_parity_is_repaired() -> Result<()> {
         disk.sync_all()?;
     }
     zpool("import -d /dev/disk tank")?;
-    let counts = counted(|| Ok(assert!(scrub()? > 0)))?;
+    let counts = counted(|| scrub().map(|repaired| assert!(repaired > 0)))?;
     assert!(counts["raidz_rec_offloaded"] > 0, "{counts:?}");
     zpool("clear tank")?;
     pool.check_on(Stock)
@@ -211,7 +213,7 @@ fn encryption_dedup_and_nopwrite_keep_zlibs_bytes() -> Result<()> {
     pool.check_on(Stock)
 }
 
-/// Reads all files twice with a tiny ARC, and returns the L2ARC's hits and bad checksums.
+/// Reads all files until some come from the L2ARC, and returns its hits and bad checksums.
 fn read_through_l2arc(pool: &Pool) -> Result<[i64; 2]> {
     zpool(&format!("add -f tank cache {}", disks([8])))?;
     set("l2arc_noprefetch", 0)?;
@@ -223,8 +225,8 @@ fn read_through_l2arc(pool: &Pool) -> Result<[i64; 2]> {
         "the L2ARC is fed",
         || Ok(grown("l2_size")? > 2 * MIB as i64),
     )?;
-    // This empties the ARC.
     wait_until("the L2ARC is read", || {
+        // This empties the ARC.
         counters::drop_caches()?;
         pool.read_as_cached()?;
         Ok(grown("l2_hits")? > 0)

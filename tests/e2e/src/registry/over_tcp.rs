@@ -49,6 +49,8 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
             "run::matching_lines_are_stored_peer_to_peer",
             "copy_and_hash::copy_and_hash_bypass_host_memory",
             "backup::",
+            "queries::only_the_results_reach_the_host",
+            "queries::a_range_moves_only_its_members",
             "dedupe::the_scan_stays_out_of_host_memory",
             "erasure::a_file_on_six_ssds_outlives_two_of_them_and_stays_out_of_host_memory",
             "erasure_segments::compressing_and_striping_stay_out_of_host_memory",

@@ -5,10 +5,12 @@ use std::hint::black_box;
 use std::mem;
 use std::path::Path;
 
+use nix::errno::Errno;
 use nvme_csd_programs::Call;
 use parking_lot::Mutex;
 
 use super::{Backend, Done, Fault, Region, Step};
+use crate::error::Error;
 use crate::io::JobFile;
 use crate::report::Reason;
 
@@ -33,6 +35,12 @@ impl CpuBackend {
         probe.try_reserve_exact(wanted).ok()?;
         drop(black_box(probe));
         Some(Self::with_buffers(sizes))
+    }
+
+    /// For work that a job does on `file` beside its pipeline, such as confirming what a device said.
+    pub(crate) fn beside(file: &JobFile, sizes: &[usize]) -> Result<Self, Error> {
+        let backend = Self::try_with_buffers(sizes, 0);
+        backend.ok_or_else(|| file.io_error("buffer", Errno::ENOMEM))
     }
 
     fn bytes(&mut self, region: Region) -> &mut [u8] {

@@ -21,6 +21,7 @@ use crate::report::Loss;
 
 const ACCESS_ACL: &str = "system.posix_acl_access";
 const DEFAULT_ACL: &str = "system.posix_acl_default";
+const NFS4_ACL: &str = "system.nfs4_acl";
 /// Signatures of one inode, which would be wrong for any other, and XFS's second names for ACLs.
 const NOT_COPIED: [&str; 4] = [
     "security.evm",
@@ -75,6 +76,7 @@ impl Attributes {
             Ok(0) | Err(Errno::OPNOTSUPP | Errno::NOSYS) => return Self::default(),
             _ => read(|buffer| flistxattr(file, buffer)),
         };
+        let unlisted = names.as_ref().err().map(|&cause| ("*".into(), Err(cause)));
         // There may be an ACL even if the list is too long, or cannot be read.
         let names = names.unwrap_or_else(|_| format!("{ACCESS_ACL}\0{DEFAULT_ACL}").into());
         let names = names.split(|&byte| byte == 0).map(OsStr::from_bytes);
@@ -82,17 +84,19 @@ impl Attributes {
             .filter(|&name| !name.is_empty() && !NOT_COPIED.iter().any(|&it| name == it))
             .map(|name| (name.into(), read(|buffer| fgetxattr(file, name, buffer))))
             .filter(|(_, value)| *value != Err(Errno::NODATA));
-        Self(all.collect())
+        Self(all.chain(unlisted).collect())
     }
 
     /// The widest mode that, with no ACL, gives nobody more than their `source` does. For a copy
     /// in another group, the members of either group may be anyone.
     pub(super) fn safe_mode(&self, source: &Metadata, has_group: bool) -> u32 {
-        let allowed = match self.0.iter().find(|(name, _)| name == ACCESS_ACL) {
-            Some((_, Ok(acl))) => Acl(acl.clone()).as_mode(),
-            Some((_, Err(_))) => 0o700,
-            None => 0o777,
-        };
+        let allowed = self.0.iter().map(|(name, value)| match value {
+            Ok(acl) if name == ACCESS_ACL => Acl(acl.clone()).as_mode(),
+            Ok(acl) if name == NFS4_ACL && is_only_a_mode(acl) => 0o777,
+            _ if is_access_acl(name) => 0o700,
+            _ => 0o777,
+        });
+        let allowed = allowed.fold(0o777, |a, b| a & b);
         let mode = source.mode() & allowed;
         match has_group {
             true => mode,
@@ -105,7 +109,7 @@ impl Attributes {
         let names = self.0.iter().map(|(name, _)| name.clone());
         let losses = names.filter(|name| name != "security.selinux").map(|name| {
             let why = why.into();
-            match name == ACCESS_ACL {
+            match is_access_acl(&name) {
                 true => Loss::Acl { why },
                 false => Loss::Attribute { name, why },
             }
@@ -128,20 +132,23 @@ impl Attributes {
 
         let mut losses = Vec::new();
         // An ACL sets the mode too, so those go last.
-        let is_acl = |name: &OsString| name == ACCESS_ACL || name == DEFAULT_ACL;
+        let is_acl = |name: &OsString| is_access_acl(name) || name == DEFAULT_ACL;
         let (acls, others): (Vec<_>, _) = self.0.iter().partition(|(name, _)| is_acl(name));
         for (name, value) in others.into_iter().chain(acls) {
             let set = |value: &Vec<u8>| fsetxattr(copy, name, value, XattrFlags::empty());
-            let outcome = if name == ACCESS_ACL && !has_group {
+            let outcome = if is_access_acl(name) && !has_group {
                 Err("the destination cannot have the source's group".into())
             } else {
                 let outcome = value.as_ref().map_err(|&cause| cause).and_then(set);
                 outcome.map_err(|cause| io::Error::from(cause).to_string())
             };
             match outcome {
-                Ok(()) if name == ACCESS_ACL => mode = source.mode() & 0o777,
+                Ok(()) if is_access_acl(name) => {
+                    mode = source.mode() & 0o777;
+                }
                 Ok(()) => {}
-                Err(why) if name == ACCESS_ACL => losses.push(Loss::Acl { why }),
+                Err(_) if name == NFS4_ACL && value.as_deref().is_ok_and(is_only_a_mode) => {}
+                Err(why) if is_access_acl(name) => losses.push(Loss::Acl { why }),
                 Err(why) => {
                     let name = name.clone();
                     losses.push(Loss::Attribute { name, why });
@@ -191,8 +198,63 @@ impl FolderAttributes {
             remove(&open, ACCESS_ACL).map_err(failed)?;
             remove(&open, DEFAULT_ACL).map_err(failed)?;
         }
+        for (name, _) in Attributes::of(&open).0 {
+            let is_kept = self.1.0.iter().any(|(kept, _)| *kept == name);
+            if !is_kept && name.as_bytes().starts_with(b"user.") {
+                let _ = fremovexattr(&open, &name);
+            }
+        }
         Ok(self.1.apply(&self.0, &open))
     }
+
+    /// Shuts an existing `folder` to all but its owner, if it lets in anyone whom `source` keeps out.
+    /// Files can then be put there before [`Self::apply`].
+    pub fn shut_if_wider(&self, source: &Path, folder: &Path) {
+        if let Ok(open) = open_folder(folder, O_NOFOLLOW)
+            && (open.metadata()).is_ok_and(|it| grants_more((folder, &it), (source, &self.0)))
+        {
+            set_mode(&open, 0o700);
+        }
+    }
+}
+
+/// Whether `copy` may let in anyone, other than its owner, whom `source` keeps out.
+pub(crate) fn grants_more(copy: (&Path, &Metadata), source: (&Path, &Metadata)) -> bool {
+    let acl_of = |name: &Path| {
+        getxattr_query(name, ACCESS_ACL).ok()?;
+        read(|buffer| getxattr(name, ACCESS_ACL, buffer)).ok()
+    };
+    let has_group = copy.1.gid() == source.1.gid();
+    match (acl_of(copy.0), acl_of(source.0)) {
+        (Some(acl), original) => !has_group || original != Some(acl),
+        (None, original) => {
+            let only_the_acl = Attributes(Vec::from_iter(
+                original.map(|it| (ACCESS_ACL.into(), Ok(it))),
+            ));
+            copy.1.mode() & 0o077 & !only_the_acl.safe_mode(source.1, has_group) != 0
+        }
+    }
+}
+
+fn is_access_acl(name: &OsStr) -> bool {
+    name == ACCESS_ACL || name == NFS4_ACL
+}
+
+/// Whether an NFSv4 ACL names only the owner, the group and everyone. In XDR it is a count, and then
+/// for each entry three words and a name.
+fn is_only_a_mode(acl: &[u8]) -> bool {
+    const NAMES: [&[u8]; 3] = [
+        b"\0\0\0\x06OWNER@\0\0",
+        b"\0\0\0\x06GROUP@\0\0",
+        b"\0\0\0\x09EVERYONE@\0\0\0",
+    ];
+    let mut rest = acl.get(4..);
+    while let Some(entry @ [_, ..]) = rest {
+        rest = NAMES
+            .iter()
+            .find_map(|name| entry.get(12..)?.strip_prefix(*name));
+    }
+    rest.is_some()
 }
 
 fn open_folder(name: &Path, flags: i32) -> io::Result<File> {
@@ -238,7 +300,26 @@ fn read(call: impl FnOnce(&mut [u8]) -> Result<usize, Errno>) -> Result<Vec<u8>,
 
 #[cfg(test)]
 mod tests {
-    use super::Acl;
+    use std::fs;
+
+    use super::{Acl, Attributes, NFS4_ACL};
+
+    #[test]
+    fn without_an_nfs4_acl_that_names_anyone_only_the_owner_gets_in() {
+        let mode = |who: &[u8]| {
+            let entry = |who| [&[0, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0, 1][..], who].concat();
+            let acl = [
+                vec![0, 0, 0, 2],
+                entry(who),
+                entry(b"\0\0\0\x09EVERYONE@\0\0\0"),
+            ]
+            .concat();
+            Attributes(vec![(NFS4_ACL.into(), Ok(acl))])
+                .safe_mode(&fs::metadata("/").unwrap(), true)
+        };
+        assert_eq!(mode(b"\0\0\0\x06GROUP@\0\0") & 0o055, 0o055);
+        assert_eq!(mode(b"\0\0\0\x08eve@site") & 0o077, 0);
+    }
 
     #[test]
     fn the_mode_for_an_acl_gives_nobody_more() {

@@ -20,7 +20,7 @@ use super::spool::Spool;
 use crate::error::{Error, ErrorKind};
 use crate::options::identity;
 use crate::options::{Cancellation, Options};
-use crate::report::Meter;
+use crate::report::{Loss, Meter};
 
 /// An open source, and how it looked when the job began.
 pub(crate) struct Source {
@@ -31,7 +31,8 @@ pub(crate) struct Source {
     pub(crate) cancellation: Cancellation,
     size: u64,
     holes: OnceLock<Holes>,
-    is_snapshot: bool,
+    /// The file itself, if `file` is a snapshot of it.
+    original: Option<JobFile>,
     /// For a stream. It fills `file`.
     spool: Option<Spool>,
 }
@@ -103,16 +104,22 @@ impl Source {
     /// change. It keeps its earlier time of modification, so a copy never passes for a later one.
     pub(crate) fn snapshot_if(mut self, wanted: bool) -> Self {
         let is_possible =
-            wanted && !self.is_snapshot && self.is_regular() && self.file.is_private();
+            wanted && !self.is_snapshot() && self.is_regular() && self.file.is_private();
         if let Some((file, size)) = is_possible.then(|| snapshot::take(&self.file)).flatten() {
-            (self.file, self.size, self.is_snapshot) = (file, size, true);
+            (self.original, self.size) = (Some(std::mem::replace(&mut self.file, file)), size);
             self.holes.take();
         }
         self
     }
 
     pub(crate) fn is_snapshot(&self) -> bool {
-        self.is_snapshot
+        self.original.is_some()
+    }
+
+    /// What an output lacks if it was made from a snapshot of a file that has changed since.
+    pub(crate) fn later_writes(&self) -> Option<Loss> {
+        let now = self.original.as_ref()?.metadata().ok()?;
+        (version(&now) != version(&self.metadata)).then_some(Loss::LaterWrites)
     }
 
     /// The widest mode that, with no ACL, gives nobody more than the source does.
@@ -139,7 +146,7 @@ impl Source {
             size: file.size()?,
             attributes: Attributes::of(file.inner()),
             holes: OnceLock::new(),
-            is_snapshot: false,
+            original: None,
             file,
             meter: Meter::default(),
             cancellation: Cancellation::default(),
@@ -199,10 +206,9 @@ impl Source {
 
     /// Fails if what the job has read may not be the file's content at one moment.
     pub(crate) fn expect_unchanged(&self) -> Result<(), Error> {
-        if self.is_pipe() || self.is_device() || self.is_snapshot {
+        if self.is_pipe() || self.is_device() || self.is_snapshot() {
             return Ok(());
         }
-        let version = |file: &Metadata| (file.len(), file.mtime(), file.mtime_nsec());
         // A network filesystem may still show the old size.
         let beyond = self.file.inner().read_at(&mut [0], self.metadata.len());
         let beyond = beyond.map_err(|cause| self.file.io_error("read", cause))?;
@@ -211,4 +217,8 @@ impl Source {
         }
         Ok(())
     }
+}
+
+fn version(file: &Metadata) -> (u64, i64, i64) {
+    (file.len(), file.mtime(), file.mtime_nsec())
 }

@@ -8,11 +8,13 @@
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::ops::Range;
+use std::os::fd::AsFd;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use nix::fcntl::{FallocateFlags, FcntlArg, fallocate, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
 use super::file::{JobFile, Origin};
@@ -51,12 +53,7 @@ impl Spool {
     /// Starts to fill a new file from `pipe`.
     pub(super) fn reading(pipe: JobFile) -> Result<(Self, JobFile), Error> {
         let (mut spool, file) = Self::start(pipe, |mut pipe, file, position, buffer| {
-            let length = loop {
-                match pipe.read(buffer) {
-                    Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                    read => break read?,
-                }
-            };
+            let length = when_ready(pipe, PollFlags::POLLIN, || pipe.read(buffer))?;
             file.write_all_at(&buffer[..length], position)?;
             Ok(length)
         })?;
@@ -68,7 +65,13 @@ impl Spool {
     pub(super) fn writing(pipe: JobFile) -> Result<(Self, JobFile), Error> {
         Self::start(pipe, |mut pipe, file, position, buffer| {
             file.read_exact_at(buffer, position)?;
-            pipe.write_all(buffer)?;
+            let mut rest = &*buffer;
+            while !rest.is_empty() {
+                match when_ready(pipe, PollFlags::POLLOUT, || pipe.write(rest))? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    written => rest = &rest[written..],
+                }
+            }
             // A hole frees only the pages that it covers whole, so it starts early.
             let start = position.saturating_sub(2 << 20);
             punch(file, start..position + buffer.len() as u64)?;
@@ -170,6 +173,23 @@ impl Shared {
         let mut state = self.state.lock();
         self.changed.wait_while(&mut state, waiting);
         state
+    }
+}
+
+/// Makes a call on `pipe`, which whoever shares it may have put in non-blocking mode.
+fn when_ready(
+    pipe: &File,
+    ready: PollFlags,
+    mut call: impl FnMut() -> io::Result<usize>,
+) -> io::Result<usize> {
+    loop {
+        match call() {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {
+                let _ = poll(&mut [PollFd::new(pipe.as_fd(), ready)], PollTimeout::NONE);
+            }
+            outcome => return outcome,
+        }
     }
 }
 

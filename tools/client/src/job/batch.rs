@@ -19,7 +19,9 @@ use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use parking_lot::Mutex;
 
 use super::pair::Written;
-use super::{Action, BackendKind, Error, ErrorKind, Loss, Options, Reason, Report, Task};
+use super::{
+    Action, BackendKind, Error, ErrorKind, Loss, LostRange, Options, Reason, Report, Task,
+};
 use crate::io::{CHUNK_BYTES, Destination, Guard, publish_together};
 use crate::options::identity;
 use crate::pipeline::Pool;
@@ -56,12 +58,13 @@ enum Role {
     Link(Arc<Original>),
 }
 
-/// The first destination of a source with several names, and what its report said of the path.
+/// The first destination of a source with several names, and what its report said.
 struct Original {
     name: PathBuf,
     inode: Inode,
     reason: Option<Box<Reason>>,
     backend: BackendKind,
+    lost: Vec<LostRange>,
 }
 
 /// A source with several names. It is forgotten once all have been seen.
@@ -280,6 +283,7 @@ impl Original {
             inode: identity(&fs::symlink_metadata(name).ok()?),
             reason: report.reason.clone().map(Box::new),
             backend: report.backend,
+            lost: report.lost.clone(),
         })
     }
 }
@@ -336,10 +340,11 @@ impl Workers<'_> {
         if identity(&output) != original.inode {
             return Err(failed(std::io::Error::other("its first name was replaced")));
         }
-        // A name that is current is left alone even if it is a file of its own, as it must be on a
-        // filesystem without links.
-        if let Some(skipped) = self.task.skip_if_current(&job.src, &job.dst, self.options) {
-            return Ok(skipped);
+        // Times say nothing here, since replacing one name changes the status of all the others.
+        let is_linked = |there| identity(&there) == original.inode;
+        if self.options.update && fs::symlink_metadata(&job.dst).is_ok_and(is_linked) {
+            Meter::new(&self.options.progress).reach(source.len());
+            return Ok(Written::without_work(Action::Skipped, None));
         }
         let guard = Guard::new(&source, self.task.writes(), self.options);
         let destination = Destination::link(file, &job.dst, guard)?;
@@ -348,6 +353,7 @@ impl Workers<'_> {
         let report = &mut linked.report;
         (report.bytes_in, report.bytes_out) = (source.len(), output.len());
         (report.reason, report.backend) = (original.reason.as_deref().cloned(), original.backend);
+        report.lost.clone_from(&original.lost);
         Ok(linked)
     }
 }

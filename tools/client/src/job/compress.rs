@@ -3,13 +3,14 @@
 
 mod single_member;
 
+use std::collections::HashMap;
 use std::ops::RangeInclusive;
+use std::sync::Arc;
 
 use nvme_csd_programs::member::{HEADER_BYTES, MAX_PAD_UNIT};
 use nvme_csd_programs::{
-    CRC32, DEFLATE, DEFLATE_CHECK, DEFLATE_JOIN, EMPTY_ZSTD_FRAME, Failure, Format, Framing, LZ4,
-    LZ4_CHECK, Members, Program, SKIP_INCOMPRESSIBLE, ZSTD, ZSTD_CHECK, first_zstd_header,
-    frame_offset,
+    CRC32, DEFLATE, DEFLATE_CHECK, DEFLATE_JOIN, Failure, Format, Framing, LZ4, LZ4_CHECK, Members,
+    Program, SKIP_INCOMPRESSIBLE, ZSTD, ZSTD_CHECK, first_zstd_header,
 };
 use parking_lot::Mutex;
 use single_member::SingleMember;
@@ -156,6 +157,14 @@ pub(super) struct Compress<'a> {
     profile_alignment: Option<usize>,
     /// Those that have been stored, for the seek table.
     frames: Mutex<Vec<Frame>>,
+    /// What a chunk that is all hole compresses to, by its length.
+    holes: Mutex<HashMap<usize, Arc<Hole>>>,
+}
+
+/// The members for a chunk of zeros. They are a few KiB, so the host writes them for each hole.
+struct Hole {
+    bytes: Vec<u8>,
+    frames: Vec<Frame>,
 }
 
 impl Job for Compress<'_> {
@@ -172,22 +181,22 @@ impl Job for Compress<'_> {
         chunk: Chunk<'_>,
         ticket: &mut Ticket<'_, u64>,
     ) -> Result<(), Fault> {
+        // The first and the last chunk are framed differently.
+        if chunk.is_hole() && chunk.position > 0 && !chunk.is_last {
+            let hole = self.hole(backend, chunk)?;
+            let position = ticket.receive()?;
+            chunk.write(&hole.bytes, position)?;
+            self.list(&hole.frames)?;
+            return ticket.pass(position + hole.bytes.len() as u64).map(drop);
+        }
         let members = self.pack(backend, chunk)?;
         if self.how.format == Format::Zstd && chunk.position == 0 && !chunk.is_last {
             start_with_magic(backend, members)?;
         }
-        let frames = self
-            .how
-            .seekable
-            .then(|| frames_of(backend, members, chunk));
-        let frames = frames.transpose()?.unwrap_or_default();
+        let frames = self.frames_of(backend, members, chunk)?;
         let position = ticket.receive()?;
-        if self.frames.lock().len() + frames.len() > seek_table::MAX_FRAMES {
-            let why = "has more members than a seek table can list; choose larger ones";
-            return Err(Fault::Input(why.into()));
-        }
         chunk.store(backend, members, position)?;
-        self.frames.lock().extend(frames);
+        self.list(&frames)?;
         // Not sooner: if the store fails, another backend may make a longer member.
         ticket.pass(position + members.length as u64).map(drop)
     }
@@ -203,30 +212,6 @@ fn start_with_magic(backend: &mut dyn Backend, member: Region) -> Result<(), Fau
     let header = first_zstd_header(&backend.fetch(front)?);
     let header = header.ok_or(Fault::Program(&ZSTD, Failure::Difference))?;
     backend.run(&[Step::Put(&header, front)]).map(drop)
-}
-
-/// The frames of one zstd member: those of its padding, and then its own.
-fn frames_of(
-    backend: &mut dyn Backend,
-    member: Region,
-    chunk: Chunk<'_>,
-) -> Result<Vec<Frame>, Fault> {
-    let mut starts = vec![0];
-    if !chunk.is_last {
-        let head = backend.fetch(member.part(0..HEADER_BYTES.min(member.length)))?;
-        let is_whole =
-            Format::Zstd.sizes(&head).map(|it| it.member_bytes as usize) == Some(member.length);
-        let padding = frame_offset(&head).filter(|_| is_whole);
-        starts.extend((chunk.position == 0).then_some(EMPTY_ZSTD_FRAME.len()));
-        starts.push(padding.ok_or(Fault::Program(&ZSTD, Failure::Difference))? as usize);
-    }
-    let ends = starts[1..].iter().map(|&end| (end, 0));
-    let ends = ends.chain([(member.length, chunk.length)]);
-    let frames = starts.iter().zip(ends).map(|(start, (end, plain))| Frame {
-        packed: (end - start) as u32,
-        plain: plain as u32,
-    });
-    Ok(frames.collect())
 }
 
 impl<'a> Compress<'a> {
@@ -245,6 +230,7 @@ impl<'a> Compress<'a> {
             pad_unit: store_alignment.clamp(MIN_PAD_UNIT, MAX_PAD_UNIT),
             profile_alignment,
             frames: Mutex::default(),
+            holes: Mutex::default(),
         }
     }
 
@@ -264,6 +250,45 @@ impl<'a> Compress<'a> {
         } else {
             usual
         }
+    }
+
+    fn hole(&self, backend: &mut dyn Backend, chunk: Chunk<'_>) -> Result<Arc<Hole>, Fault> {
+        if let Some(known) = self.holes.lock().get(&chunk.length) {
+            return Ok(known.clone());
+        }
+        let members = self.pack(backend, chunk)?;
+        let hole = Arc::new(Hole {
+            bytes: backend.fetch_all(members)?,
+            frames: self.frames_of(backend, members, chunk)?,
+        });
+        self.holes.lock().insert(chunk.length, hole.clone());
+        Ok(hole)
+    }
+
+    /// The frames of a chunk's one member, if there will be a seek table.
+    fn frames_of(
+        &self,
+        backend: &mut dyn Backend,
+        member: Region,
+        chunk: Chunk<'_>,
+    ) -> Result<Vec<Frame>, Fault> {
+        if !self.how.seekable {
+            return Ok(Vec::new());
+        }
+        let head = backend.fetch(member.part(0..HEADER_BYTES.min(member.length)))?;
+        let frames = seek_table::frames_of(&head, member.length, chunk.length);
+        frames.ok_or(Fault::Program(&ZSTD, Failure::Difference))
+    }
+
+    /// Adds frames that have been stored to the seek table.
+    fn list(&self, frames: &[Frame]) -> Result<(), Fault> {
+        let mut listed = self.frames.lock();
+        listed.extend(frames);
+        if listed.len() > seek_table::MAX_FRAMES {
+            let why = "has more members than a seek table can list; choose larger ones";
+            return Err(Fault::Input(why.into()));
+        }
+        Ok(())
     }
 
     fn pad_unit_of(&self, chunk: Chunk<'_>) -> usize {

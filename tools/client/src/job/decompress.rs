@@ -20,6 +20,7 @@ mod stream;
 pub(super) mod unpack;
 
 use std::path::Path;
+use std::time::SystemTime;
 
 use nvme_csd_programs::member::{HEADER_BYTES, MAX_PAD_UNIT};
 use nvme_csd_programs::{CRC32, Format, INFLATE, Program, skippable_bytes};
@@ -146,6 +147,11 @@ pub(super) fn write(pair: Pair<'_>) -> Result<Written<'_>, Error> {
         lost = decoding.salvage.unwrap_or_default().lost;
         Ok(bytes)
     })?;
+    // With its source's time, `update` would take it for sound and current.
+    if let Some(it) = written.destination.as_ref().filter(|_| !lost.is_empty()) {
+        let dated = it.file.inner().set_modified(SystemTime::now());
+        dated.map_err(|cause| it.file.io_error("set its time", cause))?;
+    }
     (written.report.trailing_bytes_at, written.report.lost) = (trailing_bytes_at, lost);
     Ok(written)
 }

@@ -90,7 +90,7 @@ impl<'a> Pair<'a> {
         source.expect_unchanged()?;
         let bytes_out = outcome?;
         source.meter.reach(source.size());
-        let mut losses = Vec::new();
+        let mut losses = Vec::from_iter(source.later_writes());
         let missed = |file: &JobFile| file.missed_holes.load(Ordering::Relaxed);
         if self.sink.file().is_some_and(missed) && bytes_out / SPARSE_RATIO > source.size() {
             losses.push(Loss::Holes);

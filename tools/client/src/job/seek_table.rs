@@ -1,6 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! The table that ends a file in the Zstandard Seekable Format, version 0.1.0.
 
+use nvme_csd_programs::{EMPTY_ZSTD_FRAME, Format, first_zstd_header_bytes, frame_offset};
+
 use super::Error;
 use crate::io::Source;
 
@@ -22,6 +24,23 @@ const ENTRIES_IN_A_READ: u64 = 1 << 16;
 pub(super) struct Frame {
     pub(super) packed: u32,
     pub(super) plain: u32,
+}
+
+/// The frames of a zstd member of ours with these lengths: those of its padding, and then its own.
+/// `None` if its `head` does not agree.
+pub(super) fn frames_of(head: &[u8], packed: usize, plain: usize) -> Option<Vec<Frame>> {
+    let (packed, plain, mut frames) = (packed as u32, plain as u32, Vec::new());
+    let Some(padding) = frame_offset(head).map(|bytes| bytes as u32) else {
+        return Some(vec![Frame { packed, plain }]);
+    };
+    Format::Zstd
+        .sizes(head)
+        .filter(|it| it.member_bytes == packed)?;
+    let empty = first_zstd_header_bytes(head).map_or(0, |_| EMPTY_ZSTD_FRAME.len() as u32);
+    for (packed, plain) in [(empty, 0), (padding - empty, 0), (packed - padding, plain)] {
+        frames.extend((packed > 0).then_some(Frame { packed, plain }));
+    }
+    Some(frames)
 }
 
 /// Its entries have no checksums, since each of our frames has its own.

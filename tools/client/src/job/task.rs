@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use super::pair::{Pair, Written};
 use super::{Action, Compression, Endpoint, Error, Options, Report};
 use super::{batch, compress, copy, decompress};
-use crate::io::Content;
+use crate::io::{Content, grants_more};
 use crate::options::identity;
 use crate::pipeline::Pool;
 use crate::report::Meter;
@@ -107,7 +107,8 @@ impl Task {
     ) -> Option<Written<'a>> {
         let output = options.update.then(|| fs::symlink_metadata(dst))?.ok()?;
         let source = fs::metadata(src).ok()?;
-        if !self.is_current(&source, &output) {
+        // Linking to the output also changes its status, and would hide a source that was shut.
+        if !self.is_current(&source, &output) || grants_more((dst, &output), (src, &source)) {
             return None;
         }
         // Another name of a file with several may have a source of its own by now.

@@ -100,6 +100,11 @@ impl<'a> Chunk<'a> {
         self.source.holes().cover(self.position..end)
     }
 
+    /// Writes bytes that the host has at `position` of the job's destination.
+    pub(crate) fn write(self, bytes: &[u8], position: u64) -> Result<(), Fault> {
+        Ok(self.sink.write(position, bytes)?)
+    }
+
     /// Stores a region at `position` of the job's destination, if it has one.
     pub fn store(
         self,

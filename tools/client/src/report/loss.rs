@@ -32,6 +32,8 @@ pub enum Loss {
     },
     /// The holes, since a device has no program to find them. The destination has zeros there.
     Holes,
+    /// What was written to the source after its snapshot was taken.
+    LaterWrites,
 }
 
 impl fmt::Display for Loss {
@@ -45,6 +47,9 @@ impl fmt::Display for Loss {
                 write!(f, "the extended attribute {name:?} was not kept: {why}")
             }
             Self::HardLink { why } => write!(f, "the hard link was not kept: {why}"),
+            Self::LaterWrites => f.write_str(
+                "it changed during the job, and the output is of the snapshot from before that",
+            ),
             Self::Holes => {
                 f.write_str("any holes were written as zeros: the device has no find-zeros program")
             }

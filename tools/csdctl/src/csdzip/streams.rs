@@ -14,6 +14,7 @@ use std::thread;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{SigSet, Signal};
+use nix::sys::statfs::fstatfs;
 use nvme_csd::job::{self, Endpoint, Error, ErrorKind, Report, Task};
 use nvme_csd_programs::member::crc32;
 
@@ -23,6 +24,8 @@ use super::{Csdzip, names};
 
 const STDIN: &str = "stdin";
 const STDOUT: &str = "stdout";
+/// The output of a smaller source is written in order, which lets processes share a standard output.
+const MIN_IN_PLACE_BYTES: u64 = 256 << 10;
 
 /// An open source.
 struct Input<'a> {
@@ -63,7 +66,7 @@ impl Csdzip<'_> {
         self.stream(None, duplicate(io::stdin()));
     }
 
-    pub(super) fn to_standard_output(&mut self, name: &Path) {
+    pub(super) fn file_to_standard_output(&mut self, name: &Path) {
         self.stream(Some(name), File::open(name));
     }
 
@@ -79,6 +82,11 @@ impl Csdzip<'_> {
         };
         let (mut task, mut header, mut taken) = (self.task.clone(), self.own_header(name), vec![]);
         if flags.decompress {
+            // As gzip does. This thread and the one that passes the stream on have to wait for it.
+            let _ = fcntl(&input.file, FcntlArg::F_GETFL).and_then(|flags| {
+                let blocking = OFlag::from_bits_retain(flags) - OFlag::O_NONBLOCK;
+                fcntl(&input.file, FcntlArg::F_SETFL(blocking))
+            });
             let start;
             (start, taken) = self.checked(src, "read", Start::read(&input.file))?;
             match start {
@@ -126,25 +134,25 @@ impl Csdzip<'_> {
         from: &Endpoint,
     ) -> io::Result<Result<Report, Error>> {
         let mut stdout = duplicate(io::stdout())?;
-        let appends =
-            OFlag::from_bits_retain(fcntl(&stdout, FcntlArg::F_GETFL)?).contains(OFlag::O_APPEND);
-        if input.is_whole && is_at_start(&stdout) && !appends && stdout.metadata()?.len() == 0 {
+        let is_large = input.file.metadata()?.len() >= MIN_IN_PLACE_BYTES;
+        if input.is_whole && is_large && suits_writing_in_place(&stdout)? {
             let to = Endpoint::named_descriptor(stdout.try_clone()?, STDOUT);
             let outcome = task.run(from.clone(), to, &self.options);
-            if outcome.is_err() {
+            let has_begun = !matches!(&outcome, Err(it) if matches!(it.kind, ErrorKind::Exists | ErrorKind::LooksLikeInput { .. }));
+            if has_begun && stdout.stream_position()? > 0 {
+                return Err(io::Error::other(
+                    "another process wrote to it meanwhile, and some of that may be lost",
+                ));
+            }
+            if has_begun {
                 // Chunks are stored in any order. For a bad source, a second run then writes exactly
                 // what decodes before the fault.
-                let _ = stdout.set_len(0);
-            }
-            stdout.seek(SeekFrom::End(0))?;
-            let is_bad = |error: &Error| {
-                matches!(
-                    error.kind,
-                    ErrorKind::CutOff | ErrorKind::Damaged { .. } | ErrorKind::Unsupported { .. }
-                )
-            };
-            if !outcome.as_ref().is_err_and(is_bad) {
-                return Ok(outcome);
+                let _ = outcome.as_ref().map_err(|_| stdout.set_len(0));
+                stdout.seek(SeekFrom::End(0))?;
+                let blames_the_source = |error: &Error| error.file != Path::new(STDOUT);
+                if !(self.flags.decompress && outcome.as_ref().is_err_and(blames_the_source)) {
+                    return Ok(outcome);
+                }
             }
         }
         Ok(task.run(from.clone(), Endpoint::Standard, &self.options))
@@ -211,6 +219,13 @@ impl Input<'_> {
 
 fn duplicate(stream: impl AsFd) -> io::Result<File> {
     Ok(stream.as_fd().try_clone_to_owned()?.into())
+}
+
+/// An empty file in /proc or /sys takes only plain writes. Those filesystems have no blocks.
+fn suits_writing_in_place(file: &File) -> io::Result<bool> {
+    let flags = OFlag::from_bits_retain(fcntl(file, FcntlArg::F_GETFL)?);
+    let is_empty = is_at_start(file) && file.metadata()?.len() == 0;
+    Ok(is_empty && !flags.contains(OFlag::O_APPEND) && fstatfs(file)?.blocks() > 0)
 }
 
 fn is_at_start(mut file: &File) -> bool {

@@ -86,6 +86,9 @@ impl<'a> Mirror<'a> {
                 return false;
             }
         };
+        if takes_attributes {
+            attributes.shut_if_wider(&entry.path, &place);
+        }
         if entry.depth == 0 {
             self.own.extend(fs::metadata(&place).as_ref().map(identity));
         }

@@ -6,7 +6,7 @@ mod against_gzip;
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use crate::support::{CHUNK, CSDCTL, Folder, text};
+use crate::support::{CHUNK, CSDCTL, Folder, noise, text};
 
 /// Runs a script with `csdzip` and its other names on the PATH, and gives what it prints.
 #[track_caller]
@@ -174,5 +174,41 @@ fn it_has_a_man_page() {
     assert!(
         page.contains(r"\-\-best") && page.contains("csdunzip big.log.gz"),
         "{page}"
+    );
+}
+
+#[test]
+fn processes_can_share_a_standard_output_and_it_can_be_in_proc() {
+    let said = shell(
+        &Folder::new(),
+        "for n in {1..8}; do seq ${n}00 ${n}99 | gzip >$n.gz; done
+        for try in {1..10}; do
+            ls ?.gz | xargs -P8 -n1 csdzcat >all; sort -n all | cmp - <(seq 100 899)
+        done
+        echo 500 | gzip >n; csdzcat <n >/proc/$$/oom_score_adj; cat /proc/$$/oom_score_adj",
+    );
+    assert_eq!(said, "500\n");
+}
+
+#[test]
+fn a_file_as_standard_output_gets_what_decodes_before_a_cut() {
+    let folder = Folder::new();
+    folder.write("noise", noise(400_000));
+    shell(
+        &folder,
+        "gzip -c noise | head -c -9999 >cut.gz
+        if csdzcat cut.gz >ours 2>notes || zcat cut.gz >theirs 2>notes; then false; fi
+        test -s ours; cmp ours theirs",
+    );
+}
+
+#[test]
+fn its_streams_may_be_in_non_blocking_mode() {
+    shell(
+        &Folder::new(),
+        r#"run='import os, sys; [os.set_blocking(n, False) for n in (0, 1)]; os.execvp("csdzip", sys.argv[1:])'
+        head -c 999999 /dev/urandom >a
+        (sleep .2; cat a) | python3 -c "$run" csdzip -1 | (sleep .5; gzip -d) | cmp - a
+        (sleep .2; gzip -1c a) | python3 -c "$run" csdzip -d | (sleep .5; cmp - a)"#,
     );
 }

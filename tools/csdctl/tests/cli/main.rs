@@ -13,12 +13,14 @@ mod exec;
 mod filter;
 mod foreign;
 mod formats;
+mod grep;
 mod hash_lists;
 mod manual;
 mod names;
 #[path = "../../../programs/tests/programs/noise.rs"]
 mod noise;
 mod pipes;
+mod ranges;
 mod read_back;
 mod released;
 mod reports;

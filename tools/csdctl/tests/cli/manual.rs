@@ -7,7 +7,15 @@ use crate::support::Folder;
 fn help_and_man_pages_have_examples() {
     let folder = Folder::new();
     folder.succeeds("generate man --out man");
-    for command in ["compress", "decompress", "test", "copy", "hash", "run"] {
+    for command in [
+        "compress",
+        "decompress",
+        "test",
+        "copy",
+        "hash",
+        "run",
+        "grep",
+    ] {
         let help = folder.succeeds(&format!("{command} --help")).stdout;
         for page in [help, folder.read(format!("man/csdctl-{command}.1"))] {
             let page = String::from_utf8(page).unwrap();

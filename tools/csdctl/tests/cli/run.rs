@@ -2,6 +2,7 @@
 //! `csdctl run`.
 
 mod bad;
+mod compressed;
 mod own;
 mod several;
 mod shipped;

@@ -68,6 +68,6 @@ fn it_is_only_for_verified_gzip() {
     for option in ["--format=zstd", "--no-verify"] {
         let output = Folder::new().csdctl(&format!("compress --single-member {option} a"));
         assert_eq!(output.status.code(), Some(2));
-        assert!(stderr(&output).contains("--single-member"));
+        assert!(stderr(&output).replace('-', " ").contains("single member"));
     }
 }

@@ -70,3 +70,15 @@ fn holes_are_zeros_to_a_hash_and_to_a_pipe() {
         $CSDCTL copy thin - | cmp - thin"#,
     );
 }
+
+#[test]
+fn a_thin_file_compresses_to_what_the_stock_tools_read() {
+    let folder = Folder::new();
+    write_thin(&folder, 7 * CHUNK as u64);
+    folder.shell(
+        "for tool in gzip zstd lz4; do
+            $CSDCTL compress -qf --read-back -l1 --format $tool thin z; $tool -dc <z | cmp - thin
+            cat thin | $CSDCTL compress -q -l1 --format $tool | cmp - z
+        done",
+    );
+}

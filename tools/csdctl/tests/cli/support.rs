@@ -131,7 +131,9 @@ pub fn stderr(output: &Output) -> String {
 /// The offsets at which the members of one of our files end.
 pub fn member_ends(file: &[u8]) -> Vec<usize> {
     let end_of = |&start: &usize| {
-        let size = file.get(start + 16..start + 20)?;
+        // The first of a zstd file starts with an empty frame.
+        let at = start + 16 + usize::from(start == 0 && file.starts_with(b"\x28\xb5"));
+        let size = file.get(at..at + 4)?;
         Some(start + u32::from_le_bytes(size.try_into().unwrap()) as usize)
     };
     std::iter::successors(end_of(&0), end_of).collect()

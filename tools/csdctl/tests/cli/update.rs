@@ -72,3 +72,37 @@ fn a_tree_that_is_copied_into_itself_ends() {
     assert!(stderr(&output).contains("t/t\" was left out"));
     assert_eq!(folder.shell("find t -type f | sort"), b"t/d/a\nt/t/d/a\n");
 }
+
+#[test]
+fn no_name_stays_open_after_its_source_is_shut() {
+    let folder = Folder::new();
+    let modes = folder.shell(
+        "mkdir -p t/d out; echo 1 | tee t/a t/acl >t/rotated; ln t/a t/b; setfattr -n user.x t/d
+         chmod -R go+rX t; update() { $CSDCTL copy -qur -t out t; }; update
+         chmod 600 t/a t/rotated; setfacl -m u:7:- t/acl; setfattr -x user.x t/d
+         sleep .02; ln out/t/rotated out/t/acl .; update
+         cd out/t; stat -c '%a %h' a b rotated; getfacl -n acl | grep :7:; getfattr -d d",
+    );
+    assert_eq!(modes, b"600 2\n600 2\n600 1\nuser:7:---\n");
+}
+
+#[test]
+fn a_folder_is_shut_before_new_files_go_into_it() {
+    Folder::new().shell(
+        "mkdir -p t/d out; chmod 755 t/d; $CSDCTL copy -qur -t out t
+         chmod 750 t/d; echo 1 >t/d/a; head -c 9M /dev/urandom >t/d/slow
+         $CSDCTL copy -qur --rate 1M -t out t & trap 'kill $!' EXIT
+         until test -e out/t/d/a; do sleep .05; done
+         test $(stat -c %a out/t/d) != 755",
+    );
+}
+
+#[test]
+fn a_salvaged_output_never_passes_for_current() {
+    let folder = Folder::new();
+    folder.shell("seq 99999 | gzip | head -c -999 >a.gz; touch -d yesterday a.gz");
+    let status = |args| folder.csdctl(args).status.code();
+    assert_eq!(status("decompress --salvage a.gz a"), Some(1));
+    folder.fails("decompress -u a.gz a", "a", "is newer than its source");
+    assert_eq!(status("decompress --salvage -u a.gz a"), Some(2));
+}

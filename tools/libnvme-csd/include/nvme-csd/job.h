@@ -39,6 +39,7 @@ enum csd_option {
 	CSD_OPT_LEVEL = 5,		/* CSD_COMPRESS: 1 to 9, or to 19 for zstd */
 	CSD_OPT_ALGORITHM = 6,		/* CSD_HASH: enum csd_algorithm; SHA-256 by default */
 	CSD_OPT_PARITY_SHARDS = 7,	/* CSD_EC_ENCODE, required: how many of the outputs may be lost */
+	CSD_OPT_MAX_WINDOW = 8,		/* CSD_DECOMPRESS: the largest zstd window, 1 KiB to 2 GiB; 128 MiB by default */
 };
 
 enum csd_flag {
@@ -79,7 +80,7 @@ enum csd_info {
 /* The version of the library that is running, such as "0.1.0". */
 const char *csd_version(void);
 
-/* A job for an enum csd_operation. NULL, with errno set to EINVAL, if that is unknown. */
+/* A job for an enum csd_operation. On failure NULL, with errno set: to EINVAL if that is unknown. */
 struct csd_job *csd_job_new(int operation);
 
 /* Cancels the job if it is running, waits for it to end, and frees it. */

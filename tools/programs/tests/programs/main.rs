@@ -7,6 +7,7 @@ mod contract;
 mod format;
 mod frames;
 mod join;
+mod match_lines;
 mod members;
 mod noise;
 mod parity;

@@ -10,6 +10,7 @@ mod dedupe;
 mod ebpf;
 mod erasure;
 mod figure;
+mod grep;
 mod growth;
 mod guest;
 mod kernel_api;
@@ -67,6 +68,7 @@ const BENCHMARKS: &[Benchmark] = &[
     erasure::BENCHMARK,
     dedupe::BENCHMARK,
     ebpf::BENCHMARK,
+    grep::BENCHMARK,
     kernel_api::BENCHMARK,
 ];
 

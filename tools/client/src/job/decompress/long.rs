@@ -156,7 +156,7 @@ impl Round<'_> {
             let runs = mem::replace(&mut *runs.lock(), 1);
             let reached = self.chunk(backend, from, states, room, runs)?;
             if let (Err(stuck), Some(_)) = (&reached, backend.node()) {
-                let mut cpu = CpuBackend::with_buffers(&buffers);
+                let mut cpu = CpuBackend::beside(&self.source.file, &buffers)?;
                 from.restore(&mut cpu, states)?;
                 if self.decode_part(&mut cpu, from.cursor, states, room)?.err() != Some(*stuck) {
                     let name = INFLATE_PART.name;

@@ -260,7 +260,8 @@ impl Round<'_> {
     /// Whether the CPU, which reads the members for itself, can decode them.
     fn is_sound(&self, first: Cursor, count: u64) -> Result<bool, Fault> {
         let sizes = [first.largest.packed + LOOKAHEAD_BYTES, first.largest.plain];
-        let mut cpu = CpuBackend::with_buffers(&sizes.map(|size| size * count as usize));
+        let mut cpu =
+            CpuBackend::beside(&self.source.file, &sizes.map(|size| size * count as usize))?;
         let loaded = self.load(&mut cpu, first, count)?;
         Ok(self.expand(&mut cpu, &loaded, 0)?.is_some())
     }

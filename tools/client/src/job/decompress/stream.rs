@@ -238,7 +238,11 @@ impl<'a> Stream<'a> {
 
     /// As much as there is of these bytes, which do not start before [`Self::earliest`].
     pub(super) fn peek(&self, wanted: Range<u64>) -> Result<Vec<u8>, Error> {
-        let mut bytes = vec![0; self.fill(wanted.clone())?.saturating_sub(wanted.start) as usize];
+        let length = self.fill(wanted.clone())?.saturating_sub(wanted.start) as usize;
+        let mut bytes = Vec::new();
+        let reserved = bytes.try_reserve_exact(length);
+        reserved.map_err(|cause| self.source.file.io_error("buffer", cause))?;
+        bytes.resize(length, 0);
         if !bytes.is_empty() {
             self.source.file.read(wanted.start, &mut bytes)?;
         }

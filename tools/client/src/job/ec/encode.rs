@@ -146,7 +146,11 @@ impl Encoding {
         let bytes_out = layout.shard_bytes() * layout.shards() as u64;
         let report = Report {
             snapshot: source.is_snapshot(),
-            losses: source.attributes.as_losses("shards do not hold it"),
+            losses: [
+                source.attributes.as_losses("shards do not hold it"),
+                Vec::from_iter(source.later_writes()),
+            ]
+            .concat(),
             ..Report::new(start, layout.length(), bytes_out, summary)
         };
         Ok(Outcome {

@@ -1,14 +1,15 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Where a repair writes each shard, and what it may replace there.
 
-use std::fs;
+use std::fs::{self, DirBuilder, File};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::drives::drives_of;
 use super::shard::Shard;
 use super::{Condition, Finding, Problem, Set};
-use crate::io::Source;
-use crate::job::{Error, Options};
+use crate::io::{FolderAttributes, Source};
+use crate::job::{Error, ErrorKind, Options};
 use crate::options::identity;
 
 /// Where rebuilt shards go. Of several folders, each shard gets the one whose drive holds the fewest
@@ -17,7 +18,8 @@ use crate::options::identity;
 #[non_exhaustive]
 pub enum Placement {
     /// A damaged file is replaced, and a missing shard goes where it was looked for. Any other goes
-    /// to one of these folders, or of those of the files that the set was opened with.
+    /// to one of these folders, or of those of the files that the set was opened with. One of these
+    /// that is needed and does not exist is made, like the folder of the set's first shard.
     InPlace(Vec<PathBuf>),
     /// All go to these folders, under their usual names. A damaged file elsewhere stays as it is.
     Into(Vec<PathBuf>),
@@ -81,6 +83,9 @@ impl Set {
 
         let targets = places.into_iter().map(|(index, name)| {
             self.expect_no_other_shard(index, &name)?;
+            if let (Placement::InPlace(_), Some(folder)) = (placement, name.parent()) {
+                make_folder(folder, self.model().file.name().parent())?;
+            }
             // Only this shard's own damaged file is replaced unasked.
             let is_replacing = is_own_damaged(index, &name);
             let mut options = self.protected(options, is_replacing.then_some(index));
@@ -134,6 +139,21 @@ impl Set {
     }
 }
 
+/// Makes `folder` and its parents, as far as they are missing, like `model` and its parents.
+fn make_folder(folder: &Path, model: Option<&Path>) -> Result<(), Error> {
+    let Some(parent) = folder.parent().filter(|_| !folder.is_dir()) else {
+        return Ok(());
+    };
+    make_folder(parent, model.and_then(Path::parent))?;
+    let here = |name| Path::new(".").join(name);
+    let made = DirBuilder::new().mode(0o700).create(folder);
+    let synced = made.and_then(|()| File::open(here(parent))?.sync_all());
+    synced.map_err(|cause| ErrorKind::io("create", cause).at(folder))?;
+    model.map_or(Ok(()), |model| {
+        FolderAttributes::of(&here(model))?.apply(folder).map(drop)
+    })
+}
+
 /// Where a shard was, if that is known and the folder is still there.
 fn own_place(finding: &Finding) -> Option<PathBuf> {
     let file = &finding.file;
@@ -159,7 +179,10 @@ fn least_crowded<'a>(
         let file = file
             .canonicalize()
             .unwrap_or_else(|_| Path::new(".").join(file));
-        let folder = file.parent().and_then(|it| it.canonicalize().ok());
+        let folder = file
+            .ancestors()
+            .skip(1)
+            .find_map(|it| it.canonicalize().ok());
         let drives = folder.as_deref().and_then(drives_of).unwrap_or_default();
         (folder, drives)
     };

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Finding every set under some folders.
 
+use std::cmp::Reverse;
 use std::collections::{BTreeMap, HashSet};
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -30,17 +31,22 @@ pub struct Located {
     /// For [`Set::open`](super::Set::open): its shards, and the files that are left of others.
     pub files: Vec<PathBuf>,
     /// For [`Placement::InPlace`](super::Placement::InPlace): a folder under each of the searched
-    /// ones that holds none of those files.
+    /// ones that holds none of those files. It need not exist yet.
     pub spare: Vec<PathBuf>,
 }
 
-/// The files of one set, and a bit for each shard that they hold.
-type Sets = BTreeMap<Identity, (Vec<PathBuf>, u64)>;
+/// The files of one set.
+struct Group {
+    identity: Identity,
+    files: Vec<PathBuf>,
+    /// A bit for each shard that they hold.
+    indices: u64,
+}
 
 /// Looks at every regular file under `folders`, whatever its name, and at what each link leads to
 /// that is named as a shard. It reads only descriptions, and keeps no file open.
 pub fn find(folders: &[impl AsRef<Path>]) -> Found {
-    let (mut sets, mut errors, mut unusable) = (Sets::new(), Vec::new(), Vec::new());
+    let (mut shards, mut errors, mut unusable) = (BTreeMap::new(), Vec::new(), Vec::new());
     let mut seen = HashSet::new();
     for entry in folders.iter().flat_map(|it| Walk::new(it.as_ref())) {
         let Entry { path, kind, .. } = match entry {
@@ -64,13 +70,16 @@ pub fn find(folders: &[impl AsRef<Path>]) -> Found {
         }
         match opened {
             Ok(shard) => {
-                let (files, indices) = sets.entry(shard.identity).or_default();
-                files.push(path);
-                *indices |= 1 << shard.index;
+                let all: &mut Vec<_> = shards.entry(shard.identity).or_default();
+                all.push((path, shard.index));
             }
             Err(refusal) => unusable.push((path, refusal)),
         }
     }
+    let groups = shards
+        .into_iter()
+        .map(|(identity, all)| group(folders, identity, all));
+    let mut sets = Vec::from_iter(groups.flatten());
     for (file, refusal) in unusable {
         let (condition, detail) = refusal.explain(true);
         if condition == Condition::Foreign {
@@ -80,9 +89,8 @@ pub fn find(folders: &[impl AsRef<Path>]) -> Found {
         }
     }
 
-    let mut sets = Vec::from_iter(sets);
-    sets.sort_by(|(a, (x, _)), (b, (y, _))| (&a.name, x).cmp(&(&b.name, y)));
-    let sets = sets.into_iter().map(|(_, (files, _))| Located {
+    sets.sort_by(|a, b| (&a.identity.name, &a.files).cmp(&(&b.identity.name, &b.files)));
+    let sets = sets.into_iter().map(|Group { files, .. }| Located {
         spare: spare(folders, &files),
         files,
     });
@@ -92,16 +100,67 @@ pub fn find(folders: &[impl AsRef<Path>]) -> Found {
     }
 }
 
+/// The sets among shards that all have one identity.
+///
+/// Encoding an unchanged file again gives the same shards, and each night's have to outlive the
+/// others. So if one subfolder has enough to decode, each that repeats some of those is a set of its own.
+fn group(
+    roots: &[impl AsRef<Path>],
+    identity: Identity,
+    shards: Vec<(PathBuf, usize)>,
+) -> Vec<Group> {
+    let mut subfolders = BTreeMap::<_, (Vec<_>, u64)>::new();
+    for (file, index) in shards {
+        let (files, indices) = subfolders
+            .entry(subfolder(roots, &file).to_owned())
+            .or_default();
+        files.push(file);
+        *indices |= 1 << index;
+    }
+    let mut parts = Vec::from_iter(subfolders.into_values());
+    parts.sort_by_key(|(_, indices)| Reverse(indices.count_ones()));
+    let is_enough = parts[0].1.count_ones() as usize >= identity.layout.k();
+    let mut groups = Vec::<Group>::new();
+    for (files, indices) in parts {
+        match groups
+            .iter_mut()
+            .find(|it| !is_enough || it.indices & indices == 0)
+        {
+            Some(group) => {
+                group.files.extend(files);
+                group.indices |= indices;
+            }
+            None => groups.push(Group {
+                identity: identity.clone(),
+                files,
+                indices,
+            }),
+        }
+    }
+    groups.iter_mut().for_each(|group| group.files.sort());
+    groups
+}
+
+/// The folder of `file`, from the first of `roots` that it is under.
+fn subfolder<'a>(roots: &[impl AsRef<Path>], file: &'a Path) -> &'a Path {
+    let within = roots
+        .iter()
+        .find_map(|root| file.strip_prefix(root).ok()?.parent());
+    within.unwrap_or(Path::new(""))
+}
+
 /// Gives a file that has no description to the set which lacks the shard that it is named as. Says
 /// whether any does. If several do, it goes to the one in folders of the same name, or else to none.
-fn adopt(sets: &mut Sets, file: &Path) -> bool {
+fn adopt(sets: &mut [Group], file: &Path) -> bool {
     let Some((name, index)) = split_shard_name(file) else {
         return false;
     };
-    let lacking = sets.iter_mut().filter(|(set, (_, indices))| {
-        set.name == name && index < set.layout.shards() && indices >> index & 1 == 0
+    let lacking = sets.iter_mut().filter(|set| {
+        set.identity.name == name
+            && index < set.identity.layout.shards()
+            && set.indices >> index & 1 == 0
     });
-    let mut lacking = Vec::from_iter(lacking.map(|(_, (files, _))| files));
+    let mut lacking = Vec::from_iter(lacking.map(|set| &mut set.files));
     let count = lacking.len();
     let is_alike = |other: &PathBuf| {
         let [a, b] = [other, file].map(|it| it.parent().and_then(Path::file_name));
@@ -114,15 +173,12 @@ fn adopt(sets: &mut Sets, file: &Path) -> bool {
     count > 0
 }
 
-/// For each of `roots` that has none of `files` under it, the subfolder that matches the first
-/// file's, or the root itself if it has no such subfolder.
+/// For each of `roots` that has none of `files` under it, the subfolder that matches the first file's.
 fn spare(roots: &[impl AsRef<Path>], files: &[PathBuf]) -> Vec<PathBuf> {
-    let roots = || roots.iter().map(AsRef::as_ref);
-    let subfolder = roots().find_map(|root| files[0].strip_prefix(root).ok()?.parent());
-    let unused = roots().filter(|root| !files.iter().any(|file| file.starts_with(root)));
-    let folders = unused.filter_map(|root| {
-        let both = [root.join(subfolder.unwrap_or(Path::new(""))), root.into()];
-        both.into_iter().find(|folder| folder.is_dir())
-    });
-    folders.collect()
+    let is_unused =
+        |root: &&Path| root.is_dir() && !files.iter().any(|file| file.starts_with(root));
+    let unused = roots.iter().map(AsRef::as_ref).filter(is_unused);
+    unused
+        .map(|root| root.join(subfolder(roots, &files[0])))
+        .collect()
 }

@@ -171,7 +171,7 @@ impl Translator<'_> {
     fn count(&mut self) -> Option<u32> {
         let length = self.rest.iter().take_while(|it| it.is_ascii_digit());
         let digits = self.rest.split_off(..length.count())?.iter();
-        let add = |count: u32, digit| (10 * count + digit).min(MAX_COUNT + 1);
+        let add = |count: u32, digit: u32| (10 * count + digit).min(MAX_COUNT + 1);
         digits.map(|digit| u32::from(digit - b'0')).reduce(add)
     }
 

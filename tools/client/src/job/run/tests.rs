@@ -9,9 +9,11 @@ use super::chunk::Job;
 use super::merger::Merger;
 use super::output::Output;
 use super::view::View;
-use super::{Invocation, Runner, UserProgram};
+use super::{Decoded, Invocation, Runner, UserProgram};
 use crate::backend::{Backend, CpuBackend, Done, Fault, Faulty, Loadable, Region, Step};
 use crate::io::{Scratch, Sink, Source};
+use crate::job::Options;
+use crate::job::consumer::{self, Consumer, LongRecords};
 use crate::pipeline::run_serially;
 
 const CHUNK_BYTES: u64 = 8192;
@@ -83,6 +85,61 @@ fn survives(
                 Ok(())
             });
             assert!(outcome == (expected.clone(), 1), "{program:?}, {victim}");
+        }
+    }
+}
+
+/// A fault strikes after each step in turn, and the retry cuts the content elsewhere.
+#[test]
+fn decoded_input_may_fail_after_any_step() {
+    let input: String = (0..5000).map(|n| format!("{n} 1\n")).collect();
+    for (name, argument) in [("filter", "1"), ("column", "1")] {
+        let expected = run_with((name, argument), None, |_, _, _| Ok(())).0;
+        let program = &UserProgram::parse(name, shipped::find(name).unwrap().object).unwrap();
+        let how = Invocation {
+            arguments: vec![argument.into()],
+            chunk_bytes: CHUNK_BYTES as usize,
+            ..Invocation::default()
+        };
+        let (parameters, options) = (&how.parameters().unwrap(), &Options::default());
+        let stub = Loadable::new(program.chunk.clone(), Mode::Interpreted);
+        for victim in 1.. {
+            let (scratch, long_records) = (Scratch::new(), LongRecords::new(options));
+            let sink = Sink::InPlace(scratch.file("dst", b""));
+            let output = Output::new(&sink, Some(512));
+            let mut merger = Merger::start(program, parameters, Mode::Interpreted, output).unwrap();
+            let (runner, source) = (Runner::new(&merger, &stub, 0), scratch.file("src", b""));
+            let job = Decoded::new(&mut merger, runner, (&source, &long_records), &how);
+            let mut steps = 0;
+            let buffers = [vec![0, 20_000], job.buffers(20_000)].concat();
+            let backend = &mut Faulty::new(&buffers, |_, _, _| {
+                steps += 1;
+                (steps != victim)
+                    .then_some(())
+                    .ok_or(Fault::Backend("reset".into()))
+            });
+            let (mut start, mut has_failed) = (0, false);
+            while start < input.len() {
+                let length = (input.len() - start).min(if has_failed { 7001 } else { 20_000 });
+                let bytes = Region::start_of(consumer::PLAIN, length);
+                let put = backend.run(&[Step::Put(&input.as_bytes()[start..][..length], bytes)]);
+                match put
+                    .and_then(|_| consumer::give(&job, backend, (bytes, start as u64), || Ok(())))
+                {
+                    Ok(()) => start += length,
+                    Err(_) => assert!(!std::mem::replace(&mut has_failed, true)),
+                }
+            }
+            assert_eq!(job.finish().unwrap(), input.len() as u64);
+            merger.finish().unwrap();
+            assert!(
+                fs::read(scratch.path("dst")).unwrap() == expected,
+                "{name}, {victim}"
+            );
+            if !has_failed {
+                assert!(victim > 10);
+                break;
+            }
         }
     }
 }

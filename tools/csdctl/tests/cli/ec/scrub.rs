@@ -109,3 +109,30 @@ fn verify_warns_of_a_second_set() {
     let warning = "another set, \"a\" in d0/a.00.shard, was not checked, and may be lost";
     assert!(stderr(&output).contains(warning), "{}", stderr(&output));
 }
+
+#[test]
+fn two_nights_of_an_unchanged_file_are_two_sets() {
+    let folder = Folder::new();
+    folder.shell(
+        "mkdir -p d{0,1,2}/{mon,tue}; echo same >f
+         for night in mon tue; do $CSDCTL ec encode -q -k 2 -m 1 f d?/$night 2>notes; done
+         rm d0/tue/*",
+    );
+    assert_eq!(
+        scrub(&folder, "d0 d1 d2"),
+        (3, "f intact, f repairable".into())
+    );
+    folder.shell("rm d1/tue/*");
+    assert_eq!(scrub(&folder, "d0 d1 d2"), (1, "f intact, f lost".into()));
+}
+
+#[test]
+fn a_new_drive_gets_the_folders_that_the_others_have() {
+    let folder = four_sets();
+    folder.shell("chmod 700 d?/mon; chmod 750 d?/tue");
+    let listing = || folder.shell("find d2 -printf '%p %m\n' | sort");
+    let before = listing();
+    folder.shell("rm -r d2/*");
+    folder.succeeds("ec scrub --repair d0 d1 d2");
+    assert_eq!(listing(), before);
+}
