@@ -48,6 +48,9 @@ pub fn programs(bytes: &[u8]) -> bool {
         choices.of(&[
             0,
             0,
+            0,
+            0,
+            0,
             low,
             0x100,
             0x100 | low,
@@ -55,7 +58,7 @@ pub fn programs(bytes: &[u8]) -> bool {
             0x1_0100 | low,
             any[0],
         ]),
-        choices.of(&[0, 0, 0, 16, any[1]]),
+        choices.of(&[0, 0, 0, 0, 0, 0, 16, any[1]]),
     ];
 
     let plain = choices.data();

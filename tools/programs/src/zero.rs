@@ -36,8 +36,8 @@ pub struct ZeroRuns {
 impl ZeroRuns {
     /// CPARAM1 and CPARAM2.
     pub fn cparams(self) -> [u64; 2] {
-        let cparam1 = u64::from(self.min_bytes) << 32 | u64::from(self.block_bytes);
-        [cparam1, self.start.into()]
+        let cparam2 = u64::from(self.min_bytes) << 32 | u64::from(self.start);
+        [self.block_bytes.into(), cparam2]
     }
 
     /// The run that a result stands for.
@@ -68,9 +68,9 @@ impl ZeroRuns {
 
 pub(crate) fn find(call: Call<'_, '_>) -> Result<u64, Failure> {
     let runs = ZeroRuns {
-        block_bytes: call.cparam1 as u32,
-        min_bytes: (call.cparam1 >> 32) as u32,
-        start: call.cparam2.try_into().or(Err(Failure::InvalidField))?,
+        block_bytes: call.cparam1.try_into().or(Err(Failure::InvalidField))?,
+        min_bytes: (call.cparam2 >> 32) as u32,
+        start: call.cparam2 as u32,
     };
     let [input] = call.into_exact()?;
     if runs.block_bytes == 0 || u32::try_from(input.len()).is_err() {

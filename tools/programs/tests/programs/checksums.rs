@@ -93,8 +93,8 @@ fn block_sha256_writes_the_start_of_each_block_s_digest_and_no_more() {
         assert_eq!(result, Ok(crc32c(0, &expected)));
         assert_eq!(table[..3 * kept], expected);
         assert!(table[3 * kept..].iter().all(|&byte| byte == 0xa5));
-        let written = output(&BLOCK_SHA256, cparams, &[1100, 100]);
-        assert_eq!(written, Some((1, 3 * kept)));
+        let written = output(&BLOCK_SHA256, cparams, &[200, 100]);
+        assert_eq!(written, Some((1, kept)));
     }
     let mut with = |cparams, room: usize| {
         let ranges = &mut [&mut input[..], &mut vec![0; room]];
@@ -152,8 +152,8 @@ fn is_zero_sees_any_one_byte_within_the_exact_length() {
 fn find_zeros_gives_the_first_long_run_of_whole_blocks() {
     let mut bytes = [0; 200];
     (bytes[15], bytes[70]) = (1, 0x80);
-    let mut find = |block: u64, least: u64, start| {
-        let (program, cparams) = (&nvme_csd_programs::FIND_ZEROS, [least << 32 | block, start]);
+    let mut find = |block: u64, least: u64, start: u64| {
+        let (program, cparams) = (&nvme_csd_programs::FIND_ZEROS, [block, least << 32 | start]);
         run(program, &mut [&mut bytes], cparams, &lengths(&[195]))
     };
     assert_eq!(find(10, 0, 0), Ok(10));
@@ -164,7 +164,7 @@ fn find_zeros_gives_the_first_long_run_of_whole_blocks() {
     assert_eq!(find(10, 111, 0), Ok(0));
     assert_eq!(find(10, 0, 196), Ok(0));
     assert_eq!(find(0, 0, 0), Err(Failure::InvalidField));
-    assert_eq!(find(10, 0, 1 << 32), Err(Failure::InvalidField));
+    assert_eq!(find(1 << 32 | 10, 0, 0), Err(Failure::InvalidField));
 }
 
 #[test]

@@ -407,8 +407,8 @@ fn checksums() -> Vec<Case> {
         case(&IS_ZERO, "a last byte", [0, 0], [damaged(&[0; 4099])]),
     ]);
     let islands = [&[0; 1024][..], b"x", &[0; 5000], b"y", &[0; 9000]].concat();
-    let find = |name, min_bytes: u64, start| {
-        let cparams = [min_bytes << 32 | 512, start];
+    let find = |name, min_bytes: u64, start: u64| {
+        let cparams = [512, min_bytes << 32 | start];
         case(&programs::FIND_ZEROS, name, cparams, [islands.clone()])
     };
     cases.extend([
