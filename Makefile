@@ -10,12 +10,13 @@
 # make test-long    the few end-to-end tests that take minutes each
 # make test-tcp     the end-to-end tests again, with the devices across the network
 # make test-zfs     pools of the patched OpenZFS, against Debian's own; it builds both first
+# make test-mount   the long tests of csdctl mount alone, with pjdfstest, fsx and databases
 # make soak         JOBS (1000) jobs under every fault; SEED repeats a run, and KERNEL=stock is faster
 # make bench        the benchmarks
 # make bench-zfs    the benchmarks of the patched OpenZFS
 # make fuzz         each cargo-fuzz target, or those in TARGETS, for TIME seconds
 # make fuzz-ioctl   CALLS generated ioctl calls on the debug kernel; SEED repeats a run
-# make lint         rustfmt, clippy and shellcheck
+# make lint         rustfmt, clippy, shellcheck, flake8 and mypy
 # make format       rustfmt, in place
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
@@ -28,7 +29,7 @@ installer = DESTDIR="$(DESTDIR)" PREFIX="$(PREFIX)" LIBDIR="$(LIBDIR)" tools/pac
 # With --bin and no -p, cargo gives each dependency the features of the whole workspace, and so builds it once.
 cargo_run := cargo run --release --quiet
 
-.PHONY: all module csdctl library emulator install install-library install-emulator uninstall deb demo test test-long test-tcp test-zfs soak bench bench-zfs fuzz fuzz-ioctl lint clippy format clean host programs stock debug zfs-patched
+.PHONY: all module csdctl library emulator install install-library install-emulator uninstall deb demo test test-long test-tcp test-zfs test-mount soak bench bench-zfs fuzz fuzz-ioctl lint clippy format clean host programs stock debug zfs-patched
 
 all: module csdctl library
 
@@ -85,6 +86,9 @@ test-tcp: host
 test-zfs: zfs-patched
 	@$(cargo_run) --bin nvme-csd-e2e -- --zfs
 
+test-mount: host
+	@$(cargo_run) --bin nvme-csd-e2e -- --long mount:: mount_testers::
+
 bench-zfs: zfs-patched
 	@$(cargo_run) --bin csd-bench -- zfs zfs-costs
 
@@ -103,6 +107,8 @@ lint: host
 	cargo fmt --all --check
 	@$(MAKE) --no-print-directory -j2 debug clippy
 	qemu/enter shellcheck -x $(scripts)
+	qemu/enter flake8 --max-line-length 120 tests tools
+	qemu/enter mypy --strict --cache-dir target/mypy tools/libnvme-csd/examples
 	@qemu/enter rustfmt --edition 2021 --check $(kernel_rust) </dev/null
 	qemu/module debug CLIPPY=1 >/dev/null
 

@@ -48,6 +48,8 @@ mod lifecycle;
 mod long_members;
 mod merging;
 mod monitoring;
+mod mount;
+mod mount_testers;
 mod nvme_cli;
 mod offload_ioctls;
 mod offload_jobs;
@@ -91,6 +93,8 @@ pub const MODULES: &[&[Test]] = &[
     peer_to_peer::TESTS,
     round_trip::TESTS,
     format::TESTS,
+    mount::TESTS,
+    mount_testers::TESTS,
     other_formats::TESTS,
     skipping::TESTS,
     endpoints::TESTS,

@@ -12,6 +12,7 @@ pub mod kmemleak;
 pub mod loaded;
 pub mod machine;
 pub mod members;
+pub mod mount;
 pub mod namespace;
 pub mod nvme_cli;
 pub mod partition;

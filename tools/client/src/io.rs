@@ -19,8 +19,8 @@ mod source;
 mod spool;
 mod walk;
 
-pub use attributes::FolderAttributes;
 pub(crate) use attributes::grants_more;
+pub use attributes::{FolderAttributes, copy_attributes};
 pub(crate) use checksums::crc_after_zeros;
 pub use destination::abandon_all;
 pub(crate) use destination::{Content, Destination, Guard, is_compressed, publish_together};

@@ -32,7 +32,7 @@ mod task;
 
 pub use compress::{Compression, compress};
 pub use copy::copy;
-pub use decompress::{decompress, decompress_range, test};
+pub use decompress::{Decoders, Member, MemberReader, decompress, decompress_range, test};
 pub use dedupe::{Deduplicated, Deduplication, dedupe};
 pub use exec::{Argument, ExecProblem, Executed, Execution, Selector, exec};
 pub use forecast::{forecast, forecast_route, rehearse};
@@ -47,7 +47,7 @@ pub use task::Task;
 
 pub use crate::error::{Error, ErrorKind};
 pub use crate::io::{Descriptor, Endpoint, Memory, abandon_all};
-pub use crate::io::{Entry, FolderAttributes, Walk};
+pub use crate::io::{Entry, FolderAttributes, Walk, copy_attributes};
 pub use crate::options::Rate;
 pub use crate::options::{Cancellation, Options};
 pub use crate::report::{Action, Loss};

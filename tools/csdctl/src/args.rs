@@ -14,6 +14,7 @@ use std::{env, io};
 
 use clap::error::ErrorKind;
 use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, value_parser};
+pub use compress::check as check_compression;
 use nvme_csd::job::{DataPath, Options, Rate};
 
 use crate::pairs::{DASH, Pairs, is_kind};
@@ -79,6 +80,14 @@ pub enum Command {
         override_usage = "csdctl grep [OPTIONS] PATTERN [FILE]...\n       csdctl grep [OPTIONS] (-e PATTERN | -f FILE)... [FILE]..."
     )]
     Grep(crate::grep::Arguments),
+    /// Mount a folder so that its files are compressed, and programs run, with no change to applications
+    #[command(after_help = examples::MOUNT)]
+    #[command(
+        override_usage = "csdctl mount [OPTIONS] BACKING MOUNTPOINT\n       csdctl mount (--flush MOUNTPOINT | --status MOUNTPOINT | --expand BACKING)"
+    )]
+    Mount(crate::mount::Arguments),
+    #[command(hide = true, name = crate::mount::PROGRAM_RUNNER)]
+    MountRunner,
     /// List the programs that each device comes with
     Programs(crate::programs::Arguments),
     /// Run one of a device's own programs once, on whole files
@@ -200,6 +209,7 @@ impl From<Require> for DataPath {
 /// Reads this process's arguments, and exits with status 2 if they are wrong.
 pub fn parse() -> Invocation {
     let mut words: Vec<_> = env::args_os().collect();
+    crate::mount::spell_out(&mut words);
     // With no subcommand it is a filter, which is how `tar -I csdctl` runs it.
     let is_flag = |word: &&OsString| {
         ["-d", "-q", "--quiet", "-dq", "-qd"]

@@ -14,6 +14,7 @@ mod generate;
 mod grep;
 mod hash;
 mod list;
+mod mount;
 mod pairs;
 mod programs;
 mod progress;
@@ -35,8 +36,9 @@ use nix::sys::signal::{SigSet, Signal};
 use nvme_csd::job::Task;
 
 fn main() -> ExitCode {
-    // A write past `ulimit -f` then fails like any other, instead of killing the process.
-    let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
+    // A write past `ulimit -f` then fails like any other, instead of killing the process. Nor is a
+    // mount killed when a file that it has leased is opened.
+    let _ = SigSet::from_iter([Signal::SIGXFSZ, Signal::SIGIO]).thread_block();
     signals::tidy_up_when_stopped();
 
     if let Some(exit_code) = csdzip::run_if_called() {
@@ -63,6 +65,10 @@ fn main() -> ExitCode {
         Command::Dedupe(arguments) => dedupe::run(&arguments, &mut console),
         Command::Run(arguments) => run::run(&arguments, &mut console),
         Command::Grep(arguments) => return grep::run(&arguments, &mut console),
+        Command::Mount(arguments) => {
+            mount::run(&arguments, &mut console).unwrap_or_else(|why| args::refuse("mount", why))
+        }
+        Command::MountRunner => return nvme_csd_mount::programs::serve(),
         Command::Programs(arguments) => programs::run(&arguments, &mut console),
         Command::Exec(arguments) => exec::run(&arguments, &mut console),
         Command::Selftest(arguments) => selftest::run(&arguments, &mut console),

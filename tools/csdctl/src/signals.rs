@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
 //! Which signals end the process, and leaving no temporary file behind when one does.
 
+use std::sync::{Mutex, PoisonError};
 use std::{process, thread};
 
 use nix::sys::signal::{SigSet, Signal, raise};
@@ -9,6 +10,13 @@ use nvme_csd::job;
 use crate::sys;
 
 const STOPS: [Signal; 3] = [Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM];
+
+static LAST_ACT: Mutex<Option<Box<dyn FnOnce() + Send>>> = Mutex::new(None);
+
+/// Has `act` called if one of the signals ends the process.
+pub fn before_stopping(act: impl FnOnce() + Send + 'static) {
+    *LAST_ACT.lock().unwrap_or_else(PoisonError::into_inner) = Some(Box::new(act));
+}
 
 /// The process must have no other thread yet, or that one could take the signals.
 pub fn tidy_up_when_stopped() {
@@ -20,6 +28,9 @@ pub fn tidy_up_when_stopped() {
     let watcher = thread::Builder::new().spawn(move || {
         if let Ok(signal) = stops.wait() {
             job::abandon_all();
+            if let Some(act) = LAST_ACT.lock().ok().and_then(|mut it| it.take()) {
+                act();
+            }
             // A shell stops its loop only for a child that died of the signal.
             let _ = stops.thread_unblock().and_then(|()| raise(signal));
             process::exit(128 + signal as i32);

@@ -106,7 +106,10 @@ fn large_chunks_make_the_same_member() -> Result<()> {
         .set_len(CHUNKS * 4 * MIB as u64 - 5)?;
     let [large, usual] = [PACKED, "-"].map(|dst| {
         let before = counters::read()?.program_runs;
-        let output = cmd!("csdctl").args(SINGLE).args([PLAIN, dst]).bytes()?;
+        let output = cmd!("csdctl")
+            .args(SINGLE)
+            .args(["-q", PLAIN, dst])
+            .bytes()?;
         anyhow::Ok((counters::read()?.program_runs - before, output))
     });
     let ((fewer, _), (runs, expected)) = (large?, usual?);

@@ -79,7 +79,9 @@ fn holes_are_neither_moved_nor_computed_on() -> Result<()> {
 
     // It is on XFS.
     let mut again = cmd!("csdctl", "ec", "encode", "--json", "-k1", "-m1");
-    let report: Value = again.args(["/mnt/dst/image", "/mnt/src"]).json()?;
+    let report: Value = again
+        .args(["/mnt/dst/image", "/mnt/src", "/mnt/dst"])
+        .json()?;
     ensure!(report["snapshot"] == true, "{report}");
     Ok(())
 }

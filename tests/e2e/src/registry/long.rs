@@ -21,6 +21,10 @@ const LONG: &[&str] = &[
     "host/c_library::on_a_device",
     "host/install::",
     "host/power_cut::",
+    "standard/mount::slow_",
+    "host/mount::slow_",
+    "standard/mount_testers::",
+    "host/mount_testers::",
 ];
 
 /// Keeps only the long tests, or else names them and keeps the others.

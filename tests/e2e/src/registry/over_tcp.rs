@@ -49,6 +49,7 @@ const PCIE_ONLY: &[(&str, &[&str])] = &[
             "run::matching_lines_are_stored_peer_to_peer",
             "copy_and_hash::copy_and_hash_bypass_host_memory",
             "backup::",
+            "mount::compression_and_programs_bypass",
             "queries::only_the_results_reach_the_host",
             "queries::a_range_moves_only_its_members",
             "dedupe::the_scan_stays_out_of_host_memory",

@@ -170,6 +170,13 @@ impl Attributes {
     }
 }
 
+/// Gives the new file `copy` the owner, mode, times, ACL and extended attributes of `source`, as a job
+/// does, and says which it could not.
+pub fn copy_attributes(source: &File, copy: &File) -> io::Result<Vec<Loss>> {
+    remove_acl(copy)?;
+    Ok(Attributes::of(source).apply(&source.metadata()?, copy))
+}
+
 /// A folder's owner, mode, times, ACLs and extended attributes, to be given to another folder.
 #[derive(Clone, Debug)]
 pub struct FolderAttributes(Metadata, Attributes);

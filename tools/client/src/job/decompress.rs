@@ -15,6 +15,7 @@ mod long;
 mod members;
 mod output;
 mod range;
+mod reader;
 mod salvage;
 mod stream;
 pub(super) mod unpack;
@@ -26,6 +27,7 @@ use nvme_csd_programs::member::{HEADER_BYTES, MAX_PAD_UNIT};
 use nvme_csd_programs::{CRC32, Format, INFLATE, Program, skippable_bytes};
 use output::{Output, Pending};
 pub use range::decompress_range;
+pub use reader::{Decoders, Member, MemberReader};
 use salvage::Salvage;
 use stream::{Start, Stream};
 

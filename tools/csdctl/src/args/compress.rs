@@ -55,14 +55,16 @@ impl How {
         how.skip_incompressible = self.skip_incompressible;
         (how.single_member, how.seekable) = (self.single_member, self.seekable);
         how.member_bytes = self.member_size.map_or(how.member_bytes, |it| it as usize);
-        let Compression { format, level, .. } = how;
-        if let Some(why) = how.conflict() {
-            return Err(why);
-        }
-        if !format.levels().contains(&level) {
-            let most = *format.levels().end();
-            return Err(format!("{format} has no level {level}; choose 1 to {most}"));
-        }
-        Ok(Task::Compress(how))
+        check(&how).map(|()| Task::Compress(how))
     }
+}
+
+/// Says what is wrong with settings, for a message on wrong usage.
+pub fn check(how: &Compression) -> Result<(), String> {
+    let Compression { format, level, .. } = how;
+    if !format.levels().contains(level) {
+        let most = *format.levels().end();
+        return Err(format!("{format} has no level {level}; choose 1 to {most}"));
+    }
+    how.conflict().map_or(Ok(()), Err)
 }

@@ -77,6 +77,16 @@ Examples:
   clang -O2 -target bpf -c mine.c          With #include <nvme_csd_bpf.h>
   csdctl run mine.o a.log";
 
+pub const MOUNT: &str = "\
+Examples:
+  csdctl mount /srv/store /data            Files that are written to /data are compressed in /srv/store
+  csdctl mount --flush /data
+  csdctl mount --status /data
+  umount /data; csdctl mount --expand /srv/store
+
+In fstab:
+  /srv/store /data fuse.csdctl idle=60,x-systemd.requires-mounts-for=/srv/store 0 0";
+
 pub const EXEC: &str = "\
 Examples:
   csdctl exec --id crc32 --in a.log        Prints the CRC-32

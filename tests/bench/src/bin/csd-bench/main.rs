@@ -15,6 +15,7 @@ mod growth;
 mod guest;
 mod kernel_api;
 mod latency;
+mod mount;
 mod native;
 mod network;
 mod offload;
@@ -69,6 +70,8 @@ const BENCHMARKS: &[Benchmark] = &[
     dedupe::BENCHMARK,
     ebpf::BENCHMARK,
     grep::BENCHMARK,
+    mount::BENCHMARK,
+    mount::MEMORY,
     kernel_api::BENCHMARK,
 ];
 

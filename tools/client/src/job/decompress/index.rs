@@ -9,8 +9,8 @@ use std::path::PathBuf;
 use nvme_csd_programs::member::{HEADER_BYTES, TRAILER_BYTES};
 use nvme_csd_programs::{Format, Sizes, frame_content_bytes, frame_offset, skippable_bytes};
 
-use super::Boundary;
-use crate::io::Source;
+use super::{Boundary, MAX_PACKED_BYTES};
+use crate::io::{JobFile, Source};
 use crate::job::{Error, ErrorKind, seek_table};
 
 /// The members to decode.
@@ -43,7 +43,7 @@ pub(super) fn locate(source: &Source, format: Format, range: &Range<u64>) -> Res
     let Some(span) = indexed else {
         return empty("a member's header").by_headers(source, format);
     };
-    let head = read(source, span.start.packed)?;
+    let head = read(whole(source), span.start.packed)?;
     match Format::of(&head).is_some() || skippable_bytes(&head).is_some() {
         true => Ok(span),
         false => Err(span.mismatch()),
@@ -95,7 +95,7 @@ impl Span {
 
     /// `bgzip -i` writes a count, and then both offsets of each block but the first.
     fn by_gzi(mut self, source: &Source) -> Result<Option<Self>, Error> {
-        if !source.file.is_private() || bgzf_bytes(&read(source, 0)?).is_none() {
+        if !source.file.is_private() || bgzf_bytes(&read(whole(source), 0)?).is_none() {
             return Ok(None);
         }
         self.index.0.as_mut_os_string().push(".gzi");
@@ -131,7 +131,7 @@ impl Span {
         let (mut at, is_open) = (Boundary::START, self.range.end == u64::MAX);
         while self.end.is_none()
             && !(is_open && at.plain >= self.range.start)
-            && let Some(sizes) = sizes_at(source, format, at.packed)?
+            && let Some(sizes) = sizes_at(whole(source), format, at.packed)?
         {
             at = at.after(sizes.member_bytes, sizes.input_bytes, sizes.padded);
             self.add(at);
@@ -140,15 +140,25 @@ impl Span {
     }
 }
 
+/// A file, and how much of it counts.
+type Prefix<'a> = (&'a JobFile, u64);
+
+fn whole(source: &Source) -> Prefix<'_> {
+    (&source.file, source.size())
+}
+
 /// The sizes of a BGZF block, or of a member of ours. A wrong length of content would shift all that
 /// follows, so a member of ours counts only if its two records of that agree.
-fn sizes_at(source: &Source, format: Format, offset: u64) -> Result<Option<Sizes>, Error> {
+pub(super) fn sizes_at(
+    source: Prefix<'_>,
+    format: Format,
+    offset: u64,
+) -> Result<Option<Sizes>, Error> {
     let head = read(source, offset)?;
     let ours = format.sizes(&head);
     let member_bytes = ours.map(|it| it.member_bytes).or(bgzf_bytes(&head));
     let fits = |&bytes: &u32| {
-        (HEADER_BYTES + TRAILER_BYTES / 2) as u32 <= bytes
-            && offset + u64::from(bytes) <= source.size()
+        (HEADER_BYTES + TRAILER_BYTES / 2) as u32 <= bytes && offset + u64::from(bytes) <= source.1
     };
     let Some(member_bytes) = member_bytes.filter(fits) else {
         return Ok(None);
@@ -171,6 +181,43 @@ fn sizes_at(source: &Source, format: Format, offset: u64) -> Result<Option<Sizes
     })
 }
 
+/// The sizes of a zstd frame that has no padding, from its header and those of its blocks.
+pub(super) fn bare_frame_at(source: Prefix<'_>, offset: u64) -> Result<Option<Sizes>, Error> {
+    const RLE: u32 = 1;
+    let head = read(source, offset)?;
+    let (Some(content), Some(&flags)) = (frame_content_bytes(&head), head.get(4)) else {
+        return Ok(None);
+    };
+    let is_single_segment = u64::from(flags >> 5 & 1);
+    let size_bytes = [is_single_segment, 2, 4, 8][usize::from(flags >> 6)];
+    let mut length =
+        5 + (1 - is_single_segment) + [0, 1, 2, 4][usize::from(flags & 3)] + size_bytes;
+    while length <= MAX_PACKED_BYTES as u64
+        && let [a, b, c, ..] = read(source, offset + length)?[..]
+    {
+        let block = u32::from_le_bytes([a, b, c, 0]);
+        length += 3 + if block >> 1 & 3 == RLE {
+            1
+        } else {
+            u64::from(block >> 3)
+        };
+        if block & 1 == 1 {
+            length += 4 * u64::from(flags >> 2 & 1);
+            let input_bytes = content
+                .try_into()
+                .ok()
+                .filter(|_| offset + length <= source.1);
+            let member_bytes = length as u32;
+            return Ok(input_bytes.map(|input_bytes| Sizes {
+                member_bytes,
+                input_bytes,
+                padded: false,
+            }));
+        }
+    }
+    Ok(None)
+}
+
 /// The length of the BGZF block with this header.
 fn bgzf_bytes(head: &[u8]) -> Option<u32> {
     match *head.first_chunk::<18>()? {
@@ -182,16 +229,10 @@ fn bgzf_bytes(head: &[u8]) -> Option<u32> {
 }
 
 /// As much of a header as there is at `offset`.
-fn read(source: &Source, offset: u64) -> Result<Vec<u8>, Error> {
-    let mut head = vec![
-        0;
-        source
-            .size()
-            .saturating_sub(offset)
-            .min(HEADER_BYTES as u64) as usize
-    ];
+fn read(source: Prefix<'_>, offset: u64) -> Result<Vec<u8>, Error> {
+    let mut head = vec![0; source.1.saturating_sub(offset).min(HEADER_BYTES as u64) as usize];
     if !head.is_empty() {
-        source.file.read(offset, &mut head)?;
+        source.0.read(offset, &mut head)?;
     }
     Ok(head)
 }
