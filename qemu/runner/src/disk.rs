@@ -38,6 +38,57 @@ pub enum Route {
     None,
 }
 
+/// The zones of a zoned namespace.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Zones {
+    /// Bytes from the start of one to the start of the next.
+    pub size: u64,
+    /// Bytes of each that can be written.
+    pub capacity: u64,
+    /// How many may be open at once; 0 for any number.
+    pub max_open: u32,
+    /// How many may be open or closed at once; 0 for any number.
+    pub max_active: u32,
+}
+
+impl Zones {
+    /// From the `settings` of `disk` that are about zones.
+    fn parse(settings: &[(&str, &str)], disk: &Disk) -> Result<Self> {
+        let (mut size, mut capacity, mut max_open, mut max_active) = (128 << 20, None, 0, 0);
+        for &(key, value) in settings {
+            match key {
+                "zone-size" => size = words::size(value)?,
+                "zone-capacity" => capacity = Some(words::size(value)?),
+                "max-open" => max_open = value.parse()?,
+                _ => max_active = value.parse()?,
+            }
+        }
+        let capacity = capacity.unwrap_or(size);
+        ensure!(
+            size.is_power_of_two() && disk.size.is_multiple_of(size),
+            "zone-size must be a power of two, and size a multiple of it"
+        );
+        ensure!(
+            capacity <= size && capacity.is_multiple_of(disk.block.into()),
+            "zone-capacity must be whole blocks, and at most zone-size"
+        );
+        ensure!(
+            u64::from(max_open.max(max_active)) <= disk.size / size,
+            "max-open and max-active must be at most the number of zones"
+        );
+        ensure!(
+            max_active == 0 || max_open <= max_active,
+            "max-open must be at most max-active"
+        );
+        Ok(Self {
+            size,
+            capacity,
+            max_open,
+            max_active,
+        })
+    }
+}
+
 /// The value of `--disk`.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Disk {
@@ -57,6 +108,8 @@ pub struct Disk {
     pub paths: u8,
     /// Which of them can have a route to a CMB.
     pub route: Route,
+    /// Set if its namespace is zoned. Only QEMU's own SSDs can be.
+    pub zones: Option<Zones>,
     /// Settings that only the emulator knows, each with a comma before it.
     pub emulator_settings: String,
 }
@@ -78,6 +131,7 @@ impl Disk {
             multipath: false,
             paths: 1,
             route: Route::All,
+            zones: None,
             emulator_settings: String::new(),
         }
     }
@@ -103,12 +157,13 @@ impl FromStr for Disk {
     fn from_str(text: &str) -> Result<Self> {
         let mut parts = text.split(',');
         let mut disk = Self::named(words::name(parts.next().unwrap_or_default())?);
-        let mut multipath = None;
+        let (mut multipath, mut filesystem) = (None, None);
+        let (mut is_zoned, mut zone_settings) = (false, Vec::new());
         for setting in parts {
             match setting.split_once('=') {
-                Some(("fs", "ext4")) => disk.filesystem = Some(Filesystem::Ext4),
-                Some(("fs", "xfs")) => disk.filesystem = Some(Filesystem::Xfs),
-                Some(("fs", "none")) => disk.filesystem = None,
+                Some(("fs", "ext4")) => filesystem = Some(Some(Filesystem::Ext4)),
+                Some(("fs", "xfs")) => filesystem = Some(Some(Filesystem::Xfs)),
+                Some(("fs", "none")) => filesystem = Some(None),
                 Some(("block", bytes @ ("512" | "4096"))) => disk.block = bytes.parse()?,
                 Some(("size", size)) => disk.size = words::size(size)?,
                 Some(("cmb", size)) => {
@@ -122,11 +177,22 @@ impl FromStr for Disk {
                 Some(("route", "all")) => disk.route = Route::All,
                 Some(("route", "first")) => disk.route = Route::First,
                 Some(("route", "none")) => disk.route = Route::None,
+                Some(("zoned", state @ ("on" | "off"))) => is_zoned = state == "on",
+                Some(pair @ ("zone-size" | "zone-capacity" | "max-open" | "max-active", _)) => {
+                    zone_settings.push(pair);
+                }
                 Some(("link-rate" | "latency", _) | ("compare", "on" | "off")) => {
                     disk.emulator_settings.extend([",", setting]);
                 }
                 _ => bail!("unknown setting '{setting}'"),
             }
+        }
+        disk.filesystem = filesystem.unwrap_or(disk.filesystem.filter(|_| !is_zoned));
+        if is_zoned {
+            ensure!(disk.filesystem.is_none(), "zoned=on needs fs=none");
+            disk.zones = Some(Zones::parse(&zone_settings, &disk)?);
+        } else if let Some((key, _)) = zone_settings.first() {
+            bail!("{key} needs zoned=on");
         }
         let has_two = disk.paths == 2;
         disk.multipath = multipath.unwrap_or(has_two);
@@ -141,7 +207,7 @@ impl FromStr for Disk {
 
 #[cfg(test)]
 mod tests {
-    use super::{Disk, Filesystem, Route};
+    use super::{Disk, Filesystem, Route, Zones};
 
     #[test]
     fn settings_replace_only_the_defaults_that_they_name() {
@@ -154,6 +220,7 @@ mod tests {
             multipath: false,
             paths: 1,
             route: Route::All,
+            zones: None,
             emulator_settings: String::new(),
         };
         assert_eq!("dst,block=4096,size=3G".parse::<Disk>().unwrap(), expected);
@@ -163,6 +230,18 @@ mod tests {
     fn two_paths_imply_multipath_and_each_has_its_own_route() {
         let disk: Disk = "a,paths=2,route=first".parse().unwrap();
         assert!(disk.multipath && disk.has_route(1) && !disk.has_route(2));
+    }
+
+    #[test]
+    fn a_zoned_disk_is_blank_and_its_zones_are_whole_unless_told() {
+        let disk: Disk = "dst,zone-size=8M,zoned=on,max-open=2".parse().unwrap();
+        let zones = Zones {
+            size: 8 << 20,
+            capacity: 8 << 20,
+            max_open: 2,
+            max_active: 0,
+        };
+        assert_eq!((disk.filesystem, disk.zones), (None, Some(zones)));
     }
 
     #[test]
@@ -181,6 +260,13 @@ mod tests {
             "a,paths=2,multipath=off",
             "a,route=first",
             "a,compare=maybe",
+            "a,zone-size=8M",
+            "a,zoned=on,fs=ext4",
+            "a,zoned=on,zone-size=3M",
+            "a,zoned=on,size=100M",
+            "a,zoned=on,zone-size=8M,zone-capacity=9M",
+            "a,zoned=on,max-open=3,max-active=2",
+            "a,zoned=on,size=256M,max-open=3",
         ] {
             assert!(text.parse::<Disk>().is_err(), "{text}");
         }

@@ -29,7 +29,9 @@ impl Emulator {
         artifacts: &Artifacts,
         scratch: &Scratch,
     ) -> Result<Option<Self>> {
-        if options.own_devices().is_empty() && options.ssd == Ssd::Qemu {
+        let mut disks = options.disks();
+        disks.retain(|disk| options.ssd_of(disk) == Ssd::Emulated);
+        if options.own_devices().is_empty() && disks.is_empty() {
             return Ok(None);
         }
         let mut command = Command::new(artifacts.programs.join("nvme-csd-emulator"));
@@ -73,27 +75,25 @@ impl Emulator {
             settings.extend_from_slice(&options.csd);
             command.arg("--csd").arg(settings.join(","));
         }
-        if options.ssd == Ssd::Emulated {
-            for disk in options.disks() {
-                let image = scratch.image(&disk.name);
-                let mut settings = format!(
-                    "{},image={},block={},cmb={}{}",
-                    function(&disk.name, options.is_below_switch(&disk, 1)),
-                    image.display(),
-                    disk.block,
-                    disk.cmb,
-                    disk.emulator_settings
-                );
-                if disk.multipath {
-                    settings += ",multipath=on";
-                }
-                if disk.paths == 2 {
-                    let socket = scratch.second_socket(&disk.name);
-                    let port = port(options.is_below_switch(&disk, 2));
-                    settings += &format!(",second-port={port},second-socket={}", socket.display());
-                }
-                command.arg("--ssd").arg(settings);
+        for disk in disks {
+            let image = scratch.image(&disk.name);
+            let mut settings = format!(
+                "{},image={},block={},cmb={}{}",
+                function(&disk.name, options.is_below_switch(&disk, 1)),
+                image.display(),
+                disk.block,
+                disk.cmb,
+                disk.emulator_settings
+            );
+            if disk.multipath {
+                settings += ",multipath=on";
             }
+            if disk.paths == 2 {
+                let socket = scratch.second_socket(&disk.name);
+                let port = port(options.is_below_switch(&disk, 2));
+                settings += &format!(",second-port={port},second-socket={}", socket.display());
+            }
+            command.arg("--ssd").arg(settings);
         }
         command.stdin(Stdio::piped()).stdout(Stdio::piped());
 

@@ -45,7 +45,7 @@ pub struct Options {
     pub ssd: Ssd,
     /// Another SSD at /mnt/NAME, or new settings for src or dst; repeatable. Keys: fs=ext4|xfs|none,
     /// block=512|4096, size, cmb, multipath=on|off, paths=1|2, route=all|first|none, compare=on|off,
-    /// link-rate, latency
+    /// link-rate, latency, zoned=on|off, zone-size, zone-capacity, max-open, max-active
     #[arg(long, value_name = "NAME[,KEY=VALUE]...")]
     disk: Vec<Disk>,
     /// Keep the SSDs' images in this folder, and use those that are there
@@ -213,8 +213,11 @@ impl Options {
             "the guest has room for {MAX_FUNCTIONS} SSDs and computational devices in all"
         );
         ensure!(
-            self.ssd == Ssd::Emulated || disks.iter().all(|disk| disk.emulator_settings.is_empty()),
-            "QEMU's own SSDs have no link-rate or latency, and always have Compare: use --ssd emulated"
+            disks
+                .iter()
+                .all(|it| self.ssd_of(it) == Ssd::Emulated || it.emulator_settings.is_empty()),
+            "QEMU's own SSDs have no link-rate or latency, and always have Compare: use --ssd \
+             emulated, and no zones"
         );
         ensure!(
             self.topology != Topology::HostBridge || !self.host_bridge_blocks(),
@@ -243,6 +246,11 @@ impl Options {
             }
         }
         disks
+    }
+
+    /// What provides that SSD. The emulator has no zoned namespace.
+    pub fn ssd_of(&self, disk: &Disk) -> Ssd {
+        disk.zones.map_or(self.ssd, |_| Ssd::Qemu)
     }
 
     /// Whether the host bridge blocks peer-to-peer traffic, so that Linux must not trust it.

@@ -217,7 +217,7 @@ impl Qemu {
             .flat_map(|disk| (1..=disk.paths).map(move |path| (disk, path)));
         for (slot, (disk, path)) in (devices.len()..).zip(paths) {
             let bus = self.slot(options.is_below_switch(disk, path), slot);
-            match (options.ssd, path) {
+            match (options.ssd_of(disk), path) {
                 (Ssd::Emulated, 1) => self.emulated(&bus, &scratch.socket(&disk.name)),
                 (Ssd::Emulated, _) => self.emulated(&bus, &scratch.second_socket(&disk.name)),
                 (Ssd::Qemu, 1) => self.own_ssd(&bus, disk, &scratch.image(&disk.name)),
@@ -277,12 +277,19 @@ impl Qemu {
             );
         }
         self.own_controller(bus, disk, disk.cmb);
+        let zones = disk.zones.map_or(String::new(), |it| {
+            format!(
+                ",zoned=on,zoned.zone_size={},zoned.zone_capacity={},zoned.max_open={},\
+                 zoned.max_active={}",
+                it.size, it.capacity, it.max_open, it.max_active
+            )
+        });
         let shared = if disk.multipath { "on" } else { "off" };
         self.option(
             "-device",
             format!(
                 "nvme-ns,bus={bus}-nvme,drive={bus}-image,nsid=1,shared={shared},\
-                 logical_block_size={block},physical_block_size={block}"
+                 logical_block_size={block},physical_block_size={block}{zones}"
             ),
         );
     }
