@@ -93,7 +93,7 @@ pub(crate) struct Peer {
     pub(crate) distance: u32,
 }
 
-/// What the kernel says of a file on ext4 or XFS, or of a block device.
+/// What the kernel says of a file on ext4, XFS or zonefs, or of a block device.
 #[derive(Clone, Copy)]
 pub(crate) struct Facts {
     /// Zero without direct I/O.

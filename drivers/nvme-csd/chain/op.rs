@@ -74,7 +74,7 @@ impl FileRange {
     /// Moves the first `length` bytes of `operand`, and gives that length.
     fn transfer(
         &mut self,
-        controller: &Controller,
+        (controller, epoch): (&Controller, &Epoch),
         access: Access,
         operand: &Operand,
         length: u64,
@@ -85,6 +85,7 @@ impl FileRange {
         };
         let transfer = Transfer {
             target: &self.target,
+            epoch,
             position: self.position,
             address: operand.address(),
             length,
@@ -257,7 +258,9 @@ impl Op {
     ) -> Outcome<u64> {
         let namespaces = &controller.namespaces;
         match self {
-            Self::LoadFile(to, range) => range.transfer(controller, Access::Read, to, to.length()),
+            Self::LoadFile(to, range) => {
+                range.transfer((controller, epoch), Access::Read, to, to.length())
+            }
             Self::LoadMemory(to, data) => {
                 namespaces.write(to.address(), dwords(data, to.length())?)?;
                 Ok(to.length())
@@ -265,7 +268,8 @@ impl Op {
             Self::StoreFile(from, range, length) => {
                 // Check first, so that the garbage a reset leaves does not reach the file.
                 controller.check_reset_count(epoch)?;
-                range.transfer(controller, Access::Write, from, length.of(from, previous)?)
+                let length = length.of(from, previous)?;
+                range.transfer((controller, epoch), Access::Write, from, length)
             }
             Self::StoreMemory(from, data, length) => {
                 let length = length.of(from, previous)?;

@@ -175,6 +175,11 @@ impl Controller {
         Ok(())
     }
 
+    /// Fails unless local memory is still what it was in `epoch`. It reads the canary.
+    pub(crate) fn check_memory(&self, epoch: &Epoch) -> Outcome {
+        self.check_for_reset(epoch, false)
+    }
+
     /// An epoch that is not known to have ended.
     fn live_epoch(&self) -> Outcome<Arc<Epoch>> {
         self.check_present()?;

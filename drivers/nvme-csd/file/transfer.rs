@@ -9,7 +9,7 @@ pub(super) mod offload;
 use super::Target;
 use crate::{
     align::Align,
-    controller::Controller,
+    controller::{epoch::Epoch, Controller},
     failure::{Failure, Outcome},
     route::{Reason, Route},
     sys::file::Access,
@@ -25,6 +25,8 @@ use kernel::prelude::*;
 #[derive(Clone, Copy)]
 pub(crate) struct Transfer<'a> {
     pub(crate) target: &'a Target,
+    /// That of the local memory.
+    pub(crate) epoch: &'a Epoch,
     pub(crate) position: u64,
     pub(crate) address: u64,
     pub(crate) length: u64,
@@ -89,7 +91,7 @@ impl Transfer<'_> {
             (Route::Peer(peer), ..)
                 if access == Access::Write && peer.write_unit.down(self.length) == 0 =>
             {
-                self.store_through_host(&controller.namespaces, bounce)
+                self.store_through_host(controller, bounce)
             }
             (Route::Peer(_), Some(offload), _) => offload.part(controller, access, self),
             (Route::Peer(_), None, Some(cmb)) => match access {
@@ -98,7 +100,7 @@ impl Transfer<'_> {
             },
             _ => match access {
                 Access::Read => self.load_through_host(&controller.namespaces, bounce),
-                Access::Write => self.store_through_host(&controller.namespaces, bounce),
+                Access::Write => self.store_through_host(controller, bounce),
             },
         }
     }
@@ -107,10 +109,20 @@ impl Transfer<'_> {
     fn skip(self, bytes: u64) -> Self {
         Self {
             target: self.target,
+            epoch: self.epoch,
             position: self.position + bytes,
             address: self.address + bytes,
             length: self.length - bytes,
         }
+    }
+
+    /// For a store that has fetched a part from local memory. A chain checks for a reset at its end,
+    /// which is too late for blocks that cannot be written again.
+    fn confirm_if_zoned(self, controller: &Controller) -> Outcome {
+        if self.target.file.is_zoned() {
+            controller.check_memory(self.epoch)?;
+        }
+        Ok(())
     }
 
     /// A short write does not say why; the one after it does.

@@ -25,6 +25,11 @@ bool csd_file_is_block_device(struct file *file)
 	return S_ISBLK(file_inode(file)->i_mode);
 }
 
+static bool is_on_zonefs(struct file *file)
+{
+	return file_inode(file)->i_sb->s_magic == ZONEFS_MAGIC;
+}
+
 /* The one block device that holds the file's data, where the filesystem is known to have one. */
 struct block_device *csd_file_bdev(struct file *file)
 {
@@ -32,9 +37,15 @@ struct block_device *csd_file_bdev(struct file *file)
 
 	if (csd_file_is_block_device(file))
 		return file_bdev(file);
-	if (sb->s_magic == EXT4_SUPER_MAGIC || sb->s_magic == XFS_SUPER_MAGIC)
+	if (sb->s_magic == EXT4_SUPER_MAGIC || sb->s_magic == XFS_SUPER_MAGIC || is_on_zonefs(file))
 		return sb->s_bdev;
 	return NULL;
+}
+
+/* Whether its blocks are those of zones, which are written in order and only once. */
+bool csd_file_is_zoned(struct file *file)
+{
+	return csd_file_is_block_device(file) ? bdev_is_zoned(file_bdev(file)) : is_on_zonefs(file);
 }
 
 int csd_file_check(struct file *file)
@@ -75,6 +86,9 @@ bool csd_file_is_transformed(struct file *file)
 	struct inode *inode = file_inode(file);
 	struct file_kattr attr = {};
 
+	/* A file is a zone, and has no attributes. */
+	if (is_on_zonefs(file))
+		return false;
 	if (IS_DAX(inode) || IS_ENCRYPTED(inode) || IS_VERITY(inode) ||
 	    vfs_fileattr_get(file_dentry(file), &attr))
 		return true;
@@ -99,6 +113,12 @@ struct csd_file_facts csd_file_facts(struct file *file)
 	facts.p2p_queue = blk_queue_pci_p2pdma(bdev_get_queue(drive));
 	if (csd_file_is_block_device(file)) {
 		facts.direct_alignment = bdev_logical_block_size(drive);
+		return facts;
+	}
+
+	/* It always has direct I/O, in its own blocks, and does not say so in statx. */
+	if (is_on_zonefs(file)) {
+		facts.direct_alignment = facts.block_size;
 		return facts;
 	}
 

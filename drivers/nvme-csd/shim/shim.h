@@ -93,7 +93,7 @@ __u32 csd_drive_mapping(const struct csd_namespace *drive, struct pci_dev *provi
 struct csd_file_facts {
 	__u32 direct_alignment;	/* 0 without direct I/O */
 	__u32 block_size;
-	bool known_filesystem;	/* ext4, XFS or a block device; the rest is set only if so */
+	bool known_filesystem;	/* ext4, XFS, zonefs or a block device; else nothing is set */
 	bool transformed;	/* the CPU has to see this file's data */
 	bool checksummed;	/* the CPU has to see this drive's data */
 	bool p2p_queue;
@@ -118,6 +118,7 @@ void csd_owner_put(const struct csd_owner *owner);
 int csd_file_check(struct file *file);
 bool csd_file_is_block_device(struct file *file);
 struct block_device *csd_file_bdev(struct file *file);
+bool csd_file_is_zoned(struct file *file);
 bool csd_file_is_transformed(struct file *file);
 int csd_file_may(struct file *file, bool write);
 __u64 csd_file_size_limit(void);

@@ -91,6 +91,12 @@ impl DataFile {
         unsafe { shim::csd_file_is_block_device(self.file.as_ptr()) }
     }
 
+    /// Whether it is a zoned block device or on zonefs, so that no block can be written twice.
+    pub(crate) fn is_zoned(&self) -> bool {
+        // SAFETY: The file is held.
+        unsafe { shim::csd_file_is_zoned(self.file.as_ptr()) }
+    }
+
     /// Checks the access mode, and for a write the flags that forbid one.
     pub(crate) fn may(&self, access: Access) -> Result {
         // SAFETY: The file is held.
@@ -106,7 +112,7 @@ impl DataFile {
         unsafe { shim::csd_file_size_limit() }
     }
 
-    /// `None` unless it is a block device, or on ext4 or XFS.
+    /// `None` unless it is a block device, or on ext4, XFS or zonefs.
     pub(crate) fn facts(&self, distance: Result<u32>) -> Option<Facts> {
         // SAFETY: The file is held.
         let raw = unsafe { shim::csd_file_facts(self.file.as_ptr()) };

@@ -185,7 +185,7 @@ struct nvme_csd_alloc {
 #define NVME_CSD_REASON_NONE		0
 #define NVME_CSD_REASON_NO_CMB		1 /* the device has no usable CMB, and can borrow none */
 #define NVME_CSD_REASON_FABRICS		2 /* the device is not on PCIe */
-#define NVME_CSD_REASON_FILESYSTEM	3 /* neither ext4, XFS nor a block device */
+#define NVME_CSD_REASON_FILESYSTEM	3 /* not ext4, XFS, zonefs or a block device */
 #define NVME_CSD_REASON_FILE		4 /* DAX, encrypted, verity, inline, journalled, realtime */
 #define NVME_CSD_REASON_INTEGRITY	5 /* the CPU checksums this drive's data */
 #define NVME_CSD_REASON_DRIVE		6 /* not on PCIe NVMe drives, directly or by md RAID 0 */

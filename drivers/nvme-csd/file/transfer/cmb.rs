@@ -20,7 +20,7 @@ use crate::{
     route::{Peer, Reason, Route},
     sys::{cmb::Span, file::Access, random, without_io},
 };
-use core::ops::Range;
+use core::{cell::Cell, ops::Range};
 use kernel::prelude::*;
 
 /// How often a part is stored while its drives keep changing, before it turns to host memory.
@@ -158,13 +158,16 @@ impl Transfer<'_> {
     /// the file's drives afterwards are still the ones that were proven.
     pub(super) fn store_through_cmb(self, cmb: Cmb<'_>) -> Outcome<u64> {
         let file = &self.target.file;
+        if file.is_zoned() {
+            return self.store_once(cmb);
+        }
         for _ in 0..STORE_TRIES {
             let (moved, drives) =
                 cmb.with_window(Access::Write, self.length, |proven, drives| {
                     if proven.finding.stores == Verdict::Untried {
                         self.store_test_block(proven, drives)?;
                     }
-                    self.store_window(proven)
+                    self.write_window(proven, self.fetch_window(proven)?)
                 })?;
             if drives.are_current(file)? {
                 return Ok(moved);
@@ -173,7 +176,31 @@ impl Transfer<'_> {
         Err(Failure::NotP2p(Reason::Unproven))
     }
 
-    fn store_window(self, proven: &Proven<'_>) -> Outcome<u64> {
+    /// The same for a zoned file. Once the write has begun, the write pointer may have moved. So the
+    /// part is not stored again by any route, and a doubt about it is an error of the file.
+    fn store_once(self, cmb: Cmb<'_>) -> Outcome<u64> {
+        let error = Cell::new(None);
+        let stored = cmb.with_window(Access::Write, self.length, |proven, _| {
+            let bytes = self.fetch_window(proven)?;
+            self.confirm_if_zoned(cmb.controller)?;
+            proven.prover.window.check()?;
+            let written = self.write_window(proven, bytes);
+            error.set(Some(match written {
+                Err(Failure::File(cause)) => cause,
+                _ => EIO,
+            }));
+            written
+        });
+        match (stored, error.get()) {
+            (Ok((moved, drives)), _) if drives.are_current(&self.target.file)? => Ok(moved),
+            (Ok(_), _) => Err(Failure::File(EIO)),
+            (Err(Failure::NotP2p(_)), Some(cause)) => Err(Failure::File(cause)),
+            (Err(failure), _) => Err(failure),
+        }
+    }
+
+    /// Brings a first part from local memory into the window, and gives its length.
+    fn fetch_window(self, proven: &Proven<'_>) -> Outcome<usize> {
         let (prover, peer) = (&proven.prover, proven.cmb.peer);
         let (namespaces, span) = (&prover.controller.namespaces, prover.window.span()?);
         let bytes = peer.write_unit.down(self.length.min(span.len() as u64)) as usize;
@@ -185,7 +212,7 @@ impl Transfer<'_> {
         if !markers.are_gone(bytes)? {
             return Err(Failure::NotP2p(Reason::Dropped));
         }
-        self.write_window(proven, bytes)
+        Ok(bytes)
     }
 
     /// Proves stores on a drive without Compare. It writes random bytes where the part is about to

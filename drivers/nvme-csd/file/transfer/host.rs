@@ -5,7 +5,7 @@
 use super::Transfer;
 use crate::{
     align::Align,
-    controller::namespaces::Namespaces,
+    controller::{namespaces::Namespaces, Controller},
     failure::{Failure, Outcome},
     route::MAX_BLOCK_BYTES,
 };
@@ -61,14 +61,15 @@ impl Transfer<'_> {
 
     pub(super) fn store_through_host(
         self,
-        namespaces: &Namespaces,
+        controller: &Controller,
         bounce: &mut Bounce,
     ) -> Outcome<u64> {
         let (file, wanted) = (&self.target.file, self.length.min(PART_BYTES));
         let unit = self.direct_unit();
         let bytes = unit.map_or(wanted, |unit| unit.down(wanted));
         let data = bounce.get(Align::DWORD.up(bytes))?;
-        namespaces.read(self.address, data)?;
+        controller.namespaces.read(self.address, data)?;
+        self.confirm_if_zoned(controller)?;
         self.write_all(bytes as usize, |position, done| {
             let rest = data.get(done..bytes as usize).ok_or(ERANGE)?;
             match unit {
@@ -80,7 +81,12 @@ impl Transfer<'_> {
 
     /// The unit of direct I/O, if the first part is to bypass the page cache.
     fn direct_unit(self) -> Option<Align> {
-        let suits = |&unit: &Align| unit.divides(self.position) && self.length >= MIN_DIRECT_BYTES;
+        // zonefs refuses cached writes, and writeback keeps no order.
+        let least = |unit: Align| match self.target.file.is_zoned() {
+            true => u64::from(unit.bytes()),
+            false => MIN_DIRECT_BYTES,
+        };
+        let suits = |&unit: &Align| unit.divides(self.position) && self.length >= least(unit);
         self.target.direct_unit.filter(suits)
     }
 }

@@ -156,6 +156,7 @@ impl Offload {
             position,
             address,
             length,
+            ..
         } = transfer;
         let offset = self.blocks.start() + position;
         let copied = controller
