@@ -86,6 +86,7 @@ mod waiting;
 mod zfs_faults;
 mod zfs_install;
 mod zfs_pools;
+mod zoned;
 
 use crate::registry::Test;
 
@@ -150,6 +151,7 @@ pub const MODULES: &[&[Test]] = &[
     exhaustion::TESTS,
     waiting::TESTS,
     merging::TESTS,
+    zoned::TESTS,
     allocation_failure::TESTS,
     ioctl_fuzz::TESTS,
     teardown::TESTS,

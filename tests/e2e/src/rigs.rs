@@ -145,6 +145,18 @@ pub const SIX_SSDS: Rig = stock(
     ],
 );
 
+/// Three of QEMU's zoned namespaces. The zones of `gaps` hold less than their size, which is not a
+/// whole chunk, and those of `flat` hold all of it. `few` is for zonefs, and limits its active zones.
+pub const ZONED: Rig = stock(
+    "zoned",
+    &[
+        "--csd=mdts=1M",
+        "--disk=gaps,zoned=on,size=32M,zone-size=4M,zone-capacity=3M,max-open=1,block=4096",
+        "--disk=flat,zoned=on,size=16M,zone-size=2M",
+        "--disk=few,zoned=on,size=64M,zone-size=8M,zone-capacity=7M,max-open=2,max-active=2",
+    ],
+);
+
 /// The device is across the network, and has three block namespaces.
 pub const TCP: Rig = stock(
     "tcp",

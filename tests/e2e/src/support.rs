@@ -26,6 +26,7 @@ pub mod undo;
 pub mod user;
 pub mod workload;
 pub mod zfs;
+pub mod zones;
 
 use std::fs;
 use std::path::PathBuf;

@@ -14,6 +14,7 @@ mod passthrough;
 mod profile;
 mod store;
 mod wait_queue;
+mod zoned;
 
 use std::path::Path;
 
@@ -29,6 +30,7 @@ pub(crate) use open::{attach, open, rank};
 pub(crate) use profile::tests as vendor;
 pub(crate) use profile::{LazyProfiles, Profile, Profiles};
 pub(crate) use wait_queue::{LONGEST_WAIT, WaitQueue, Waiter};
+pub(crate) use zoned::Zoned;
 
 use crate::device::{Info, ProgramEntry};
 use crate::error::{Error, ErrorKind};

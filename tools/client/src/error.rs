@@ -5,6 +5,7 @@ pub(crate) mod exec;
 #[cfg(feature = "ebpf")]
 pub(crate) mod program;
 pub(crate) mod shards;
+pub(crate) mod zoned;
 
 use std::io;
 use std::ops::Range;
@@ -169,6 +170,9 @@ pub enum ErrorKind {
     /// Something that only a run of a device's own program meets.
     #[error(transparent)]
     Exec(exec::ExecProblem),
+    /// Something that only a job that writes to a zoned drive meets.
+    #[error(transparent)]
+    Zoned(zoned::ZoneProblem),
     /// A [custom](crate::job::custom) job cannot take its input, in its own words.
     #[error("{0}")]
     Input(String),

@@ -18,6 +18,7 @@ mod snapshot;
 mod source;
 mod spool;
 mod walk;
+mod zones;
 
 pub(crate) use attributes::grants_more;
 pub use attributes::{FolderAttributes, copy_attributes};
@@ -31,6 +32,7 @@ pub(crate) use scratch::Scratch;
 pub(crate) use sink::{END_MARK_BYTES, Sink};
 pub(crate) use source::Source;
 pub use walk::{Entry, Walk};
+pub(crate) use zones::{Appender, Part};
 
 pub(crate) use crate::report::CHUNK_BYTES;
 

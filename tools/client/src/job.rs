@@ -45,6 +45,7 @@ pub use recorder::Recorder;
 pub use run::{Invocation, Outcome, ProgramProblem, UserProgram, run, run_all, run_raw};
 pub use task::Task;
 
+pub use crate::error::zoned::ZoneProblem;
 pub use crate::error::{Error, ErrorKind};
 pub use crate::io::{Descriptor, Endpoint, Memory, abandon_all};
 pub use crate::io::{Entry, FolderAttributes, Walk, copy_attributes};

@@ -37,6 +37,8 @@ mod report;
 
 // Safe wrappers for the kernel's interfaces.
 #[allow(unsafe_code)]
+mod blkzoned;
+#[allow(unsafe_code)]
 pub mod device;
 #[allow(unsafe_code)]
 mod peer;

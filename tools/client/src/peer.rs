@@ -32,6 +32,6 @@ fn attribute(path: impl AsRef<Path>) -> String {
 }
 
 /// The value of an attribute that is a number.
-fn number(path: impl AsRef<Path>) -> Option<u64> {
+pub(crate) fn number(path: impl AsRef<Path>) -> Option<u64> {
     attribute(path).parse().ok()
 }

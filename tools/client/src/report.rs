@@ -275,13 +275,21 @@ pub enum Reason {
     },
     /// The source or the destination is in host memory to begin with.
     InMemory,
+    /// The destination is on a zoned drive, and the device is driven through passthrough.
+    #[non_exhaustive]
+    Zoned {
+        /// The destination.
+        file: PathBuf,
+    },
 }
 
 impl Reason {
     /// The path that it leaves.
     pub fn path(&self) -> DataPath {
         match self {
-            Self::Staged { .. } | Self::Stream { .. } | Self::InMemory => DataPath::HostMemory,
+            Self::Staged { .. } | Self::Stream { .. } | Self::InMemory | Self::Zoned { .. } => {
+                DataPath::HostMemory
+            }
             _ => DataPath::Cpu,
         }
     }
@@ -345,6 +353,11 @@ impl fmt::Display for Reason {
                 Name(name)
             ),
             Self::InMemory => f.write_str("its source or its destination is in host memory"),
+            Self::Zoned { file } => write!(
+                f,
+                "{} is on a zoned drive, to which only the nvme_csd module can prove a route",
+                Name(file)
+            ),
             Self::NoDevice => f.write_str(
                 "no computational storage device was found (is the nvme_csd module loaded?)",
             ),

@@ -8,7 +8,7 @@ use std::sync::{Mutex, Once, PoisonError};
 
 use nix::errno::Errno;
 use nvme_csd::job::ec::Problem;
-use nvme_csd::job::{Error, ErrorKind, Name};
+use nvme_csd::job::{Error, ErrorKind, Name, ZoneProblem};
 
 /// The first panic that no call has reported yet. A worker's reaches its job without its words.
 static PANIC: Mutex<Option<String>> = Mutex::new(None);
@@ -48,7 +48,7 @@ impl From<Error> for Failure {
             ErrorKind::Io { cause, .. } => errno_of(cause),
             ErrorKind::Cancelled => return Self::cancelled(),
             ErrorKind::Directory => Errno::EISDIR,
-            ErrorKind::InUse => Errno::EBUSY,
+            ErrorKind::InUse | ErrorKind::Zoned(ZoneProblem::Locked) => Errno::EBUSY,
             ErrorKind::Changed => Errno::ESTALE,
             ErrorKind::Unsupported { .. } => Errno::EOPNOTSUPP,
             ErrorKind::TrailingBytes { .. } => Errno::EILSEQ,
@@ -59,6 +59,7 @@ impl From<Error> for Failure {
             | ErrorKind::BlockDevice
             | ErrorKind::LooksLikeInput { .. }
             | ErrorKind::DeviceLooksLikeInput { .. }
+            | ErrorKind::Zoned(ZoneProblem::HoldsData | ZoneProblem::LooksLikeInput { .. })
             | ErrorKind::Shards(Problem::OutputIsShard) => Errno::EEXIST,
             ErrorKind::NotRegular
             | ErrorKind::SameFile
@@ -66,6 +67,9 @@ impl From<Error> for Failure {
             | ErrorKind::CannotReadBack
             | ErrorKind::OutOfRange { .. }
             | ErrorKind::Profile { .. }
+            | ErrorKind::Zoned(
+                ZoneProblem::NotWhole | ZoneProblem::NoNewFiles | ZoneProblem::Shard,
+            )
             | ErrorKind::Shards(Problem::Shape | Problem::NoneNamed(_)) => Errno::EINVAL,
             ErrorKind::NotCompressed
             | ErrorKind::CutOff

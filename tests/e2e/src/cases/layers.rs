@@ -11,9 +11,9 @@ tests! {
     no_layer_of_the_client_imports_from_one_above_it: [HOST],
 }
 
-const LAYERS: [&str; 11] = [
-    "job", "pipeline", "backend", "io", "error", "options", "report", "peer", "reflink", "device",
-    "lib",
+const LAYERS: [&str; 12] = [
+    "job", "pipeline", "backend", "io", "error", "options", "report", "peer", "reflink",
+    "blkzoned", "device", "lib",
 ];
 
 fn no_layer_of_the_client_imports_from_one_above_it() -> Result<()> {

@@ -7,7 +7,7 @@ use super::Test;
 use crate::driver::Schedule;
 use crate::rigs::{
     CASCADE, FALSE_ROUTE, HOST, IOMMU_BRIDGE, LENDER, LTS, NEAR_AND_FAR, NO_CMB, NO_MODULE,
-    NO_ROUTE, PLAIN, Rig, SERVER, TCP,
+    NO_ROUTE, PLAIN, Rig, SERVER, TCP, ZONED,
 };
 
 /// These start guests of their own, differ from another rig only on PCIe, have both transports, or test
@@ -25,6 +25,7 @@ const OTHER_RIGS: &[Rig] = &[
     PLAIN,
     NO_MODULE,
     LTS,
+    ZONED,
 ];
 
 /// What only PCIe has, and the start of the name of each test that is about it.

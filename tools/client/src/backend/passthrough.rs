@@ -353,6 +353,13 @@ impl Backend for PassthroughBackend {
         }
         for file in &needs.files {
             let (device, pools) = (&self.device.found().controllers[0], self.pools.as_deref());
+            if file.appender().is_some() {
+                // The proof of a store is a test block, which a zone could not overwrite.
+                let name = file.name().into();
+                self.staging.get_or_insert(Reason::Zoned { file: name });
+                self.routes.insert(file.key(), Err(Staging::Unproven));
+                continue;
+            }
             let route = pools
                 .map_err(|&why| why)
                 .and_then(|pools| Route::find(file.inner(), device, pools));

@@ -26,7 +26,7 @@ pub enum Staging {
     NoCmb,
     /// The device is not on PCIe.
     Fabrics,
-    /// It is not on ext4 or XFS, and is no block device.
+    /// It is not on ext4, XFS or zonefs, and is no block device.
     Filesystem,
     /// It is DAX, encrypted, verity, inline, journalled or realtime.
     File,

@@ -16,10 +16,13 @@ pub use folder::abandon_all;
 pub(super) use folder::is_temporary;
 pub(crate) use group::publish_together;
 use nix::errno::Errno;
+use nix::sys::statfs::statfs;
 pub(crate) use replace::{Content, Guard, is_compressed};
 
 use super::attributes;
 use super::file::JobFile;
+use super::zones::is_zonefs;
+use crate::error::zoned::ZoneProblem;
 use crate::error::{Error, ErrorKind};
 use crate::options::identity;
 use crate::report::Loss;
@@ -39,9 +42,9 @@ impl<'a> Destination<'a> {
     pub(crate) fn create(name: &Path, guard: Guard<'a>) -> Result<Self, Error> {
         guard.check(name)?;
         let source = guard.source.clone();
-        let (folder, leaf) = split(name).map_err(|kind| kind.at(name))?;
+        let (place, leaf) = split(name).map_err(|kind| kind.at(name))?;
         let failed = |cause| ErrorKind::io("create", cause).at(name);
-        let folder = Folder::open(folder).map_err(failed)?;
+        let folder = Folder::open(place).map_err(failed)?;
         let mode_if = |has_group| match source.file_type() {
             kind if kind.is_file() => guard.attributes.safe_mode(&source, has_group),
             kind if kind.is_block_device() => 0o600,
@@ -52,7 +55,11 @@ impl<'a> Destination<'a> {
         let has_a_say = source.is_file() || source.file_type().is_block_device();
         let default_acl = has_a_say.then(|| folder.default_acl()).flatten();
         let first_mode = mode & if default_acl.is_some() { 0o700 } else { 0o777 };
-        let (file, temporary) = folder.create(first_mode).map_err(failed)?;
+        let created = folder.create(first_mode);
+        let (file, temporary) = created.map_err(|cause| match is_zonefs(statfs(place)) {
+            true => ErrorKind::Zoned(ZoneProblem::NoNewFiles).at(name),
+            false => failed(cause),
+        })?;
         let destination = Self {
             file: JobFile::new(file, name).reading_back(guard.options.read_back),
             folder,

@@ -18,6 +18,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::statfs::{Statfs, TMPFS_MAGIC, fstatfs};
 
 use super::checksums::Checksums;
+use super::zones::{Appender, ZoneExtent, Zones};
 use crate::device::Staging;
 use crate::error::{Error, ErrorKind};
 use crate::options::{Cancellation, Direction, Options, Rate};
@@ -31,6 +32,10 @@ pub struct JobFile {
     key: u64,
     origin: Origin,
     range: Option<Range<u64>>,
+    /// For a zoned namespace. `range` counts in its positions.
+    zones: Option<Zones>,
+    /// For a destination on a zoned drive.
+    appender: Option<Box<Appender>>,
     expected: Option<Checksums>,
     rate: OnceLock<(Rate, Cancellation)>,
     /// Whether stores leave holes for zeros.
@@ -58,6 +63,8 @@ impl JobFile {
             key: NEXT_KEY.fetch_add(1, Ordering::Relaxed),
             origin: Origin::Path,
             range: None,
+            zones: None,
+            appender: None,
             expected: None,
             rate: OnceLock::new(),
             leaves_holes: AtomicBool::new(false),
@@ -172,9 +179,48 @@ impl JobFile {
             let range = bytes.clone();
             return Err(self.error(ErrorKind::OutOfRange { range, size }));
         }
-        let base = self.offset(0, 0)?;
+        let base = self.in_whole(0, 0)?;
         self.range = Some(base + bytes.start..base + bytes.end);
         Ok(self)
+    }
+
+    /// For a source. If it is a zoned namespace, its positions are from now on those of [`Zones`].
+    pub(super) fn reading_zones(mut self) -> Result<Self, Error> {
+        if self.zones.is_none() {
+            self.zones = Zones::of(&self)?;
+        }
+        Ok(self)
+    }
+
+    /// For a destination on a zoned drive, whose writes then all go through `appender`.
+    pub(super) fn appending(self, appender: Appender) -> Self {
+        let (zones, appender) = (appender.layout(), Some(Box::new(appender)));
+        Self {
+            zones,
+            appender,
+            ..self
+        }
+    }
+
+    pub(crate) fn zones(&self) -> Option<&Zones> {
+        self.zones.as_ref()
+    }
+
+    pub(crate) fn appender(&self) -> Option<&Appender> {
+        self.appender.as_deref()
+    }
+
+    /// The extents of a zoned namespace that hold `length` bytes at `position`.
+    pub(crate) fn zone_extents(
+        &self,
+        position: u64,
+        length: usize,
+    ) -> Result<Vec<ZoneExtent>, Error> {
+        let start = self.in_whole(position, length)?;
+        let zones = self.zones.iter();
+        Ok(zones
+            .flat_map(|it| it.extents(start..start + length as u64))
+            .collect())
     }
 
     /// Says whether the job will read it back.
@@ -197,10 +243,11 @@ impl JobFile {
         self.origin == Origin::Path && !self.is_range()
     }
 
-    /// Whether it is a whole regular file on some filesystem.
+    /// Whether it is a whole regular file on some filesystem, and not a zone that the job writes.
     pub(crate) fn is_regular(&self) -> bool {
         let is_stored = matches!(self.origin, Origin::Path | Origin::Descriptor);
-        is_stored && !self.is_range() && self.metadata().is_ok_and(|it| it.is_file())
+        let is_plain = !self.is_range() && self.appender.is_none();
+        is_stored && is_plain && self.metadata().is_ok_and(|it| it.is_file())
     }
 
     pub(crate) fn name(&self) -> &Path {
@@ -234,9 +281,26 @@ impl JobFile {
         }
     }
 
-    /// The offset in the underlying file of `length` bytes at `position`. Jobs read only within the
-    /// size that they saw, so it is always a write that goes past the end of a range.
+    /// The offset in the underlying file of `length` bytes at `position`. On a zoned namespace they
+    /// must be one of its [extents](Self::zone_extents).
     pub(crate) fn offset(&self, position: u64, length: usize) -> Result<u64, Error> {
+        if self.zones.is_none() {
+            return self.in_whole(position, length);
+        }
+        match self.zone_extents(position, length)?[..] {
+            [
+                ZoneExtent {
+                    offset: Some(offset),
+                    ..
+                },
+            ] => Ok(offset),
+            _ => Err(self.io_error("transfer across zones", Errno::EINVAL)),
+        }
+    }
+
+    /// Their position in the whole of which this may be a range. Jobs read only within the size that
+    /// they saw, so it is always a write that goes past the end of a range.
+    fn in_whole(&self, position: u64, length: usize) -> Result<u64, Error> {
         let range = self.range.clone().unwrap_or(0..u64::MAX);
         if position.saturating_add(length as u64) > range.end - range.start {
             return Err(self.io_error("write", Errno::ENOSPC));
@@ -246,22 +310,37 @@ impl JobFile {
 
     /// An early end means that the file shrank.
     pub(crate) fn read(&self, position: u64, bytes: &mut [u8]) -> Result<(), Error> {
-        let offset = self.offset(position, bytes.len())?;
+        let offset = self.in_whole(position, bytes.len())?;
         self.pace(Direction::Read, bytes.len());
-        let read = self.file.read_exact_at(bytes, offset);
+        let read = match &self.zones {
+            Some(zones) => zones.read(&self.file, offset, bytes).map(drop),
+            None => self.file.read_exact_at(bytes, offset),
+        };
         read.map_err(|cause| match cause.kind() {
             io::ErrorKind::UnexpectedEof => self.error(ErrorKind::Changed),
             _ => self.io_error("read", cause),
         })
     }
 
+    /// One read, which may be short, and may go past the end of a range.
+    pub(super) fn read_some(&self, position: u64, bytes: &mut [u8]) -> io::Result<usize> {
+        let offset = self.range.as_ref().map_or(0, |range| range.start) + position;
+        match &self.zones {
+            Some(zones) => zones.read(&self.file, offset, bytes),
+            None => self.file.read_at(bytes, offset),
+        }
+    }
+
     pub(crate) fn write(&self, position: u64, bytes: &[u8]) -> Result<(), Error> {
-        let offset = self.offset(position, bytes.len())?;
+        let offset = self.in_whole(position, bytes.len())?;
         if let Some(expected) = &self.expected {
             let range = position..position + bytes.len() as u64;
             expected.record(range, crc32c::crc32c(bytes));
         }
         self.pace(Direction::Write, bytes.len());
+        if let Some(appender) = &self.appender {
+            return appender.append(position, bytes);
+        }
         let written = self.file.write_all_at(bytes, offset);
         written.map_err(|cause| self.io_error("write", cause))
     }
@@ -307,6 +386,8 @@ impl JobFile {
         };
         if let Some(range) = &self.range {
             Ok(range.end - range.start)
+        } else if let Some(zones) = &self.zones {
+            Ok(zones.capacity())
         } else if metadata.file_type().is_block_device() {
             measure(&self.file).map_err(|cause| self.io_error("examine", cause))
         } else {

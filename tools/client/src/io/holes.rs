@@ -23,8 +23,26 @@ const MIN_HOLE_BYTES: u32 = 32 << 10;
 pub(crate) struct Holes(Vec<Range<u64>>);
 
 impl Holes {
-    /// A block device, a range and a file that has space for all its bytes have none.
+    /// Those of a zoned namespace are what has not been written. Any other block device, a range and
+    /// a file that has space for all its bytes have none.
     pub(super) fn of(file: &JobFile) -> Self {
+        if let Some(zones) = file.zones().filter(|_| !file.is_range()) {
+            let unwritten = zones.extents(0..u64::MAX).filter(|it| it.offset.is_none());
+            let whole = |it: Range<u64>| it.start.next_multiple_of(UNIT)..it.end - it.end % UNIT;
+            let mut holes = Vec::from_iter(unwritten.map(|it| it.positions));
+            holes.dedup_by(|next, last| {
+                let is_joined = last.end == next.start;
+                last.end = if is_joined { next.end } else { last.end };
+                is_joined
+            });
+            return Self(
+                holes
+                    .into_iter()
+                    .map(whole)
+                    .filter(|it| !it.is_empty())
+                    .collect(),
+            );
+        }
         let metadata = file.metadata().ok().filter(|_| file.is_regular());
         let sparse = metadata.filter(|it| it.blocks().saturating_mul(512) < it.len());
         // Seeking would move the position of a caller's descriptor.

@@ -11,7 +11,6 @@ mod tests;
 
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 
 use crc32c::crc32c_append;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
@@ -118,8 +117,8 @@ impl<'a> Reader<'a> {
         let start = self.buffer.as_ptr().addr().wrapping_neg() % ALIGNMENT;
         let room = start..start + self.buffer.len() - ALIGNMENT;
         let lead = (self.position % ALIGNMENT as u64) as usize;
-        let offset = self.file.offset(self.position - lead as u64, 0)?;
-        match self.file.inner().read_at(&mut self.buffer[room], offset) {
+        let position = self.position - lead as u64;
+        match self.file.read_some(position, &mut self.buffer[room]) {
             Ok(read) if read > lead => self.unused = start + lead..start + read,
             Ok(_) => return Err(self.file.error(ErrorKind::Changed)),
             Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}

@@ -9,6 +9,8 @@ use std::{fs, io};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
+use nix::libc::{EBUSY, EOVERFLOW, ETOOMANYREFS};
+use nix::sys::statfs::statfs;
 use parking_lot::Mutex;
 
 use super::destination::{Content, Destination, Guard};
@@ -17,7 +19,10 @@ use super::file::{JobFile, Origin};
 use super::read_back;
 use super::source::Source;
 use super::spool::Spool;
+use super::zones::{Appender, is_zonefs};
+use crate::error::zoned::ZoneProblem;
 use crate::error::{Error, ErrorKind};
+use crate::report::Loss;
 
 /// So many zeros end compressed data on a block device, whatever comes after them.
 pub(crate) const END_MARK_BYTES: usize = 512;
@@ -27,7 +32,7 @@ const UNFINISHED: [u8; 4] = [0x1f, 0x8b, 8, 0xe0];
 pub(crate) enum Sink<'a> {
     /// A new file, which gets its name at the end.
     New(Box<Destination<'a>>),
-    /// A caller's file, a range of one, or a block device.
+    /// A caller's file, a range of one, a block device, or a file of zonefs.
     InPlace(JobFile),
     /// A block device that gets compressed data, and the start of that data.
     Archive(JobFile, Mutex<Vec<u8>>),
@@ -38,11 +43,8 @@ pub(crate) enum Sink<'a> {
 
 impl<'a> Sink<'a> {
     pub(crate) fn open(to: &Endpoint, guard: Guard<'a>) -> Result<Self, Error> {
-        let is_device = |file: fs::Metadata| file.file_type().is_block_device();
         let file = match to {
-            Endpoint::Path(name)
-                if guard.options.batch.is_some() || !fs::metadata(name).is_ok_and(is_device) =>
-            {
+            Endpoint::Path(name) if guard.options.batch.is_some() || !is_written_in_place(name) => {
                 return Ok(Self::New(Box::new(Destination::create(name, guard)?)));
             }
             Endpoint::Memory(memory) => {
@@ -52,13 +54,24 @@ impl<'a> Sink<'a> {
             }
             _ => open_existing(to, &guard)?,
         };
-        if *to == Endpoint::Standard || !is_seekable(&file)? {
+        let is_stream = *to == Endpoint::Standard || !is_seekable(&file)?;
+        // An empty output would never show this.
+        if file.flags()? & OFlag::O_ACCMODE == OFlag::O_RDONLY {
+            return Err(file.io_error("write", Errno::EBADF));
+        }
+        let is_compressed = guard.writes == Content::Compressed;
+        if let Some(appender) = Appender::open(&file, is_compressed, guard.options.force)? {
+            if is_stream || file.is_range() {
+                return Err(file.error(ErrorKind::Zoned(ZoneProblem::NotWhole)));
+            }
+            let holds_data = appender.holds_data();
+            let file = file.ready(true, true)?.appending(appender);
+            guard.check_zoned(&file, holds_data)?;
+            return Ok(Self::InPlace(file.reading_back(guard.options.read_back)));
+        }
+        if is_stream {
             if guard.options.read_back {
                 return Err(file.error(ErrorKind::CannotReadBack));
-            }
-            // An empty output would never show this.
-            if file.flags()? & OFlag::O_ACCMODE == OFlag::O_RDONLY {
-                return Err(file.io_error("write", Errno::EBADF));
             }
             let (spool, file) = Spool::writing(file)?;
             return Ok(Self::Pipe(spool, file));
@@ -69,7 +82,7 @@ impl<'a> Sink<'a> {
             .ready(true, read_back || is_examined)?
             .reading_back(read_back);
         guard.check_in_place(&file)?;
-        if is_whole && !file.is_regular() && guard.writes == Content::Compressed {
+        if is_whole && !file.is_regular() && is_compressed {
             return Ok(Self::Archive(file, Mutex::default()));
         }
         Ok(Self::InPlace(file))
@@ -78,6 +91,9 @@ impl<'a> Sink<'a> {
     /// For a job that reads what it has written, which a stream does not allow.
     pub(crate) fn readable(self) -> Result<Self, Error> {
         match self {
+            Self::InPlace(file) if file.appender().is_some() => {
+                Err(file.error(ErrorKind::Zoned(ZoneProblem::Shard)))
+            }
             Self::InPlace(file) => file.ready(true, true).map(Self::InPlace),
             Self::Pipe(_, file) => Err(file.error(ErrorKind::NotRegular)),
             other => Ok(other),
@@ -98,6 +114,25 @@ impl<'a> Sink<'a> {
         matches!(self, Self::Pipe(..))
     }
 
+    /// Whether it takes an output only in order.
+    pub(crate) fn is_sequential(&self) -> bool {
+        self.is_pipe() || self.appender().is_some()
+    }
+
+    fn appender(&self) -> Option<&Appender> {
+        self.file()?.appender()
+    }
+
+    /// How many zeros would follow an output of this length, and count as a part of the file.
+    pub(crate) fn padding(&self, end: u64) -> u64 {
+        self.appender().map_or(0, |it| it.padding(end))
+    }
+
+    /// What that costs an output that does not record its own end.
+    pub(crate) fn lost_length(&self, bytes: u64) -> Option<Loss> {
+        (self.padding(bytes) > 0).then_some(Loss::Length { bytes })
+    }
+
     pub(crate) fn is_archive(&self) -> bool {
         matches!(self, Self::Archive(..))
     }
@@ -115,6 +150,9 @@ impl<'a> Sink<'a> {
 
     /// Fails at once if there is no room for an output of this size.
     pub(crate) fn reserve(&self, bytes: u64) -> Result<(), Error> {
+        if let Some(appender) = self.appender() {
+            return appender.expect_room(bytes);
+        }
         match self {
             Self::New(destination) => destination.file.reserve(bytes),
             Self::InPlace(file) if file.is_regular() => file.reserve(bytes),
@@ -169,8 +207,11 @@ impl<'a> Sink<'a> {
                 return Ok(Some(*destination));
             }
             Self::InPlace(file) => {
-                file.sync()?;
-                read_back::verify(&file, 0..end)?;
+                let verify = || read_back::verify(&file, 0..end);
+                match file.appender() {
+                    Some(appender) => appender.finish(end, verify)?,
+                    None => file.sync().and_then(|()| verify())?,
+                }
             }
             Self::Archive(file, head) => {
                 let room = file.size()?.saturating_sub(end).min(END_MARK_BYTES as u64);
@@ -198,6 +239,12 @@ impl<'a> Sink<'a> {
     }
 }
 
+/// Whether `name` is a block device or a file of zonefs, neither of which a job could create.
+fn is_written_in_place(name: &Path) -> bool {
+    let kind = fs::metadata(name).map(|it| it.file_type());
+    kind.is_ok_and(|it| it.is_block_device() || it.is_file() && is_zonefs(statfs(name)))
+}
+
 /// Opens a destination that the job does not create, unless it is the source.
 fn open_existing(to: &Endpoint, guard: &Guard<'_>) -> Result<JobFile, Error> {
     let file = match to {
@@ -208,6 +255,16 @@ fn open_existing(to: &Endpoint, guard: &Guard<'_>) -> Result<JobFile, Error> {
             }
             let opened = JobFile::open(name, OFlag::O_RDWR | OFlag::O_EXCL);
             opened.map_err(|error| match &error.kind {
+                // With `explicit-open`, zonefs opens the zone too.
+                ErrorKind::Io { cause, .. } if is_zonefs(statfs(name)) => {
+                    match cause.raw_os_error() {
+                        Some(EBUSY | ETOOMANYREFS) => {
+                            ErrorKind::Zoned(ZoneProblem::OpenLimit).at(name)
+                        }
+                        Some(EOVERFLOW) => ErrorKind::Zoned(ZoneProblem::ActiveLimit).at(name),
+                        _ => error,
+                    }
+                }
                 ErrorKind::Io { cause, .. } if cause.kind() == io::ErrorKind::ResourceBusy => {
                     ErrorKind::InUse.at(name)
                 }

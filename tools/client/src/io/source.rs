@@ -141,6 +141,7 @@ impl Source {
 
     /// For a regular file or a block device that is open already.
     pub(crate) fn of(file: JobFile) -> Result<Self, Error> {
+        let file = file.reading_zones()?;
         Ok(Self {
             metadata: file.metadata()?,
             size: file.size()?,

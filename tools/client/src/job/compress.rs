@@ -32,6 +32,9 @@ const MIN_PAD_UNIT: usize = 4096;
 /// A device may refuse to pad to more than this.
 const PORTABLE_PAD_UNIT: usize = 32 << 10;
 
+const SKIPPABLE_MAGIC: u32 = 0x184d_2a50;
+const SKIPPABLE_HEADER_BYTES: u32 = 8;
+
 const PLAIN: usize = 0;
 pub(super) const PACKED: usize = 1;
 
@@ -142,12 +145,40 @@ pub(super) fn write<'a>(pair: Pair<'a>, how: &Compression) -> Result<Written<'a>
             return SingleMember::new(job, source).write(pipeline, (source, sink), cut);
         }
         let end = pipeline.stream(&job, (source, sink), cut, 0, |_| Ok(()))?;
-        if !how.seekable {
-            return Ok(end);
+        let ending = ending(how, job.frames.into_inner(), |bytes| {
+            sink.padding(end + bytes)
+        });
+        if !ending.is_empty() {
+            sink.write(end, &ending)?;
         }
-        let table = seek_table::to_bytes(&job.frames.into_inner());
-        sink.write(end, &table).map(|()| end + table.len() as u64)
+        Ok(end + ending.len() as u64)
     })
+}
+
+/// What follows the last member: the seek table, if any, and before that a skippable frame if the
+/// destination would otherwise add zeros. zstd and lz4 refuse those, and a table must come last.
+///
+/// `padding` gives the number of those zeros after an ending of some length.
+fn ending(how: &Compression, mut frames: Vec<Frame>, padding: impl Fn(u64) -> u64) -> Vec<u8> {
+    let table = |frames: &[Frame]| match how.seekable {
+        true => seek_table::to_bytes(frames),
+        false => Vec::new(),
+    };
+    let unpadded = table(&frames);
+    if how.format == Format::Gzip || padding(unpadded.len() as u64) == 0 {
+        return unpadded;
+    }
+    let (packed, last) = (SKIPPABLE_HEADER_BYTES, frames.len());
+    frames.push(Frame { packed, plain: 0 });
+    let zeros = padding(u64::from(packed) + table(&frames).len() as u64) as u32;
+    frames[last].packed += zeros;
+    let header = [SKIPPABLE_MAGIC, zeros].map(u32::to_le_bytes);
+    [
+        header.as_flattened(),
+        &vec![0; zeros as usize],
+        &table(&frames),
+    ]
+    .concat()
 }
 
 pub(super) struct Compress<'a> {

@@ -20,6 +20,7 @@ pub(super) struct Pair<'a> {
     pub(super) start: Instant,
     pub(super) source: Source,
     pub(super) sink: Sink<'a>,
+    pub(super) writes: Content,
     pub(super) options: &'a Options,
     /// For a job that is one of a batch.
     pub(super) pool: Option<&'a Pool>,
@@ -54,6 +55,7 @@ impl<'a> Pair<'a> {
             start,
             sink,
             source,
+            writes,
             options,
             pool: None,
         })
@@ -94,6 +96,9 @@ impl<'a> Pair<'a> {
         let missed = |file: &JobFile| file.missed_holes.load(Ordering::Relaxed);
         if self.sink.file().is_some_and(missed) && bytes_out / SPARSE_RATIO > source.size() {
             losses.push(Loss::Holes);
+        }
+        if self.writes != Content::Compressed {
+            losses.extend(self.sink.lost_length(bytes_out));
         }
         let destination = self.sink.finish(bytes_out)?;
         // Not sooner, since reading it back sets its time of access.

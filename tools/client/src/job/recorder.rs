@@ -55,6 +55,7 @@ fn code(reason: &Reason) -> u32 {
     match reason {
         Reason::Staged { why, .. } => why.to_raw(),
         Reason::Stream { .. } | Reason::InMemory => sys::NVME_CSD_REASON_FILESYSTEM,
+        Reason::Zoned { .. } => sys::NVME_CSD_REASON_UNPROVEN,
         Reason::Foreign { .. } | Reason::Salvage { .. } => sys::NVME_CSD_REASON_INPUT,
         _ => sys::NVME_CSD_REASON_DEVICE,
     }

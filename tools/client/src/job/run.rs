@@ -210,6 +210,7 @@ pub fn run_all(
         ..
     } = { run };
     let finished = merger.expect("there was a first source").finish()?;
+    let losses = Vec::from_iter(pair.sink.lost_length(finished.bytes));
     // The output is no copy of the source, so it does not take its times or its owner.
     let destination = pair.sink.finish(finished.bytes)?;
     destination.map_or(Ok(()), Destination::publish)?;
@@ -218,6 +219,7 @@ pub fn run_all(
             bytes_out: finished.bytes,
             elapsed: pair.start.elapsed(),
             snapshot,
+            losses,
             ..report
         },
         output: finished.output,

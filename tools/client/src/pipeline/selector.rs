@@ -237,6 +237,12 @@ impl<'a> Selector<'a> {
         }
     }
 
+    /// Whether the job has a file that only a [`Zoned`](crate::backend::Zoned) backend may use.
+    pub(super) fn has_zones(&self) -> bool {
+        let mut files = self.needs.files.iter();
+        files.any(|file| file.zones().is_some() || file.appender().is_some())
+    }
+
     /// Accepts a lesser path, unless it is ruled out.
     pub(super) fn settle_for(&self, reason: Reason) -> Result<(), Error> {
         if self.options.rules_out(&reason) {

@@ -5,6 +5,7 @@
 //! of its output, and passes one on as early as it can. A chunk can also wait until all those before
 //! it are finished. All other work runs in parallel.
 
+use std::collections::BTreeSet;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -29,8 +30,10 @@ struct State<C> {
     /// The chunk that `cursor` is for.
     holder: u64,
     cursor: C,
-    /// How many chunks are finished, in a run whose chunks all wait for the earlier ones.
+    /// The first chunk that is not finished, in a run whose chunks all follow the earlier ones.
     finished: u64,
+    /// The later chunks that are, because they had no need to wait.
+    finished_early: BTreeSet<u64>,
     /// The lowest chunk that has ended the run. Those before it still run to their ends, so the
     /// outcome does not depend on timing.
     end: u64,
@@ -46,7 +49,7 @@ pub struct Ticket<'a, C> {
     index: u64,
     received: Option<C>,
     passed: Option<C>,
-    /// Whether it has begun to wait for the earlier chunks to finish.
+    /// Whether it may wait for the earlier chunks to finish, and later ones for it.
     follows_earlier: bool,
     /// The time that it has spent waiting for other chunks.
     pub(super) waited: Duration,
@@ -63,6 +66,7 @@ impl<C> Sequencer<C> {
                 holder: 0,
                 cursor,
                 finished: 0,
+                finished_early: BTreeSet::new(),
                 end: u64::MAX,
                 outcome: None,
                 preemptions: 0,
@@ -114,21 +118,59 @@ impl<C> Sequencer<C> {
     }
 }
 
+impl<C: Copy> Sequencer<C> {
+    /// [`Ticket::wait_for_earlier`] for the chunk with this `index`, while the job has its ticket.
+    pub(super) fn wait_for_earlier(&self, index: u64, waited: &mut Duration) -> Result<(), Fault> {
+        self.wait(index, waited, |state| state.finished).map(drop)
+    }
+
+    /// Waits until `turn` gives `index`, and gives the cursor of that moment.
+    fn wait(
+        &self,
+        index: u64,
+        waited: &mut Duration,
+        turn: impl Fn(&State<C>) -> u64,
+    ) -> Result<C, Fault> {
+        let (start, mut state) = (Instant::now(), self.state.lock());
+        let preemptions = state.preemptions;
+        let outcome = loop {
+            if index >= state.end {
+                break Err(Fault::Superseded);
+            } else if index == turn(&state) {
+                break Ok(state.cursor);
+            } else if state.preemptions != preemptions && state.preemptor < index {
+                break Err(Fault::Preempted);
+            }
+            self.changed[index as usize % CONDVARS].wait(&mut state);
+        };
+        *waited += start.elapsed();
+        outcome
+    }
+}
+
 impl<C: Copy> Ticket<'_, C> {
     /// Waits for the cursor from the chunk before. A fault must be returned to the pipeline.
     pub fn receive(&mut self) -> Result<C, Fault> {
         if let Some(cursor) = self.received {
             return Ok(cursor);
         }
-        let cursor = self.wait(|state| state.holder)?;
+        let cursor = self
+            .sequencer
+            .wait(self.index, &mut self.waited, |state| state.holder)?;
         Ok(*self.received.insert(cursor))
     }
 
     /// Waits until the chunks before it are finished. Each of those must call this too, unless it
     /// ends the run. A fault must be returned to the pipeline.
     pub(crate) fn wait_for_earlier(&mut self) -> Result<(), Fault> {
+        self.follow_earlier();
+        self.sequencer
+            .wait_for_earlier(self.index, &mut self.waited)
+    }
+
+    /// Lets later chunks wait for this one, whether or not it waits itself.
+    pub(super) fn follow_earlier(&mut self) {
         self.follows_earlier = true;
-        self.wait(|state| state.finished).map(drop)
     }
 
     /// Goes on with the wait that was preempted.
@@ -137,24 +179,6 @@ impl<C: Copy> Ticket<'_, C> {
             true => self.wait_for_earlier(),
             false => self.receive().map(drop),
         }
-    }
-
-    /// Waits until `turn` gives its index, and gives the cursor of that moment.
-    fn wait(&mut self, turn: impl Fn(&State<C>) -> u64) -> Result<C, Fault> {
-        let (start, mut state) = (Instant::now(), self.sequencer.state.lock());
-        let preemptions = state.preemptions;
-        let outcome = loop {
-            if self.index >= state.end {
-                break Err(Fault::Superseded);
-            } else if self.index == turn(&state) {
-                break Ok(state.cursor);
-            } else if state.preemptions != preemptions && state.preemptor < self.index {
-                break Err(Fault::Preempted);
-            }
-            self.sequencer.changed[self.index as usize % CONDVARS].wait(&mut state);
-        };
-        self.waited += start.elapsed();
-        outcome
     }
 
     /// Waits as [`Self::receive`] does, hands `cursor` to the next chunk, and returns what that
@@ -210,11 +234,12 @@ impl<C> Drop for Ticket<'_, C> {
         if thread::panicking() {
             self.sequencer.end(self.index, None);
         } else if self.follows_earlier {
-            let (mut state, next) = (self.sequencer.state.lock(), self.index + 1);
-            if state.finished == self.index {
-                state.finished = next;
-                self.sequencer.changed[next as usize % CONDVARS].notify_all();
+            let state = &mut *self.sequencer.state.lock();
+            state.finished_early.insert(self.index);
+            while state.finished_early.remove(&state.finished) {
+                state.finished += 1;
             }
+            self.sequencer.changed[state.finished as usize % CONDVARS].notify_all();
         }
     }
 }

@@ -14,7 +14,7 @@ use super::Flow;
 use super::depth::{Change, Depths, MIN_DEPTH};
 use super::selector::Selector;
 use super::sequencer::{Sequencer, Ticket};
-use crate::backend::{Backend, CpuBackend, Fault};
+use crate::backend::{Backend, CpuBackend, Fault, Zoned};
 use crate::device::Status;
 use crate::error::{Error, ErrorKind};
 use crate::report::Reason;
@@ -176,6 +176,23 @@ impl<C: Copy + Send> Workers<'_, C> {
         Some(backend)
     }
 
+    /// Calls the job's code once. A zoned drive gets its stores in the order of the chunks.
+    fn attempt(&self, backend: &mut dyn Backend, ticket: &mut Ticket<'_, C>) -> Flow<C> {
+        if !self.selector.has_zones() {
+            return (self.work)(backend, ticket);
+        }
+        let (index, mut waited) = (ticket.index(), Duration::ZERO);
+        ticket.follow_earlier();
+        let mut zoned = Zoned {
+            inner: backend,
+            wait_for_earlier: &mut || self.sequencer.wait_for_earlier(index, &mut waited),
+            settle_for: &|reason| self.selector.settle_for(reason),
+        };
+        let flow = (self.work)(&mut zoned, ticket);
+        ticket.waited += waited;
+        flow
+    }
+
     /// Does one chunk, and gives the last cursor if the chunk ends the run. It replaces `backend`
     /// and tries again for as long as another backend might do better.
     fn retry(
@@ -192,7 +209,7 @@ impl<C: Copy + Send> Workers<'_, C> {
                 let when_full = || ticket.preempt_later_chunks();
                 selector.replace(backend, self.buffers, why, when_full)?;
             }
-            let fault = match (self.work)(&mut **backend, ticket) {
+            let fault = match self.attempt(&mut **backend, ticket) {
                 Ok(ControlFlow::Continue(())) => return Ok(None),
                 Ok(ControlFlow::Break(cursor)) => return Ok(Some(cursor)),
                 Err(fault) => fault,

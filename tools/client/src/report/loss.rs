@@ -34,6 +34,12 @@ pub enum Loss {
     Holes,
     /// What was written to the source after its snapshot was taken.
     LaterWrites,
+    /// The length. The destination is a zonefs file, and has zeros up to the end of its last block.
+    #[non_exhaustive]
+    Length {
+        /// How many of its bytes are the output.
+        bytes: u64,
+    },
 }
 
 impl fmt::Display for Loss {
@@ -49,6 +55,11 @@ impl fmt::Display for Loss {
             Self::HardLink { why } => write!(f, "the hard link was not kept: {why}"),
             Self::LaterWrites => f.write_str(
                 "it changed during the job, and the output is of the snapshot from before that",
+            ),
+            Self::Length { bytes } => write!(
+                f,
+                "the length was not kept: zonefs holds whole blocks, so zeros follow the {bytes} \
+                 bytes of the output"
             ),
             Self::Holes => {
                 f.write_str("any holes were written as zeros: the device has no find-zeros program")

@@ -128,13 +128,15 @@ fn open_source(name: &Path) -> io::Result<File> {
     }
 }
 
-/// A job writes a new file, so one that is there already says nothing.
+/// A job writes a new file, so one that is there already says nothing, except on zonefs.
 fn open_destination(name: &Path) -> io::Result<File> {
+    let is_zone =
+        || open_source(name).is_ok_and(|it| filesystem_of(&it).as_deref() == Some("zonefs"));
     let kind = fs::metadata(name).map(|found| found.file_type());
     match (kind, name.parent()) {
         (Ok(kind), _) if kind.is_dir() => scratch_file(name),
         // The driver proves the route for stores only if it is open for writing.
-        (Ok(kind), _) if kind.is_block_device() => {
+        (Ok(kind), _) if kind.is_block_device() || kind.is_file() && is_zone() => {
             let writable = File::options().read(true).write(true).open(name);
             writable.or_else(|_| open_source(name))
         }

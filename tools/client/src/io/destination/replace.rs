@@ -9,6 +9,7 @@ use nix::fcntl::{OFlag, PosixFadviseAdvice, posix_fadvise};
 use nvme_csd_programs::IS_ZERO;
 
 use crate::device::{Device, Op};
+use crate::error::zoned::ZoneProblem;
 use crate::error::{Error, ErrorKind};
 use crate::io::attributes::Attributes;
 use crate::io::file::{JobFile, expect_regular};
@@ -125,6 +126,24 @@ impl<'a> Guard<'a> {
             false if is_device => Err(file.error(ErrorKind::BlockDevice)),
             false if size > 0 => Err(file.error(ErrorKind::Exists)),
             _ => Ok(()),
+        }
+    }
+
+    /// The same for a zoned namespace or a zonefs file, which is free if all its zones are empty.
+    pub(crate) fn check_zoned(&self, file: &JobFile, holds_data: bool) -> Result<(), Error> {
+        if holds_data
+            && let Some(compressed) = self.looks_like_input(file)?
+            && (compressed || !is_blank(file, file.size()?, self.options)?)
+        {
+            let problem = ZoneProblem::LooksLikeInput { compressed };
+            return Err(file.error(ErrorKind::Zoned(problem)));
+        }
+        if self.options.protects(&file.metadata()?) {
+            return Err(file.error(ErrorKind::Protected));
+        }
+        match holds_data && !self.options.force {
+            true => Err(file.error(ErrorKind::Zoned(ZoneProblem::HoldsData))),
+            false => Ok(()),
         }
     }
 

@@ -53,6 +53,13 @@ pub(super) fn copy(pair: &Pair<'_>, providers: &mut [Provider]) -> Result<(), Co
         let why = "that works only between whole files that are named by their paths";
         return Err(CopyError::NotPeerToPeer(why.into()));
     }
+    if to.appender().is_some() || source.file.zones().is_some_and(|it| it.has_gaps()) {
+        let why = match to.appender() {
+            Some(_) => "the proof of its route is a test block, which a zone could not overwrite",
+            None => "the source's zones have gaps between them",
+        };
+        return Err(CopyError::NotPeerToPeer(why.into()));
+    }
     source.file.limit(pair.options);
     to.limit(pair.options);
     // First, since an empty file can be of another kind, such as inline.

@@ -54,9 +54,11 @@ pub fn decompress_range(
         let why = format!("holds {size} bytes, so it has no offset {}", range.start);
         return Err(source.file.error(ErrorKind::Input(why)));
     };
+    let losses = Vec::from_iter(sink.lost_length(bytes));
     // The output is no copy of the content, so it does not take the source's times or its owner.
     sink.finish(bytes)?.map_or(Ok(()), Destination::publish)?;
-    Ok(Report::new(start, source.size(), bytes, summary))
+    let report = Report::new(start, source.size(), bytes, summary);
+    Ok(Report { losses, ..report })
 }
 
 impl Consumer for Window<'_> {

@@ -39,13 +39,14 @@ impl Set {
             true => segments::store(self, &reader, &sink, options)?,
             false => self.store_from_one_piece(&reader, &sink, options)?,
         };
+        let losses = Vec::from_iter(sink.lost_length(layout.length()));
         let new = sink.finish(layout.length())?;
         new.map_or(Ok(()), Destination::publish)?;
         let report = Report::new(start, reader.bytes_read(), layout.length(), summary);
         Ok(Outcome {
             findings: reader.findings(),
             written: Vec::from_iter(path),
-            ..Outcome::new(report)
+            ..Outcome::new(Report { losses, ..report })
         })
     }
 
@@ -61,8 +62,8 @@ impl Set {
         let needs = Needs::new(self.files().chain([to]), PROGRAMS);
         let mut spans = Spans::open(self.name(), &self.geometry, needs, &[to], options)?;
         let count = spans.cut.count_within(u64::MAX);
-        // A stream takes the original in order, which is one data shard after another.
-        let (together, at_once) = match sink.is_pipe() {
+        // A stream or a zone takes the original in order, which is one data shard after another.
+        let (together, at_once) = match sink.is_sequential() {
             true => (1, ROUND_CHUNKS),
             false => (layout.k(), count.max(1)),
         };
