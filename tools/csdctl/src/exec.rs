@@ -86,6 +86,9 @@ pub fn run(arguments: &Arguments, console: &mut Console) {
     if let Some(note) = done.report.note() {
         console.note(format_args!("{} {note}", how.program));
     }
+    for loss in &done.report.losses {
+        console.note(format_args!("an output: {loss}"));
+    }
     let result = format!("{:#018x}", done.result);
     if !arguments.common.json {
         return console.print(result);

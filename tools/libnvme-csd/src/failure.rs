@@ -68,7 +68,10 @@ impl From<Error> for Failure {
             | ErrorKind::OutOfRange { .. }
             | ErrorKind::Profile { .. }
             | ErrorKind::Zoned(
-                ZoneProblem::NotWhole | ZoneProblem::NoNewFiles | ZoneProblem::Shard,
+                ZoneProblem::NotWhole
+                | ZoneProblem::Conventional
+                | ZoneProblem::NoNewFiles
+                | ZoneProblem::Shard,
             )
             | ErrorKind::Shards(Problem::Shape | Problem::NoneNamed(_)) => Errno::EINVAL,
             ErrorKind::NotCompressed

@@ -237,6 +237,12 @@ fn limits_and_what_cannot_be_written_in_order_are_named() -> Result<()> {
     }
     expect_failure(csdctl(&format!("copy -f {PLAIN} {FEW}")), "active zones")?;
 
+    // The lock of a job that was given a descriptor, and so has not claimed the device.
+    let other_job = File::open(GAPS)?;
+    other_job.lock()?;
+    expect_failure(csdctl(&format!("copy {PLAIN} {GAPS}")), "is locked")?;
+    drop(other_job);
+
     let mut to_a_stream = csdctl(&format!("compress -c {PLAIN}"));
     to_a_stream.stdout(File::options().write(true).open(GAPS)?);
     expect_failure(to_a_stream, "as a stream")?;

@@ -31,7 +31,9 @@ pub(crate) struct Zoned<'a> {
 impl Zoned<'_> {
     fn load(&mut self, file: &JobFile, position: u64, to: Region) -> Result<(), Fault> {
         let extents = file.zone_extents(position, to.length)?;
-        if extents.len() > 1 && !position.is_multiple_of(DWORD as u64) {
+        if let [first, _, ..] = &extents[..]
+            && !first.positions.start.is_multiple_of(DWORD as u64)
+        {
             // The second would start within a dword of the buffer.
             (self.settle_for)(file.staged(Staging::Unaligned))?;
             return to.transfers().try_for_each(|part| {

@@ -19,7 +19,7 @@ pub enum ZoneProblem {
         /// Whether it holds compressed data.
         compressed: bool,
     },
-    /// Another process has locked the zonefs file.
+    /// Another process has locked it.
     #[error("is locked, as by another job that is writing to it")]
     Locked,
     /// Other zones take up all that the drive lets be open.
@@ -59,6 +59,9 @@ pub enum ZoneProblem {
          destination"
     )]
     NotWhole,
+    /// It is a conventional zone of zonefs.
+    #[error("is a conventional zone, whose length is fixed; name a file in the folder seq")]
+    Conventional,
     /// The job would create a file.
     #[error(
         "is on zonefs, where no file can be created or replaced; name one that exists as the \

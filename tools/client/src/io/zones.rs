@@ -74,12 +74,6 @@ impl Zones {
         last.map_or(0, |(start, zone)| start + zone.capacity)
     }
 
-    /// Whether some positions differ from their offsets on the drive.
-    pub(crate) fn has_gaps(&self) -> bool {
-        let mut zones = self.0.iter();
-        zones.any(|(start, zone)| *start != zone.range.start)
-    }
-
     /// The zones from the one that has `position` on.
     fn starting_at(&self, position: u64) -> &[(u64, Zone)] {
         let is_before = |(start, zone): &(u64, Zone)| start + zone.capacity <= position;

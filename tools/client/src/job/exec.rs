@@ -109,11 +109,15 @@ pub fn exec(how: &Execution, options: &Options) -> Result<Executed, Error> {
     let summary = pipeline.close();
     ranges.expect_unchanged()?;
     let (result, trimmed) = outcome.map_err(explain)?;
+    let losses = ranges.losses(trimmed);
     let (bytes_in, bytes_out) = ranges.publish(trimmed)?;
     Ok(Executed {
         result,
         node: node.into_inner().unwrap_or_default(),
-        report: Report::new(start, bytes_in, bytes_out, summary),
+        report: Report {
+            losses,
+            ..Report::new(start, bytes_in, bytes_out, summary)
+        },
     })
 }
 

@@ -101,12 +101,24 @@ impl Appender {
         let failed = |cause| file.io_error("open it again", cause);
         let mut options = File::options();
         options.read(true).write(true).custom_flags(O_DIRECT);
-        let direct = options.open(format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()));
-        let direct = direct.map_err(failed)?;
+        let link = PathBuf::from(format!("/proc/self/fd/{}", file.as_fd().as_raw_fd()));
+        if is_zonefs
+            && link
+                .read_link()
+                .map_err(failed)?
+                .parent()
+                .is_some_and(|it| it.ends_with("cnv"))
+        {
+            return Err(file.error(ErrorKind::Zoned(ZoneProblem::Conventional)));
+        }
+        let direct = options.open(link).map_err(failed)?;
         // A second job would find bytes that are not its own, and reset the zone.
-        if is_zonefs && matches!(direct.try_lock(), Err(TryLockError::WouldBlock)) {
+        // A shared lock is not a job's: udev holds one while it probes a drive.
+        if matches!(direct.try_lock_shared(), Err(TryLockError::WouldBlock)) {
             return Err(file.error(ErrorKind::Zoned(ZoneProblem::Locked)));
         }
+        let locked = direct.lock();
+        locked.map_err(|cause| file.io_error("lock it", cause))?;
         let drive =
             Path::new("/sys/dev/block").join(format!("{}:{}", major(device), minor(device)));
         let block = number(drive.join("queue/zone_write_granularity")).filter(|&bytes| bytes > 0);

@@ -53,10 +53,10 @@ pub(super) fn copy(pair: &Pair<'_>, providers: &mut [Provider]) -> Result<(), Co
         let why = "that works only between whole files that are named by their paths";
         return Err(CopyError::NotPeerToPeer(why.into()));
     }
-    if to.appender().is_some() || source.file.zones().is_some_and(|it| it.has_gaps()) {
+    if to.appender().is_some() || source.file.zones().is_some() {
         let why = match to.appender() {
             Some(_) => "the proof of its route is a test block, which a zone could not overwrite",
-            None => "the source's zones have gaps between them",
+            None => "that cannot skip what lies past the source's write pointers",
         };
         return Err(CopyError::NotPeerToPeer(why.into()));
     }

@@ -8,6 +8,7 @@ use super::{Argument, ExecProblem};
 use crate::backend::{Backend, Fault, Region, Step};
 use crate::io::{Content, Destination, Guard, JobFile, Sink, Source};
 use crate::job::{Endpoint, Error, ErrorKind, Options};
+use crate::report::Loss;
 
 /// A range's length has 32 bits, and is rounded up to a range unit of at most 1 MiB.
 const MAX_RANGE_BYTES: u64 = (1 << 32) - (1 << 20);
@@ -132,6 +133,15 @@ impl<'a> Ranges<'a> {
             End::Input(source) => source.expect_unchanged(),
             End::Output(_) => Ok(()),
         })
+    }
+
+    /// What the outputs will lack, once they are published.
+    pub(super) fn losses(&self, trimmed: Option<u64>) -> Vec<Loss> {
+        let lost = |range: &Range<'_>| match &range.end {
+            End::Input(_) => None,
+            End::Output(sink) => sink.lost_length(trimmed.unwrap_or(range.size)),
+        };
+        self.0.iter().filter_map(lost).collect()
     }
 
     /// Syncs all outputs and then names them. Gives the bytes of all inputs, and of all outputs.
