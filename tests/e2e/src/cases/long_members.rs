@@ -37,19 +37,20 @@ fn expect_peer_to_peer(data: &[u8], peer_share: f64) -> Result<()> {
     Ok(fs::remove_file(UNPACKED)?)
 }
 
-/// A member that passes a checkpoint, and is quick to make.
-fn long_member() -> Result<Vec<u8>> {
-    let data = [text(MIB + 1)?, text(20_011)?.repeat(900)].concat();
+/// A member that passes this many checkpoints, and is quick to make.
+fn long_member(checkpoints: usize) -> Result<Vec<u8>> {
+    let data = [text(MIB + 1)?, text(20_011)?.repeat(900 * checkpoints)].concat();
     fs::write(PLAIN, &data)?;
     pack("igzip -c $0").map(|()| data)
 }
 
 fn one_member_bypasses_host_memory() -> Result<()> {
-    expect_peer_to_peer(&long_member()?, 1.9)
+    // On a shorter one, the filesystems' own metadata would be most of the budget.
+    expect_peer_to_peer(&long_member(2)?, 1.9)
 }
 
 fn a_member_survives_faults_and_resets() -> Result<()> {
-    let data = long_member()?;
+    let data = long_member(1)?;
     // Two runs find that no batch holds it. Then three decode, check and look for zeros in each 4 MiB.
     for fault in [
         "corrupt --after 6",
@@ -113,7 +114,7 @@ fn single_block(data: &[u8], trailer: &[u8]) -> Vec<u8> {
 }
 
 fn every_kind_of_member_bypasses_host_memory() -> Result<()> {
-    let ascii = Vec::from_iter(text(17 * MIB + 1)?.iter().map(|byte| byte & 0x7f));
+    let ascii = Vec::from_iter(text(31 * MIB + 1)?.iter().map(|byte| byte & 0x7f));
     fs::write(PLAIN, &ascii)?;
     for script in [
         "gzip -1c $0",
@@ -130,7 +131,7 @@ fn every_kind_of_member_bypasses_host_memory() -> Result<()> {
     expect_peer_to_peer(&ascii, 1.9).context("one block")?;
 
     for (data, script) in [
-        (random(17 * MIB + 1), "pigz -0c $0"),
+        (random(31 * MIB + 1), "pigz -0c $0"),
         (vec![b'a'; 40 * MIB + 1], "gzip -c $0"),
     ] {
         fs::write(PLAIN, &data)?;
