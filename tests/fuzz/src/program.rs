@@ -42,6 +42,11 @@ pub fn compress(program: &Program, input: &[u8], cparams: [u64; 2]) -> Vec<u8> {
 pub fn programs(bytes: &[u8]) -> bool {
     let choices = &mut Choices(bytes);
     let program = &PROGRAMS[choices.within(0..PROGRAMS.len())];
+    // Each program takes few of the parameters and ranges that some program does.
+    (0..3).any(|_| call(program, choices))
+}
+
+fn call(program: &Program, choices: &mut Choices<'_>) -> bool {
     let low = choices.within(0..4) as u64;
     let any = [choices.number(), choices.number()];
     let cparams = [

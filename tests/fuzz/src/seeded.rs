@@ -53,7 +53,7 @@ fn each_control_request_gets_one_reply() {
 
 #[test]
 fn programs_keep_within_their_exact_lengths() {
-    holds(crate::programs, 5000);
+    holds(crate::programs, 3000);
 }
 
 #[test]

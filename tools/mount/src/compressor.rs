@@ -192,7 +192,7 @@ impl Shared {
     fn adopt(&self, node: &Arc<Node>) -> io::Result<()> {
         let content = node.content.lock();
         let backing = self.tree.backing(node)?;
-        let is_torn = |stored: &Stored| backing.metadata.len() > stored.bytes && !content.is_open();
+        let is_torn = |stored: &Stored| backing.metadata.len() > stored.bytes;
         if let Some(stored) = node.stored().filter(is_torn) {
             let file = backing.open(OFlags::RDWR)?;
             // The label of a file that was overwritten in the backing folder is not about its bytes.

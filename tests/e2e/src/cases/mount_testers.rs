@@ -62,7 +62,8 @@ fn pjdfstest(folder: &str) -> Result<BTreeSet<String>> {
 
 fn pjdfstest_and_fsx_find_no_difference() -> Result<()> {
     if !is_guest() {
-        let folder = cmd!(checkout::path("qemu/setup"), "testers").text()?;
+        let folder = cmd!(checkout::path("qemu/setup"), "testers").succeed()?;
+        let folder = String::from_utf8(folder.stdout)?;
         let programs =
             ["pjdfstest", "fsx"].map(|name| format!("--program={}/{name}", folder.trim()));
         let mut guest = checkout::self_in_guest(programs)?;
@@ -136,10 +137,11 @@ fn fio_sqlite_and_rocksdb_get_their_data_back() -> Result<()> {
     }
     let rocksdb = "db_bench --db=rocks --num=20000 --compression_type=none --write_buffer_size=262144 \
                    --verify_checksum=1 --benchmarks";
-    shell(&format!("{rocksdb}=fillseq,overwrite"))?;
+    // It reports its progress on standard error.
+    shell(&format!("{rocksdb}=fillseq,overwrite 2>&1"))?;
     compressed("rocks/*.sst")?;
     let read = shell(&format!(
-        "{rocksdb}=readrandom,compact,readseq --use_existing_db=1"
+        "{rocksdb}=readrandom,compact,readseq --use_existing_db=1 2>&1"
     ))?;
     ensure!(read.contains("(20000 of 20000 found)"), "{read}");
     Ok(())
