@@ -17,7 +17,7 @@ csd.csd_job_start.argtypes = csd.csd_job_message.argtypes = csd.csd_job_free.arg
 csd.csd_job_data.argtypes = [c_void_p, c_size_t, ctypes.POINTER(c_size_t)]
 
 
-async def digest(name):
+async def digest(name: str) -> str:
     job, loop, ended = csd.csd_job_new(CSD_HASH), asyncio.get_running_loop(), asyncio.Event()
     try:
         with open(name, "rb") as file:
@@ -37,7 +37,7 @@ async def digest(name):
         csd.csd_job_free(job)
 
 
-async def main():
+async def main() -> None:
     print(*await asyncio.gather(*map(digest, sys.argv[1:])), sep="\n")
 
 
