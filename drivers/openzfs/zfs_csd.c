@@ -88,12 +88,12 @@ ZFS_MODULE_PARAM(zfs, zfs_, csd_disable, INT, ZMOD_RW,
 	}
 
 /*
- * The host copies the data and takes a CRC of it for every call. That costs
- * more than Fletcher-4 or parity do, at any size, so those are off.
+ * The host copies the data and takes a CRC of it for every call. Of all these
+ * kinds of work, only gzip was measured to cost it more than that.
  */
-CSD_WORK(gzip, "gzip compression", 1, 32 << 10);
-CSD_WORK(gunzip, "gzip decompression", 1, 512 << 10);
-CSD_WORK(sha256, "SHA-256", 1, 1 << 20);
+CSD_WORK(gzip, "gzip compression", 1, 64 << 10);
+CSD_WORK(gunzip, "gzip decompression", 0, 1 << 20);
+CSD_WORK(sha256, "SHA-256", 0, 1 << 20);
 CSD_WORK(fletcher4, "Fletcher-4", 0, 1 << 20);
 CSD_WORK(raidz_gen, "RAID-Z parity generation", 0, 1 << 20);
 CSD_WORK(raidz_rec, "RAID-Z reconstruction", 0, 1 << 20);
