@@ -7,7 +7,7 @@
 # make deb          the Debian packages
 # make demo         the main job, in a guest
 # make test         the tests; SUITES="host kunit e2e" picks some, and KUNIT=PATTERN some of kunit
-# make test-long    the few end-to-end tests that take minutes each
+# make test-long    the end-to-end tests that make test has no time for
 # make test-tcp     the end-to-end tests again, with the devices across the network
 # make test-zfs     pools of the patched OpenZFS, against Debian's own; it builds both first
 # make test-mount   the long tests of csdctl mount alone, with pjdfstest, fsx and databases

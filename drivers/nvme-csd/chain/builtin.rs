@@ -50,7 +50,7 @@ impl Checksum {
     /// Whether the two outputs of [`Job::checksum`], at the ends of `outputs`, agree.
     pub(super) fn is_confirmed(self, outputs: &[u8]) -> bool {
         let second = match self {
-            Self::Sha256 => outputs.last_chunk().map(sha256_finish),
+            Self::Sha256 => outputs.last_chunk().and_then(sha256_finish),
             _ => outputs.last_chunk().copied(),
         };
         outputs.first_chunk() == second.as_ref()

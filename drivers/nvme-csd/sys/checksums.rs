@@ -11,10 +11,13 @@ pub(crate) fn crc32c(data: &[u8]) -> u32 {
     unsafe { shim::csd_crc32c(data.as_ptr(), data.len()) }
 }
 
-/// The digest of a message that ends where the sha256 program wrote `state`.
-pub(crate) fn sha256_finish(state: &[u8; SHA256_STATE_BYTES]) -> [u8; 32] {
+/// The digest of a message that ends where the sha256 program wrote `state`. There is none if the
+/// state has anything but zeros after the message's last bytes.
+pub(crate) fn sha256_finish(state: &[u8; SHA256_STATE_BYTES]) -> Option<[u8; 32]> {
+    let (count, pending) = state.get(32..)?.split_first_chunk()?;
+    let unused = pending.get((u64::from_le_bytes(*count) % 64) as usize..)?;
     let mut digest = [0; 32];
     // SAFETY: The structure is only bytes, of which any are valid, and `digest` has room.
     unsafe { shim::csd_sha256_finish(state.as_ptr().cast(), digest.as_mut_ptr()) };
-    digest
+    unused.iter().all(|&byte| byte == 0).then_some(digest)
 }

@@ -29,7 +29,7 @@ struct Options {
     /// Test what was last built
     #[arg(long)]
     no_build: bool,
-    /// Run the tests that take minutes each, and no others
+    /// Run the tests that `make test` has no time for, and no others
     #[arg(long)]
     long: bool,
     /// Run the tests that need ZFS built, and no others

@@ -47,8 +47,25 @@ pub fn during<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Counters)> {
 
 /// Writes back and forgets all cached files, so that the next read comes from an SSD.
 pub fn drop_caches() -> Result<()> {
+    if !fs::exists("/run/pinned-csdctl")? {
+        pin("csdctl gzip rigctl sh sync time")?;
+    }
     cmd!("sync").succeed()?;
     Ok(fs::write("/proc/sys/vm/drop_caches", "3")?)
+}
+
+/// Puts these programs and their libraries in memory for good. The rig serves them over 9p, which
+/// is slower than any drive, and QEMU translates code anew each time it lands in a new page.
+pub fn pin(programs: &str) -> Result<()> {
+    const SCRIPT: &str = r#"
+        programs=$(which $0)
+        for file in $(realpath $programs $(ldd $programs | grep -o '/[^ :]* ') | sort -u); do
+            copy=/run/pinned-${file##*/}
+            [ ! -e "$copy" ] || continue
+            cp "$file" "$copy"
+            mount --bind "$copy" "$file"
+        done"#;
+    cmd!("sh", "-ec", SCRIPT, programs).succeed().map(drop)
 }
 
 /// The totals so far.

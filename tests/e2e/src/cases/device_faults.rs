@@ -17,9 +17,9 @@ use crate::support::workload::{Input, Kind, SEVERAL_UNITS};
 tests! {
     a_wrong_answer_or_a_reset_is_redone_on_the_device: [DEBUG],
     a_flipped_bit_in_any_run_is_caught: [STANDARD],
-    a_stalled_command_is_redone_after_the_reset: [DEBUG],
-    a_job_outlives_nvme_reset: [DEBUG],
-    a_job_returns_to_a_device_that_was_pulled_removed_or_detached: [DEBUG],
+    a_stalled_command_is_redone_after_the_reset: [STANDARD, DEBUG],
+    a_job_outlives_nvme_reset: [STANDARD, DEBUG],
+    a_job_returns_to_a_device_that_was_pulled_removed_or_detached: [STANDARD, DEBUG],
     a_device_that_keeps_failing_is_left_unless_it_is_required: [STANDARD],
     a_device_that_stays_away_leaves_the_job_to_the_cpu: [STANDARD],
     another_device_takes_over: [QEMU_SSD],
@@ -74,7 +74,7 @@ fn a_flipped_bit_in_any_run_is_caught() -> Result<()> {
     let input = Input::new(SMALL)?;
     for (kind, runs) in [
         (Compress, 2),
-        (Decompress, 2),
+        (Decompress, 3),
         (Encode, 4),
         (Decode, 3),
         (Hash, 2),

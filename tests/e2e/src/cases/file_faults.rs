@@ -20,8 +20,8 @@ use crate::support::workload::Kind::{Compress, Decode, Decompress, Encode, Hash}
 use crate::support::workload::{Input, Kind, SEVERAL_UNITS};
 
 tests! {
-    a_media_error_or_a_full_drive_fails_the_job_and_leaves_nothing: [DEBUG],
-    a_signal_leaves_nothing: [DEBUG],
+    a_media_error_or_a_full_drive_fails_the_job_and_leaves_nothing: [STANDARD, DEBUG],
+    a_signal_leaves_nothing: [STANDARD, DEBUG],
     a_signal_removes_a_temporary_name: [STANDARD],
     a_source_that_changes_is_reported: [STANDARD],
 }

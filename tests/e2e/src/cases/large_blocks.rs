@@ -70,7 +70,8 @@ fn compress_decompress_copy_hash_and_run_stay_peer_to_peer() -> Result<()> {
     expect_peer_to_peer("copy plain copy", 2)?;
     expect_file("copy", &data)?;
     expect_peer_to_peer("hash plain", 1)?;
-    expect_peer_to_peer("run -o found filter plain e", 2)?;
+    // Each chunk's output also ends in a partial block, which together cost as much as a file.
+    expect_peer_to_peer("run -o found filter plain e", 3)?;
     let mut grep = cmd!("grep", "-aF", "e", "plain");
     expect_file("found", &grep.env("LC_ALL", "C").bytes()?)
 }

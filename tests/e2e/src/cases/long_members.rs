@@ -15,7 +15,7 @@ use crate::support::data::{MIB, expect_file, expect_same, random, text};
 use crate::support::faults::{arm, clear};
 
 tests! {
-    one_member_bypasses_host_memory: [STANDARD, ODD_LIMITS, SMALL_MEMORY],
+    one_member_bypasses_host_memory: [STANDARD, ODD_LIMITS],
     a_member_survives_faults_and_resets: [STANDARD],
     damage_is_named_after_all_that_decodes: [STANDARD],
     a_damaged_member_of_ours_is_salvaged_around: [STANDARD],

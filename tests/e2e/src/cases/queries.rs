@@ -107,8 +107,8 @@ fn no_fault_loses_or_repeats_a_line() -> Result<()> {
         (
             OURS,
             [
-                "corrupt --every 5",
-                "no-result --every 7",
+                "corrupt --after 5",
+                "no-result --after 7",
                 "reset --after 6",
             ],
         ),

@@ -165,7 +165,8 @@ fn quoted_tables_in_several_files_are_grouped_as_sqlite_does() -> Result<()> {
     let (found, traffic) = counters::during(|| group.bytes())?;
     expect_same("the groups", &found, &expected)?;
     let size = 2 * table.len() as u64;
-    let is_direct = traffic.host_bytes < size / 20 && traffic.peer_bytes > size * 19 / 10;
+    // The chunks are short, and each run of one sends and returns a state.
+    let is_direct = traffic.host_bytes < size / 5 && traffic.peer_bytes > size * 19 / 10;
     ensure!(is_direct || best_path() != "p2p", "{traffic:?}");
     Ok(())
 }

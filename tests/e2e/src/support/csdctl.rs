@@ -53,15 +53,16 @@ pub fn run_on(path: &str, arguments: &[&str], src: &str, dst: &str) -> Result<Jo
         (report.bytes_in, report.bytes_out) == sizes,
         "the files' sizes are {sizes:?}: {job:?}"
     );
+    // Tests write every format to the one name, which ends in `.gz`.
+    let is_of_path = |note: &&str| !note.contains("the suffix does not select the format");
+    let notes = job.notes.lines().filter(is_of_path).count();
     match &report.reason {
         None => ensure!(
-            path == "p2p" && job.notes.is_empty(),
+            path == "p2p" && notes == 0,
             "only p2p has no reason, and no note: {job:?}"
         ),
         Some(reason) => {
-            let said_once = job.notes.lines().count() == 1
-                && job.notes.contains(path)
-                && job.notes.contains(reason);
+            let said_once = notes == 1 && job.notes.contains(path) && job.notes.contains(reason);
             ensure!(
                 path != "p2p" && said_once,
                 "a lesser path is noted once, with its reason: {job:?}"

@@ -5,13 +5,13 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::Result;
-use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
+use nvme_csd_harness::{cmd, counters};
 use serde::{Deserialize, Serialize};
 
 use crate::figure::Figure;
 use crate::table::{Goal, Row, TIMES, Unit};
-use crate::trial::{self, Trial};
+use crate::trial::Trial;
 use crate::{Benchmark, LONG_RUNS, measure_in_guest, ssds};
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -65,7 +65,7 @@ fn round(tool: &mut Command) -> Result<Round> {
 }
 
 fn in_guest() -> Result<serde_json::Value> {
-    trial::pin("duperemove")?;
+    counters::pin("duperemove")?;
     cmd!("sh", "-ec", DATABASE).succeed()?;
     let (monday, tuesday) = (fs::read("/tmp/monday")?, fs::read("/tmp/tuesday")?);
     let pages = monday.chunks(PAGE_BYTES).zip(tuesday.chunks(PAGE_BYTES));

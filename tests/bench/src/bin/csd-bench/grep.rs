@@ -5,13 +5,13 @@ use std::fs::File;
 use std::io::{BufWriter, Write};
 
 use anyhow::{Result, ensure};
-use nvme_csd_harness::cmd;
 use nvme_csd_harness::command::Run;
+use nvme_csd_harness::{cmd, counters};
 use serde_json::Value;
 
 use crate::figure::Figure;
 use crate::table::{Goal, Row, SPEED, TIMES, Unit};
-use crate::trial::{self, Trial, speed_on};
+use crate::trial::{Trial, speed_on};
 use crate::{Benchmark, LONG_RUNS, measure_in_guest};
 
 pub const BENCHMARK: Benchmark = Benchmark {
@@ -56,7 +56,7 @@ fn write_log() -> Result<()> {
 }
 
 fn in_guest() -> Result<Value> {
-    trial::pin("rg gzip zstd")?;
+    counters::pin("rg gzip zstd")?;
     write_log()?;
     let mut all = Vec::<Vec<Round>>::new();
     for (_, suffix, option) in FILES {

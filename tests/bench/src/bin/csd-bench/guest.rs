@@ -12,12 +12,12 @@ use std::process::Stdio;
 use anyhow::{Context, Result, ensure};
 use nix::time::clock_getcpuclockid;
 use nix::unistd::Pid;
-use nvme_csd_harness::{checkout, sample};
+use nvme_csd_harness::{checkout, counters, sample};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::{Benchmark, native, ssds, trial};
+use crate::{Benchmark, native, ssds};
 
 #[derive(Serialize, Deserialize)]
 enum Line {
@@ -60,7 +60,7 @@ pub fn measure_in_guest<T: DeserializeOwned>(benchmark: &Benchmark, options: &[&
 
 /// In the guest: runs a benchmark's half, and gives the host its result.
 pub fn report(benchmark: &Benchmark) -> Result<()> {
-    trial::pin_programs()?;
+    counters::pin("dd env grep")?;
     say(&Line::Result((benchmark.in_guest)()?))
 }
 

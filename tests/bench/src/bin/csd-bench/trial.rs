@@ -24,7 +24,7 @@ pub struct Trial {
 }
 
 impl Trial {
-    /// Runs `command` with the caches dropped, apart from what [`pin_programs`] keeps.
+    /// Runs `command` with the caches dropped, apart from what [`counters::pin`] keeps.
     pub fn of(command: &mut Command) -> Result<Self> {
         let (((seconds, context_switches), cpu), counters) = counters::during(|| {
             // This brings back the names on its path.
@@ -43,25 +43,6 @@ impl Trial {
             context_switches,
         })
     }
-}
-
-/// Puts the timed programs and their libraries in memory for good. The rig serves them over 9p,
-/// which is slower than any drive, and QEMU translates code anew each time it lands in a new page.
-pub fn pin_programs() -> Result<()> {
-    pin("csdctl dd env grep time")
-}
-
-/// The same for more programs.
-pub fn pin(programs: &str) -> Result<()> {
-    const SCRIPT: &str = r#"
-        programs=$(which $0)
-        for file in $(realpath $programs $(ldd $programs | grep -o '/[^ :]* ') | sort -u); do
-            copy=/run/pinned-${file##*/}
-            [ ! -e "$copy" ] || continue
-            cp "$file" "$copy"
-            mount --bind "$copy" "$file"
-        done"#;
-    cmd!("sh", "-ec", SCRIPT, programs).succeed().map(drop)
 }
 
 /// MB/s of runs over the sample.
