@@ -19,8 +19,9 @@ tests! {
     shards_stay_peer_to_peer_and_are_those_of_any_other_filesystem: [SIX_SSDS],
 }
 
-/// What a file may cost in host memory whatever its size: partial blocks, and XFS's own.
-const HOST_BYTES_FOR_A_FILE: u64 = 640 << 10;
+/// What a file may cost in host memory whatever its size: partial blocks, and XFS's own, such as
+/// those of a snapshot.
+const HOST_BYTES_FOR_A_FILE: u64 = 896 << 10;
 
 /// Makes the filesystem, and makes it the current folder.
 fn enter_filesystem() -> Result<Undo> {
@@ -70,8 +71,7 @@ fn compress_decompress_copy_hash_and_run_stay_peer_to_peer() -> Result<()> {
     expect_peer_to_peer("copy plain copy", 2)?;
     expect_file("copy", &data)?;
     expect_peer_to_peer("hash plain", 1)?;
-    // Each chunk's output also ends in a partial block, which together cost as much as a file.
-    expect_peer_to_peer("run -o found filter plain e", 3)?;
+    expect_peer_to_peer("run -o found filter plain e", 2)?;
     let mut grep = cmd!("grep", "-aF", "e", "plain");
     expect_file("found", &grep.env("LC_ALL", "C").bytes()?)
 }

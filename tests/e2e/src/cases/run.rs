@@ -185,7 +185,12 @@ fn a_wrong_answer_or_a_reset_is_redone() -> Result<()> {
     let data = text(MIB)?;
     fs::write(PLAIN, &data)?;
     let (expected, options) = (grep(PLAIN)?, ["--chunk-size=64K", require_best()]);
-    for fault in ["corrupt --after 1", "fail --after 9", "reset --after 9"] {
+    for fault in [
+        "corrupt --after 1",
+        "no-result --after 1",
+        "fail --after 9",
+        "reset --after 9",
+    ] {
         arm(fault)?;
         let report = filter(&options, PLAIN, &expected)?;
         assert_ne!(report["retries"], 0, "{fault}");

@@ -115,7 +115,8 @@ impl<'a> Batch<'a> {
         for part in fetches {
             self.after.extend(backend.fetch(part)?);
         }
-        self.output_bytes += result >> 32;
+        let length = (result >> 32).checked_sub(1);
+        self.output_bytes += length.ok_or_else(Emitted::damage)?;
         self.checksum ^= result as u32;
         Ok(true)
     }

@@ -68,9 +68,10 @@ pub(super) fn cparams(window: &Window, offset: u64) -> [u64; 2] {
 
 /// The stub for `csd_chunk`, which goes at the index `origin`.
 ///
-/// Bits 63:32 of its result are the length of the output. Bits 31:0 are the XOR of three CRC-32Cs:
-/// of the state before, the state after, and the output. Over a series of runs those of the states
-/// in between cancel, unless one was damaged.
+/// Bits 63:32 of its result are 1 more than the length of the output, so that a device that gives no
+/// result does not seem to have found nothing. Bits 31:0 are the XOR of three CRC-32Cs: of the state
+/// before, the state after, and the output. Over a series of runs those of the states in between
+/// cancel, unless one was damaged.
 pub(super) fn chunk(origin: usize, shape: &Shape) -> Vec<u8> {
     let code = &mut Assembler::new(origin);
     let prepending = code.jump_if(HAS_BITS, 4, PREPEND_FLAG);
@@ -108,6 +109,7 @@ pub(super) fn chunk(origin: usize, shape: &Shape) -> Vec<u8> {
         .alu(MOVE, 3, END)
         .helper(Helper::Crc32c);
     code.alu(XOR, 0, SPARE)
+        .imm(ADD, END, 1)
         .imm(LEFT, END, 32)
         .alu(OR, 0, END)
         .exit();
