@@ -145,7 +145,9 @@ fn the_packages_give_a_member_of_the_group_a_working_device() -> Result<()> {
         dpkg -L csdctl | grep man1/csdctl.1.gz
         echo text | csdzip | csdunzip | grep -x text
         test -s /usr/share/bash-completion/completions/csdctl
-        gcc /usr/share/doc/libnvme-csd-dev/examples/compress.c -lnvme-csd -o /tmp/compress
+        # This system's dpkg leaves out /usr/share/doc.
+        dpkg-deb -x /media/libnvme-csd-dev_*.deb /tmp/dev
+        gcc /tmp/dev/usr/share/doc/libnvme-csd-dev/examples/compress.c -lnvme-csd -o /tmp/compress
         /tmp/compress /tmp/passwd.gz </etc/passwd
         gzip -dc /tmp/passwd.gz | cmp - /etc/passwd
         echo '#include <linux/nvme_csd.h>' | gcc -fsyntax-only -xc -";

@@ -30,8 +30,8 @@ const CHECKPOINT_BYTES: usize = 16 << 20;
 const MAX_RUNS: usize = 256;
 /// A run's output ends at a multiple of this, so that stores are aligned on any filesystem.
 const ALIGNMENT_BYTES: usize = 64 << 10;
-/// Most headers are within the first. One that is not within the second is left to the CPU.
-const HEADER_BYTES: [u64; 2] = [256, 128 << 10];
+/// Most headers are within the first. One that is not within the last is left to the CPU.
+const HEADER_BYTES: [u64; 3] = [256, 8 << 10, 128 << 10];
 
 const DIFFERENCE: Fault = Fault::Program(&INFLATE_PART, Failure::Difference);
 
