@@ -60,7 +60,7 @@ pub fn measure_in_guest<T: DeserializeOwned>(benchmark: &Benchmark, options: &[&
 
 /// In the guest: runs a benchmark's half, and gives the host its result.
 pub fn report(benchmark: &Benchmark) -> Result<()> {
-    counters::pin("dd env grep")?;
+    counters::pin("csdctl dd env grep time")?;
     say(&Line::Result((benchmark.in_guest)()?))
 }
 
