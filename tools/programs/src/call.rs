@@ -31,15 +31,24 @@ impl<'call> Call<'call, '_> {
     /// Truncates the ranges to their exact lengths, for a program whose program data holds only
     /// those lengths.
     pub(crate) fn into_all_exact(self) -> Result<Vec<&'call mut [u8]>, Failure> {
-        if !self.data.is_empty() && self.data.len() != 4 * self.ranges.len() {
-            return Err(Failure::InvalidField);
+        match self.into_exact_and_rest()? {
+            (ranges, []) => Ok(ranges),
+            _ => Err(Failure::InvalidField),
         }
+    }
+
+    /// Truncates the ranges likewise, and gives the program data that follows their lengths.
+    pub(crate) fn into_exact_and_rest(
+        self,
+    ) -> Result<(Vec<&'call mut [u8]>, &'call [u8]), Failure> {
         let lengths = (0..self.ranges.len()).map(|index| self.exact_length(index));
         let lengths: Vec<_> = lengths
             .collect::<Option<_>>()
             .ok_or(Failure::InvalidField)?;
+        let rest = self.data.get(4 * lengths.len()..).unwrap_or_default();
         let ranges = self.ranges.iter_mut().zip(lengths);
-        Ok(ranges.map(|(range, exact)| &mut range[..exact]).collect())
+        let ranges = ranges.map(|(range, exact)| &mut range[..exact]);
+        Ok((ranges.collect(), rest))
     }
 
     /// Truncates the ranges likewise, for a program that takes exactly `N` ranges.

@@ -4,6 +4,7 @@
 //! The emulated device and the client's `cpu` path both run this code, so they give the same bytes.
 #![deny(unsafe_code)]
 
+pub mod batch;
 mod block_sha256;
 mod call;
 mod crc32;
@@ -20,6 +21,7 @@ mod members;
 mod parameter_range;
 pub mod parity;
 mod program;
+pub mod sequence;
 pub mod sha256;
 mod unpack;
 mod zero;
@@ -38,10 +40,11 @@ pub use frame::{
 pub use members::Members;
 pub use parameter_range::{PARAMETERS_IN_LAST_RANGE, parameter_range};
 pub use program::{
-    BLOCK_CRC32C, BLOCK_SHA256, CRC32, CRC32C, DEFLATE, DEFLATE_CHECK, DEFLATE_JOIN, FIND_ZEROS,
-    FLETCHER4, GUNZIP, GUNZIP_CHECK, INFLATE, INFLATE_PART, INFLATE_PART_CHECK, IS_ZERO, LZ4,
-    LZ4_CHECK, MATCH_LINES, Output, PARITY_CHECK, PARITY_GENERATE, PARITY_REBUILD, PROGRAMS,
-    Program, SHA256, UNLZ4, UNLZ4_CHECK, UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK,
+    BLOCK_CRC32C, BLOCK_SHA256, COMPRESS_BATCH, COMPRESS_BATCH_CHECK, CRC32, CRC32C, DEFLATE,
+    DEFLATE_CHECK, DEFLATE_JOIN, FIND_ZEROS, FLETCHER4, GUNZIP, GUNZIP_CHECK, INFLATE,
+    INFLATE_PART, INFLATE_PART_CHECK, IS_ZERO, LZ4, LZ4_CHECK, MATCH_LINES, Output, PARITY_CHECK,
+    PARITY_GENERATE, PARITY_REBUILD, PROGRAMS, Program, SEQUENCE, SHA256, UNLZ4, UNLZ4_CHECK,
+    UNZSTD, UNZSTD_CHECK, ZSTD, ZSTD_CHECK,
 };
 pub use unpack::Skips;
 pub use zero::ZeroRuns;

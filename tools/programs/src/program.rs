@@ -76,6 +76,9 @@ pub const PROGRAMS: &[Program] = &[
     INFLATE_PART,
     INFLATE_PART_CHECK,
     MATCH_LINES,
+    SEQUENCE,
+    COMPRESS_BATCH,
+    COMPRESS_BATCH_CHECK,
 ];
 
 /// Compresses range 1 into range 2.
@@ -301,6 +304,30 @@ pub const MATCH_LINES: Program = Program {
     name: "match-lines",
     run: crate::match_lines::run,
     output: crate::match_lines::output,
+};
+
+/// Does the runs and writes that its program data lists, on parts of its ranges.
+pub const SEQUENCE: Program = Program {
+    id: 0x0243_5344_0000_0040,
+    name: "sequence",
+    run: crate::sequence::run,
+    output: |_, _| None,
+};
+
+/// Compresses each record of range 1 by itself, into range 2.
+pub const COMPRESS_BATCH: Program = Program {
+    id: 0x0243_5344_0000_0041,
+    name: "compress-batch",
+    run: crate::batch::compress,
+    output: start_of_range_2,
+};
+
+/// Checks that range 2 is what [`COMPRESS_BATCH`] may write for range 1.
+pub const COMPRESS_BATCH_CHECK: Program = Program {
+    id: 0x0243_5344_0000_0042,
+    name: "compress-batch-check",
+    run: crate::batch::check,
+    output: |_, _| None,
 };
 
 fn start_of_range_2(call: &Call<'_, '_>, result: u64) -> Option<Output> {

@@ -4,16 +4,16 @@
 
 use std::sync::Arc;
 
-use nvme_csd_programs::Call;
+use nvme_csd_programs::{Call, Failure, SEQUENCE, sequence};
 
 use super::ComputeNamespace;
 use super::range_sets::{DESCRIPTOR_LEN, RangeSet};
-use super::resident::Resident;
+use super::resident::{Resident, status_of};
 use crate::attachments::Attachments;
 use crate::fault::{Fault, Payload, Point};
 use crate::namespace::Namespaces;
 use crate::namespace::local_memory::{Lease, Span};
-use crate::nvme::{Command, Outcome, Status, require};
+use crate::nvme::{Status, require};
 use crate::request::{Outage, Request};
 use crate::sync::lock;
 use crate::timing::run_bytes;
@@ -39,53 +39,115 @@ pub(super) fn submit(namespace: &Arc<ComputeNamespace>, namespaces: &Namespaces,
     let spans = run.ranges.spans.clone();
     let engines = Arc::clone(&request.resources.engines);
     namespaces.local_memory.claim(&spans, move |lease| {
-        engines.run(run.bytes(), move || on_engine(run, lease, request));
+        engines.run(run.bytes(), move || on_engine(run, lease, request, 0));
     });
 }
 
-fn on_engine(run: Run, lease: Lease, request: Request) {
+/// Why a command has no result.
+enum Stop {
+    Status(Status),
+    /// A fault that strikes the whole command, and not just a run's output.
+    Fault(Fault),
+}
+
+impl From<Status> for Stop {
+    fn from(status: Status) -> Self {
+        Self::Status(status)
+    }
+}
+
+impl From<Failure> for Stop {
+    fn from(failure: Failure) -> Self {
+        Self::Status(status_of(failure))
+    }
+}
+
+/// The runs of one command. Each that a sequence lists counts as one, and can meet a fault.
+struct Runs<'a> {
+    request: &'a Request,
+    /// So many have been counted before, because the command was held and now starts again.
+    counted: usize,
+    started: usize,
+}
+
+fn on_engine(run: Run, mut lease: Lease, request: Request, counted: usize) {
     if request.is_abandoned() {
         return;
     }
-    request.resources.counters.program_runs.add(1);
-    let fault = request.fault_at(Point::Run, Payload::Internal(0));
-
+    let mut runs = Runs {
+        request: &request,
+        counted,
+        started: 0,
+    };
+    let outcome = match run.perform(&mut lease, &mut runs) {
+        Err(Stop::Fault(Fault::Hold)) => {
+            let counted = runs.started;
+            return hold(run, lease, request, counted);
+        }
+        outcome => outcome,
+    };
     // The run and the lease must be gone before the host hears, or its next command could find
     // them still in use.
-    let outcome = match fault {
-        None | Some(Fault::Drop) => run.perform(lease, &request, false),
-        Some(Fault::Corrupt) => run.perform(lease, &request, true),
-        Some(Fault::Overlong) => {
-            let outcome = run.perform(lease, &request, false);
-            outcome.map(|result| result | 0x7fff_fffc)
-        }
-        Some(Fault::NoResult) => run.perform(lease, &request, false).map(|_| 0),
-        Some(Fault::Hold) => return hold(run, lease, request),
-        Some(Fault::Detach) => {
-            let attachments = Arc::clone(&run.attachments);
-            drop((run, lease));
+    let attachments = Arc::clone(&run.attachments);
+    drop((run, lease));
+    match outcome {
+        Ok(result) => request.complete(Ok(result)),
+        Err(Stop::Status(status)) => request.complete(Err(status)),
+        Err(Stop::Fault(Fault::Detach)) => {
             attachments.detach(request.command.nsid());
-            Err(Status::INVALID_NAMESPACE)
+            request.complete(Err(Status::INVALID_NAMESPACE));
         }
-        Some(Fault::Fail) => {
-            drop((run, lease));
-            Err(Status::INTERNAL_ERROR)
-        }
-        Some(Fault::Stall) => return,
-        Some(Fault::Reset) => return request.break_down(Outage::Fatal),
-        Some(Fault::Cut) => return request.break_down(Outage::Cut),
-        Some(Fault::Pull) => return request.break_down(Outage::Pulled),
-    };
-    request.complete(outcome);
+        Err(Stop::Fault(Fault::Stall)) => {}
+        Err(Stop::Fault(Fault::Reset)) => request.break_down(Outage::Fatal),
+        Err(Stop::Fault(Fault::Cut)) => request.break_down(Outage::Cut),
+        Err(Stop::Fault(Fault::Pull)) => request.break_down(Outage::Pulled),
+        Err(Stop::Fault(_)) => request.complete(Err(Status::INTERNAL_ERROR)),
+    }
 }
 
-fn hold(run: Run, lease: Lease, request: Request) {
+fn hold(run: Run, lease: Lease, request: Request, counted: usize) {
     let engines = Arc::clone(&request.resources.engines);
     Arc::clone(&request.resources.faults).hold(move || {
-        engines.run(run.bytes(), move || {
-            request.finish(|request| run.perform(lease, request, false))
-        });
+        engines.run(run.bytes(), move || on_engine(run, lease, request, counted));
     });
+}
+
+impl Runs<'_> {
+    fn run(&mut self, program: &Resident, call: Call<'_, '_>) -> Result<u64, Stop> {
+        self.started += 1;
+        let (request, mut fault) = (self.request, None);
+        if self.started > self.counted {
+            request.resources.counters.program_runs.add(1);
+            fault = request.fault_at(Point::Run, Payload::Internal(0));
+        }
+        if let Some(fault) = fault.filter(|&fault| fault >= Fault::Hold) {
+            return Err(Stop::Fault(fault));
+        }
+
+        let paced = request.resources.pace.start_run();
+        // The run gets a second borrow, because `call` is needed afterwards.
+        let result = program.run(Call {
+            ranges: &mut *call.ranges,
+            ..call
+        })?;
+        let output = program.output(&call, result);
+        if let Some(paced) = paced {
+            let lengths: Vec<_> = call.ranges.iter().map(|range| range.len()).collect();
+            let bytes = run_bytes(&lengths, output.map_or(0, |output| output.bytes));
+            paced.finish(bytes, || request.is_abandoned());
+        }
+        let middle = output.and_then(|it| call.ranges.get_mut(it.range)?.get_mut(it.bytes / 2));
+        Ok(match (fault, middle) {
+            (Some(Fault::Corrupt), Some(byte)) => {
+                *byte ^= 1;
+                result
+            }
+            (Some(Fault::Corrupt), None) => result ^ 1,
+            (Some(Fault::Overlong), _) => result | 0x7fff_fffc,
+            (Some(Fault::NoResult), _) => 0,
+            _ => result,
+        })
+    }
 }
 
 impl Run {
@@ -132,45 +194,21 @@ impl Run {
         self.ranges.spans.iter().map(Span::len).sum()
     }
 
-    fn perform(self, mut lease: Lease, request: &Request, corrupt: bool) -> Outcome {
-        let command = &request.command;
-        let paced = request.resources.pace.start_run();
-        let program = &self.program;
+    fn perform(&self, lease: &mut Lease, runs: &mut Runs<'_>) -> Result<u64, Stop> {
+        let (program, command) = (&*self.program, &runs.request.command);
         let mut ranges = lease.slices(&self.ranges.spans)?;
-        let call = program.resolve(self.call(&mut ranges, command))?;
-        // The run gets a second borrow, because `call` is needed afterwards.
-        let result = program.run(Call {
-            ranges: &mut *call.ranges,
-            ..call
-        })?;
-        let output = || program.output(&call, result);
-        if let Some(paced) = paced {
-            let lengths: Vec<_> = call.ranges.iter().map(|range| range.len()).collect();
-            let bytes = run_bytes(&lengths, output().map_or(0, |output| output.bytes));
-            paced.finish(bytes, || request.is_abandoned());
-        }
-        if !corrupt {
-            return Ok(result);
-        }
-        let output = output();
-        match output.and_then(|output| ranges.get_mut(output.range)?.get_mut(output.bytes / 2)) {
-            Some(byte) => *byte ^= 1,
-            None => return Ok(result ^ 1),
-        }
-        Ok(result)
-    }
-
-    fn call<'call, 'memory>(
-        &'call self,
-        ranges: &'call mut [&'memory mut [u8]],
-        command: &Command,
-    ) -> Call<'call, 'memory> {
-        Call {
-            ranges,
+        let call = program.resolve(Call {
+            ranges: &mut ranges,
             cparam1: command.qword(10),
             cparam2: command.qword(12),
             data: &self.data,
+        })?;
+        if program.id() != Some(SEQUENCE.id) {
+            return runs.run(program, call);
         }
+        sequence::run_with(call, |program, call| {
+            runs.run(&Resident::BuiltIn(program), call)
+        })
     }
 }
 

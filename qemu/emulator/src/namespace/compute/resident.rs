@@ -59,6 +59,6 @@ impl Resident {
     }
 }
 
-fn status_of(failure: Failure) -> Status {
+pub(super) fn status_of(failure: Failure) -> Status {
     Status(failure.status())
 }
