@@ -2,6 +2,7 @@
 
 //! The core: runs chains of operations on a device. Both fronts come through here.
 
+pub(crate) mod batch;
 pub(crate) mod buffer;
 pub(crate) mod builtin;
 pub(crate) mod codes;
@@ -9,6 +10,7 @@ pub(crate) mod devices;
 pub(crate) mod job;
 pub(crate) mod op;
 pub(crate) mod program;
+mod sequence;
 
 use crate::{
     controller::{epoch::Epoch, Controller},
@@ -16,7 +18,7 @@ use crate::{
     route::Route,
     sys::trace,
 };
-use kernel::sync::atomic::Relaxed;
+use kernel::{error::code::ERANGE, sync::atomic::Relaxed};
 use op::Op;
 
 /// An operation, how it ended, and whatever its front end keeps with it.
@@ -122,22 +124,19 @@ fn run_guarded<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: imp
             // The buffer died in an earlier reset, which must not end the current epoch too.
             return Ok(Err(Failure::Reset));
         }
-        let mut previous = 0;
-        for step in steps.iter_mut().take_while(|_| !abandoned()) {
+        let (mut rest, mut previous) = (&mut *steps, 0);
+        while !rest.is_empty() && !abandoned() {
             controller.check_present()?;
-            step.outcome = step
-                .op
-                .run(controller, epoch, previous)
-                .and_then(|result| step.expect.check(result, previous));
-            match step.outcome {
-                Ok(result) => previous = result,
+            let count = run_first(controller, epoch, rest, previous);
+            let (ended, later) = rest.split_at_mut_checked(count).ok_or(ERANGE)?;
+            match ended.iter().try_fold(0, |_, step| step.outcome) {
+                Ok(result) => (rest, previous) = (later, result),
                 Err(lost @ (Failure::Reset | Failure::Gone)) => return Err(lost),
                 Err(_) => break,
             }
         }
-        // A store to a file needs the canary, as it ends with the drive's I/O and not a command.
         let is_vouched_for =
-            |step: &Step<T>| step.outcome.is_ok() && !matches!(step.op, Op::StoreFile(..));
+            |step: &Step<T>| step.outcome.is_ok_and(|it| !step.op.needs_canary(it));
         Ok(Ok(steps.iter().all(is_vouched_for)))
     };
     let verdict = controller.guarded_cheaply_if(work, |vouched| matches!(vouched, Ok(true)));
@@ -146,4 +145,22 @@ fn run_guarded<T>(controller: &Controller, steps: &mut [Step<T>], abandoned: imp
             .iter_mut()
             .for_each(|step| step.outcome = Err(failure));
     }
+}
+
+/// Runs the first step, or the first few if one command can do them all. Gives their number.
+fn run_first<T>(
+    controller: &Controller,
+    epoch: &Epoch,
+    steps: &mut [Step<T>],
+    previous: u64,
+) -> usize {
+    if let Some(count) = sequence::run(controller, epoch, steps) {
+        return count;
+    }
+    op::share_window(controller, epoch, steps);
+    if let Some(step) = steps.first_mut() {
+        let outcome = step.op.run(controller, epoch, previous);
+        step.outcome = outcome.and_then(|result| step.expect.check(result, previous));
+    }
+    1
 }

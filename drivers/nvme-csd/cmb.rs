@@ -32,7 +32,7 @@ use kernel::{
 };
 
 /// Two blocks, so that a load that starts anywhere in a block still moves a whole one.
-const MIN_WINDOW_BYTES: usize = 2 * MAX_BLOCK_BYTES as usize;
+pub(crate) const MIN_WINDOW_BYTES: usize = 2 * MAX_BLOCK_BYTES as usize;
 const MAX_WINDOW_BYTES: usize = 4 << 20;
 const MAX_WINDOWS: usize = 16;
 const MAX_TAKEN_BYTES: u64 = 16 << 20;

@@ -6,7 +6,9 @@
  *
  *	| record | zlib stream | P | Q | spare | spare |
  *
- * The data columns are slices of the stream if that was worth keeping, and else of the record.
+ * The data columns are slices of the stream if that was worth keeping. Otherwise there is none, and
+ * they are slices of the record. Either way P and Q follow them at once, so that the driver can
+ * fetch all the columns of a write from the device's memory together.
  */
 
 #include <linux/bitops.h>
@@ -67,7 +69,7 @@ static struct raidz_extent full_column(const struct raidz_io *io, unsigned int n
 {
 	size_t size = raidz_footprint(io->pool, io->block.stored);
 
-	return (struct raidz_extent) { 2 * padded(io->block.size) + n * size, size };
+	return (struct raidz_extent) { raidz_stored(io).offset + io->block.stored + n * size, size };
 }
 
 struct raidz_extent raidz_spare(const struct raidz_io *io, unsigned int n)

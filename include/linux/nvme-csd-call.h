@@ -97,6 +97,9 @@ struct nvme_csd_stripe {
 /* Writes a zlib stream (RFC 1950) at @level, from 1 to 9, and its length to @size. */
 enum nvme_csd_answer nvme_csd_compress(struct nvme_csd_memory to, struct nvme_csd_memory from,
 				       unsigned int level, size_t *size);
+/* The same for a zstd frame (RFC 8878) with its content's size and checksum, at 1 to 19. */
+enum nvme_csd_answer nvme_csd_compress_zstd(struct nvme_csd_memory to, struct nvme_csd_memory from,
+					    unsigned int level, size_t *size);
 /* Reads a zlib stream, and ignores any padding after it. */
 enum nvme_csd_answer nvme_csd_decompress(struct nvme_csd_memory to, struct nvme_csd_memory from,
 					 size_t *size);

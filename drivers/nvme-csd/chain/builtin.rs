@@ -7,6 +7,7 @@
 
 use super::{
     buffer::Operand,
+    devices::Device,
     job::{Delivery, Digest, Job, MAX_BYTES},
     op::{Execute, Length, Op},
     program::Code,
@@ -18,26 +19,69 @@ use crate::{
 };
 use kernel::prelude::*;
 
-/// A program's identifier is this plus its number.
+/// The identifiers differ from this only in their lowest byte.
 const FIRST_ID: u64 = 0x0243_5344_0000_0000;
-const DEFLATE: u64 = 0x01;
-const INFLATE: u64 = 0x02;
-const DEFLATE_CHECK: u64 = 0x03;
-const SHA256: u64 = 0x06;
-const PARITY_GENERATE: u64 = 0x07;
-const PARITY_CHECK: u64 = 0x08;
-const PARITY_REBUILD: u64 = 0x09;
-const FLETCHER4: u64 = 0x0a;
-const IS_ZERO: u64 = 0x0b;
-const BLOCK_CRC32C: u64 = 0x0c;
+const DEFLATE: u64 = FIRST_ID | 0x01;
+const INFLATE: u64 = FIRST_ID | 0x02;
+const DEFLATE_CHECK: u64 = FIRST_ID | 0x03;
+const SHA256: u64 = FIRST_ID | 0x06;
+const PARITY_GENERATE: u64 = FIRST_ID | 0x07;
+const PARITY_CHECK: u64 = FIRST_ID | 0x08;
+const PARITY_REBUILD: u64 = FIRST_ID | 0x09;
+const FLETCHER4: u64 = FIRST_ID | 0x0a;
+const IS_ZERO: u64 = FIRST_ID | 0x0b;
+const BLOCK_CRC32C: u64 = FIRST_ID | 0x0c;
+const ZSTD: u64 = FIRST_ID | 0x20;
+const ZSTD_CHECK: u64 = FIRST_ID | 0x21;
+pub(super) const SEQUENCE: u64 = FIRST_ID | 0x40;
+pub(super) const COMPRESS_BATCH: u64 = FIRST_ID | 0x41;
+pub(super) const COMPRESS_BATCH_CHECK: u64 = FIRST_ID | 0x42;
 
 const ZLIB: u64 = 1;
 /// A device that returns no results would otherwise pass for one that makes empty streams.
-const MIN_ZLIB_BYTES: u64 = 8;
+const MIN_STREAM_BYTES: u64 = 8;
 const FIRST_CHUNK: u64 = 1;
 const LAST_CHUNK: u64 = 2;
 const DIGEST_BYTES: u64 = size_of::<Digest>() as u64;
 pub(crate) const MAX_COLUMNS: u32 = 64;
+
+pub(super) fn is_built_in(id: u64) -> bool {
+    id >> 8 == FIRST_ID >> 8
+}
+
+/// A compressed format, numbered as compress-batch expects.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Format {
+    Zlib = 0,
+    Zstd = 1,
+}
+
+/// A format, and one of its levels.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Codec {
+    format: Format,
+    level: u32,
+}
+
+impl Codec {
+    pub(crate) fn new(format: Format, level: u32) -> Result<Self> {
+        let levels = match format {
+            Format::Zlib => 1..=9,
+            Format::Zstd => 1..=19,
+        };
+        let codec = Self { format, level };
+        levels.contains(&level).then_some(codec).ok_or(EINVAL)
+    }
+
+    /// CPARAM1 of a compressor and of its check, which share the bits of `framing`.
+    fn cparams(self, framing: u64) -> [u64; 2] {
+        [framing | (u64::from(self.level) << 8), framing]
+    }
+
+    pub(super) fn batch_cparams(self) -> [u64; 2] {
+        self.cparams(self.format as u64)
+    }
+}
 
 #[derive(Clone, Copy)]
 pub(crate) enum Checksum {
@@ -119,8 +163,8 @@ pub(crate) enum Need {
 impl Need {
     pub(super) fn is_met_by(self, controller: &Controller) -> bool {
         let wanted = match self {
-            Self::Jobs => FIRST_ID | DEFLATE..=FIRST_ID | IS_ZERO,
-            Self::Calls => FIRST_ID | BLOCK_CRC32C..=FIRST_ID | BLOCK_CRC32C,
+            Self::Jobs => DEFLATE..=IS_ZERO,
+            Self::Calls => BLOCK_CRC32C..=BLOCK_CRC32C,
         };
         let epoch = controller.latest_epoch();
         let mut ids = epoch.programs.iter().filter_map(|program| program.id);
@@ -128,13 +172,21 @@ impl Need {
     }
 }
 
-impl Job {
-    /// A run of a built-in program. Its parameter block is the exact length of each range.
-    fn prepare(&self, program: u64, cparam: [u64; 2], ranges: &[Operand]) -> Result<Execute> {
-        let (mut operands, mut lengths) = (KVec::new(), KVec::new());
+impl Device {
+    /// A run of a built-in program. Its parameter block is the exact length of each range, and then
+    /// `rest`.
+    pub(super) fn prepare(
+        &self,
+        program: u64,
+        cparam: [u64; 2],
+        ranges: &[Operand],
+        rest: &[u8],
+    ) -> Result<Execute> {
+        let mut operands = KVec::with_capacity(ranges.len(), GFP_KERNEL)?;
+        let mut params = KVec::with_capacity(4 * ranges.len() + rest.len(), GFP_KERNEL)?;
         for range in ranges {
             let length = u32::try_from(range.length())?;
-            lengths.extend_from_slice(&length.to_le_bytes(), GFP_KERNEL)?;
+            params.extend_from_slice(&length.to_le_bytes(), GFP_KERNEL)?;
             // The device takes no empty range, so a dummy stands in for one.
             let operand = match length {
                 0 => self.scratch(1)?,
@@ -142,8 +194,15 @@ impl Job {
             };
             operands.push(operand, GFP_KERNEL)?;
         }
-        let code = Code::BuiltIn(FIRST_ID | program);
-        Execute::new(&self.device.controller, code, cparam, operands, &lengths)
+        params.extend_from_slice(rest, GFP_KERNEL)?;
+        let code = Code::BuiltIn(program);
+        Execute::new(&self.controller, code, cparam, operands, &params)
+    }
+}
+
+impl Job {
+    fn prepare(&self, program: u64, cparam: [u64; 2], ranges: &[Operand]) -> Result<Execute> {
+        self.device.prepare(program, cparam, ranges, &[])
     }
 
     fn execute(
@@ -163,14 +222,15 @@ impl Job {
     }
 
     /// The result is the length of the stream.
-    pub(crate) fn compress(&mut self, to: Operand, from: Operand, level: u32) -> Result {
-        if !(1..=9).contains(&level) {
-            return Err(EINVAL);
-        }
-        let (fits, ranges) = (Expect::Length(MIN_ZLIB_BYTES, to.length()), [from, to]);
-        self.execute(DEFLATE, [ZLIB | (u64::from(level) << 8), 0], &ranges, fits)?;
+    pub(crate) fn compress(&mut self, to: Operand, from: Operand, codec: Codec) -> Result {
+        let (program, check, [cparam1, check_cparam1]) = match codec.format {
+            Format::Zlib => (DEFLATE, DEFLATE_CHECK, codec.cparams(ZLIB)),
+            Format::Zstd => (ZSTD, ZSTD_CHECK, codec.cparams(0)),
+        };
+        let (fits, ranges) = (Expect::Length(MIN_STREAM_BYTES, to.length()), [from, to]);
+        self.execute(program, [cparam1, 0], &ranges, fits)?;
         self.outputs_are_written();
-        self.execute(DEFLATE_CHECK, [ZLIB, 0], &ranges, Expect::Previous)
+        self.execute(check, [check_cparam1, 0], &ranges, Expect::Previous)
     }
 
     /// The result is the length of the output.
@@ -198,7 +258,7 @@ impl Job {
         };
         let limits = self.device.controller.namespaces.compute_limits;
         let second = limits.range_unit.up(DIGEST_BYTES);
-        let outputs = self.scratch(second + second_bytes)?;
+        let outputs = self.device.scratch(second + second_bytes)?;
         let parts = [(0, DIGEST_BYTES), (second, second_bytes)];
         for (cparam1, (offset, bytes)) in cparam1.into_iter().zip(parts) {
             let ranges = [from.clone(), outputs.part(offset, bytes)?];

@@ -2,11 +2,20 @@
 
 //! The controllers that other modules can use, and the choice among them.
 
-use super::{buffer::Buffer, builtin::Need};
-use crate::{controller::Controller, quota::Quota, sys::without_io};
+use super::{
+    batch::Waiting,
+    buffer::{Buffer, Operand},
+    builtin::Need,
+};
+use crate::{
+    controller::Controller,
+    quota::{Charge, Quota},
+    sys::{in_reclaim, without_io},
+};
 use kernel::{
+    new_mutex,
     prelude::*,
-    sync::{global_lock, Arc},
+    sync::{global_lock, Arc, Mutex},
 };
 
 /// Host memory for all callers of one device. It bounds what a stalled device can tie up.
@@ -19,13 +28,16 @@ global_lock! {
 }
 
 /// A controller, and the share of it that all other modules have together.
+#[pin_data]
 pub(crate) struct Device {
     pub(crate) controller: Arc<Controller>,
     memory: Arc<Quota>,
     pub(super) staged: Arc<Quota>,
-    pub(super) jobs: Arc<Quota>,
+    jobs: Arc<Quota>,
     /// Jobs whose callers gave up waiting. [`pick`] avoids the device while there are any.
     pub(super) overdue: Arc<Quota>,
+    #[pin]
+    pub(super) waiting: Mutex<Waiting>,
 }
 
 /// Called once, before anything else in this file.
@@ -36,14 +48,15 @@ pub(crate) fn init() {
 }
 
 pub(crate) fn add(controller: &Arc<Controller>) -> Result {
-    let device = Device {
+    let device = try_pin_init!(Device {
         controller: controller.clone(),
         memory: Quota::new(controller.memory_share())?,
         staged: Quota::new(MAX_STAGED_BYTES)?,
         jobs: Quota::new(MAX_JOBS)?,
         overdue: Quota::new(MAX_JOBS)?,
-    };
-    let device = Arc::new(device, GFP_KERNEL)?;
+        waiting <- new_mutex!(Waiting::default()),
+    });
+    let device = Arc::pin_init(device, GFP_KERNEL)?;
     Ok(without_io(|| DEVICES.lock().push(device, GFP_KERNEL))?)
 }
 
@@ -82,6 +95,21 @@ pub(crate) fn pick(need: Need) -> Result<Arc<Device>> {
 }
 
 impl Device {
+    /// Counts one more call or job, unless there can be none now.
+    pub(super) fn admit(&self) -> Result<Charge> {
+        self.controller.check_present()?;
+        // A task in direct reclaim would allocate from the reserves that reclaim itself needs.
+        if in_reclaim() {
+            return Err(ENOMEM);
+        }
+        self.jobs.charge(1).ok_or(EDQUOT)
+    }
+
+    /// A new buffer that lives as long as the steps that use it.
+    pub(super) fn scratch(&self, length: u64) -> Result<Operand> {
+        Operand::new(self.allocate(length.max(1))?, 0, length)
+    }
+
     pub(crate) fn allocate(&self, size: u64) -> Result<Arc<Buffer>> {
         self.controller.check_present()?;
         let buffer = Buffer::uncleared(&self.controller, size, &self.memory)?;

@@ -16,7 +16,7 @@ use crate::{
     module_parameters,
     quota::Charge,
     sys::{
-        for_writeback, in_reclaim,
+        for_writeback,
         memory::Lent,
         workers::{Pool, KERNEL, KERNEL_FILES},
     },
@@ -33,7 +33,7 @@ mod copies;
 /// The most of the caller's memory that one step copies.
 pub(crate) const MAX_BYTES: u64 = 16 << 20;
 /// Reclaiming memory for a copy could take longer than doing the work in software.
-const STAGING_FLAGS: Flags = GFP_NOWAIT;
+pub(super) const STAGING_FLAGS: Flags = GFP_NOWAIT;
 
 pub(crate) type Digest = [u8; 32];
 
@@ -59,13 +59,8 @@ pub(crate) struct Job {
 
 impl Job {
     pub(crate) fn new(device: Arc<Device>) -> Result<Self> {
-        device.controller.check_present()?;
-        // A task in direct reclaim would allocate from the reserves that reclaim itself needs.
-        if in_reclaim() {
-            return Err(ENOMEM);
-        }
-        let mut charges = KVec::new();
-        charges.push(device.jobs.charge(1).ok_or(EDQUOT)?, GFP_KERNEL)?;
+        let (admitted, mut charges) = (device.admit()?, KVec::new());
+        charges.push(admitted, GFP_KERNEL)?;
         Ok(Self {
             device,
             steps: KVVec::new(),
@@ -83,14 +78,9 @@ impl Job {
         Operand::new(buffer, offset, length)
     }
 
-    /// A new buffer that lives as long as the steps that use it.
-    pub(super) fn scratch(&self, length: u64) -> Result<Operand> {
-        Operand::new(self.device.allocate(length.max(1))?, 0, length)
-    }
-
     /// A new buffer of the size of `memory`.
     pub(crate) fn room_for(&self, memory: &Lent) -> Result<Operand> {
-        self.scratch(check_size(memory.size())?)
+        self.device.scratch(check_size(memory.size())?)
     }
 
     /// A new buffer, with a step that copies `memory` into it.

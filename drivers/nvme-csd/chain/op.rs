@@ -2,7 +2,7 @@
 
 //! Operations. Whatever can be checked is checked when one is made.
 
-use super::{buffer::Operand, program::Code};
+use super::{buffer::Operand, program::Code, Step};
 use crate::{
     align::Align,
     controller::{epoch::Epoch, programs::Selector, Controller},
@@ -23,6 +23,12 @@ pub(crate) struct FileRange {
     require_p2p: bool,
     /// Set once the transfer starts.
     route: Option<Route>,
+    /// The leading bytes that [`share_window`] has moved.
+    done: u64,
+    /// Whether those came from a file, and never were in local memory.
+    is_copied: bool,
+    /// For a store: nothing will use its operand's contents again.
+    pub(crate) discards: bool,
 }
 
 /// How much of its operand a store takes.
@@ -35,9 +41,9 @@ pub(crate) enum Length {
 
 /// A run of a program.
 pub(crate) struct Execute {
-    program: Code,
-    cparam: [u64; 2],
-    operands: KVec<Operand>,
+    pub(super) program: Code,
+    pub(super) cparam: [u64; 2],
+    pub(super) operands: KVec<Operand>,
     /// The range descriptors, and then the parameter block.
     data: KVec<u8>,
     /// Whether the first dword of the parameter block is taken from the result before.
@@ -63,6 +69,9 @@ impl FileRange {
             position,
             require_p2p,
             route: None,
+            done: 0,
+            is_copied: false,
+            discards: false,
         }
     }
 
@@ -90,13 +99,52 @@ impl FileRange {
             address: operand.address(),
             length,
         };
-        transfer.run(
-            controller,
-            access,
-            self.route.insert(route),
-            self.require_p2p,
-        )?;
+        let route = self.route.insert(route);
+        transfer.run(controller, access, self.done, route, self.require_p2p)?;
         Ok(length)
+    }
+
+    fn whole<'a>(&'a self, epoch: &'a Epoch, operand: &Operand) -> Transfer<'a> {
+        Transfer {
+            target: &self.target,
+            epoch,
+            position: self.position,
+            address: operand.address(),
+            length: operand.length(),
+        }
+    }
+}
+
+/// If the first few steps can share a window of the CMB, moves their data that way, and leaves
+/// them only the rest to do.
+pub(super) fn share_window<T>(controller: &Controller, epoch: &Epoch, steps: &mut [Step<T>]) {
+    let [first, second, ..] = steps else {
+        return;
+    };
+    match (&mut first.op, &mut second.op) {
+        (Op::LoadFile(to, load), Op::StoreFile(from, store, Length::Whole))
+            if store.discards && (to.address(), to.length()) == (from.address(), from.length()) =>
+        {
+            let done = load
+                .whole(epoch, to)
+                .copy(store.whole(epoch, from), controller);
+            (load.done, store.done, store.is_copied) = (done, done, done > 0);
+        }
+        (Op::StoreFile(_, FileRange { done: 0, .. }, _), Op::StoreFile(..))
+            if controller.check_reset_count(epoch).is_ok() =>
+        {
+            let stores = steps.iter().map_while(|step| match &step.op {
+                Op::StoreFile(from, range, Length::Whole) => Some(range.whole(epoch, from)),
+                _ => None,
+            });
+            let count = Transfer::store_adjacent(stores, controller);
+            for step in steps.iter_mut().take(count) {
+                if let Op::StoreFile(from, range, _) = &mut step.op {
+                    range.done = from.length();
+                }
+            }
+        }
+        _ => {}
     }
 }
 
@@ -157,6 +205,11 @@ impl Execute {
             data,
             first_param_from_result: false,
         })
+    }
+
+    pub(super) fn params(&self) -> &[u8] {
+        let descriptors = self.operands.len() * DESCRIPTOR_BYTES;
+        self.data.get(descriptors..).unwrap_or_default()
     }
 
     fn run(&mut self, controller: &Controller, epoch: &Epoch, previous: u64) -> Outcome<u64> {
@@ -249,6 +302,18 @@ impl Op {
         }
     }
 
+    /// Whether a success with this result counts only if the canary is alive afterwards. That is so
+    /// when data from local memory was last handled by a drive, and not by a command of the device.
+    pub(super) fn needs_canary(&self, result: u64) -> bool {
+        match (self, self.route()) {
+            (Self::StoreFile(_, range, _), Some(Route::Peer(peer))) => {
+                // A tail goes through host memory, and a copy's window has a canary of its own.
+                peer.write_unit.divides(result) && !(range.is_copied && range.done == result)
+            }
+            _ => false,
+        }
+    }
+
     /// Gives the program's result, or the bytes moved. `previous` is that of the operation before.
     pub(crate) fn run(
         &mut self,
@@ -266,9 +331,11 @@ impl Op {
                 Ok(to.length())
             }
             Self::StoreFile(from, range, length) => {
-                // Check first, so that the garbage a reset leaves does not reach the file.
-                controller.check_reset_count(epoch)?;
                 let length = length.of(from, previous)?;
+                // Check first, so that the garbage a reset leaves does not reach the file.
+                if range.done < length {
+                    controller.check_reset_count(epoch)?;
+                }
                 range.transfer((controller, epoch), Access::Write, from, length)
             }
             Self::StoreMemory(from, data, length) => {

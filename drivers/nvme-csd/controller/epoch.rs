@@ -77,6 +77,10 @@ impl Epoch {
         Ok(Arc::new(epoch, GFP_KERNEL)?)
     }
 
+    pub(crate) fn has_program(&self, id: u64) -> bool {
+        self.programs.iter().any(|program| program.id == Some(id))
+    }
+
     pub(crate) fn has_ended(&self) -> bool {
         self.ended.load(Acquire)
     }

@@ -33,17 +33,19 @@ pub(crate) struct Transfer<'a> {
 }
 
 impl Transfer<'_> {
-    /// Loads or stores. If it falls back to host memory, it updates `route` with the reason.
+    /// Loads or stores all but the first `done` bytes. If it falls back to host memory, it updates
+    /// `route` with the reason.
     pub(crate) fn run(
         self,
         controller: &Controller,
         access: Access,
+        done: u64,
         route: &mut Route,
         require_p2p: bool,
     ) -> Outcome {
         // Only trying host memory shows whether the file or the route is to blame for an I/O error.
         let after_error = Route::Host(Reason::IoError);
-        let (mut rest, mut bounce) = (self, Bounce::default());
+        let (mut rest, mut bounce) = (self.skip(done), Bounce::default());
         while rest.length > 0 {
             match *route {
                 Route::Host(reason) if require_p2p && *route != after_error => {

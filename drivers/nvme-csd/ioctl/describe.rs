@@ -13,7 +13,8 @@ use zerocopy::Immutable;
 
 const FEATURES: u32 = uapi::NVME_CSD_FEATURE_LOAD_PROGRAM
     | uapi::NVME_CSD_FEATURE_PROVE_FILE
-    | uapi::NVME_CSD_FEATURE_PROGRAM_INDEX;
+    | uapi::NVME_CSD_FEATURE_PROGRAM_INDEX
+    | uapi::NVME_CSD_FEATURE_DISCARD;
 
 /// A C string without NVMe's padding, and with nothing in it that a terminal would act on.
 fn text<const N: usize>(padded: &[u8]) -> [u8; N] {

@@ -156,7 +156,8 @@ impl Batch<'_> {
         let exceeds_limit =
             raw.position.saturating_add(operand.length()) > target.file.size_limit();
         let require_p2p = raw.flags & uapi::NVME_CSD_F_REQUIRE_P2P != 0;
-        let range = FileRange::new(target, raw.position, require_p2p);
+        let mut range = FileRange::new(target, raw.position, require_p2p);
+        range.discards = raw.flags & uapi::NVME_CSD_F_DISCARD != 0;
         if raw.opcode == uapi::NVME_CSD_OP_LOAD_FILE {
             return Op::load_file(operand, range);
         }
@@ -204,7 +205,10 @@ fn check_fields(raw: &nvme_csd_op, first_in_chain: bool) -> Result {
 
     let (flags, mut allowed) = match raw.opcode {
         uapi::NVME_CSD_OP_LOAD_FILE => (require_p2p, with_file),
-        uapi::NVME_CSD_OP_STORE_FILE => (require_p2p | from_result, with_file),
+        uapi::NVME_CSD_OP_STORE_FILE => (
+            require_p2p | from_result | uapi::NVME_CSD_F_DISCARD,
+            with_file,
+        ),
         uapi::NVME_CSD_OP_LOAD_MEMORY => (0, with_memory),
         uapi::NVME_CSD_OP_STORE_MEMORY => (from_result, with_memory),
         uapi::NVME_CSD_OP_COPY => (

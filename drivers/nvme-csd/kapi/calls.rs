@@ -1,14 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The one-call functions. Each makes one job that copies in, computes and copies out.
+//! The one-call functions. Each makes a job that copies in, computes and copies out, or joins a batch.
 
 use super::{answer, c, lent, parse_array, parse_checksum, parse_stripe};
 use crate::{
-    chain::{buffer::Operand, builtin::Need, devices, job::Job, op::Length},
+    chain::{
+        batch,
+        buffer::Operand,
+        builtin::{Codec, Format, Need},
+        devices::{self, Device},
+        job::Job,
+        op::Length,
+    },
     failure::Outcome,
-    sys::without_io,
+    sys::{memory::Lent, without_io},
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
 export! {
     fn nvme_csd_compress(
@@ -18,7 +25,17 @@ export! {
         size: *mut usize,
     ) -> c::nvme_csd_answer {
         // SAFETY: These are the caller's arguments.
-        unsafe { transform(&to, &from, size, |job, to, from| job.compress(to, from, level)) }
+        unsafe { transform(&to, &from, size, compress(Format::Zlib, level)) }
+    }
+
+    fn nvme_csd_compress_zstd(
+        to: c::nvme_csd_memory,
+        from: c::nvme_csd_memory,
+        level: c_uint,
+        size: *mut usize,
+    ) -> c::nvme_csd_answer {
+        // SAFETY: These are the caller's arguments.
+        unsafe { transform(&to, &from, size, compress(Format::Zstd, level)) }
     }
 
     fn nvme_csd_decompress(
@@ -26,8 +43,9 @@ export! {
         from: c::nvme_csd_memory,
         size: *mut usize,
     ) -> c::nvme_csd_answer {
+        let decompress = |device, to, from: &Lent| in_a_job(device, to, from, Job::decompress);
         // SAFETY: These are the caller's arguments.
-        unsafe { transform(&to, &from, size, Job::decompress) }
+        unsafe { transform(&to, &from, size, decompress) }
     }
 
     fn nvme_csd_checksum(
@@ -73,25 +91,48 @@ fn answered(call: impl FnOnce() -> Outcome) -> c::nvme_csd_answer {
 
 /// # Safety
 ///
-/// The first three arguments are those of `nvme_csd_compress` or `nvme_csd_decompress`.
+/// The first three arguments are those of a function that compresses or decompresses. `work` does
+/// not keep the memory that it is lent.
 unsafe fn transform(
     to: &c::nvme_csd_memory,
     from: &c::nvme_csd_memory,
     size: *mut usize,
-    step: impl FnOnce(&mut Job, Operand, Operand) -> Result,
+    work: impl FnOnce(Arc<Device>, Lent, &Lent) -> Outcome<u64>,
 ) -> c::nvme_csd_answer {
     answered(|| {
-        // SAFETY: A job that is waited for uses the memory only before the wait returns.
+        // SAFETY: By the requirement the memory is used only during this call.
         let (to, from) = unsafe { (lent(to)?, lent(from)?) };
-        let mut job = Job::new(devices::pick(Need::Calls)?)?;
-        let (output, input) = (job.room_for(&to)?, job.copy_of(&from)?);
-        step(&mut job, output.clone(), input)?;
-        job.copy_out(to, output, Length::FromResult)?;
-        let (length, _) = job.wait()?;
+        let length = work(devices::pick(Need::Calls)?, to, &from)?;
         // SAFETY: The caller passes room for a size.
         unsafe { size.write(length as usize) };
         Ok(())
     })
+}
+
+fn compress(format: Format, level: u32) -> impl FnOnce(Arc<Device>, Lent, &Lent) -> Outcome<u64> {
+    move |device, to, from| {
+        let codec = Codec::new(format, level)?;
+        if batch::takes(&device, from.size(), to.size()) {
+            return batch::compress(&device, codec, &to, from);
+        }
+        in_a_job(device, to, from, |job, to, from| {
+            job.compress(to, from, codec)
+        })
+    }
+}
+
+/// A job that is waited for uses the memory only before the wait returns.
+fn in_a_job(
+    device: Arc<Device>,
+    to: Lent,
+    from: &Lent,
+    step: impl FnOnce(&mut Job, Operand, Operand) -> Result,
+) -> Outcome<u64> {
+    let mut job = Job::new(device)?;
+    let (output, input) = (job.room_for(&to)?, job.copy_of(from)?);
+    step(&mut job, output.clone(), input)?;
+    job.copy_out(to, output, Length::FromResult)?;
+    Ok(job.wait()?.0)
 }
 
 /// # Safety

@@ -6,6 +6,7 @@ use super::{answer, c, handles::share, lent, parse_array, parse_checksum, parse_
 use crate::{
     chain::{
         buffer::Operand,
+        builtin::{Codec, Format},
         job::Job,
         op::{FileRange, Length, Op},
         Expect,
@@ -115,7 +116,9 @@ impl CallerStep<'_> {
                 job.push(store, Expect::Anything)
             }
             c::NVME_CSD_IS_ZERO => job.is_zero(from(job)?),
-            c::NVME_CSD_COMPRESS => job.compress(to(job)?, from(job)?, step.level),
+            c::NVME_CSD_COMPRESS => {
+                job.compress(to(job)?, from(job)?, Codec::new(Format::Zlib, step.level)?)
+            }
             c::NVME_CSD_DECOMPRESS => job.decompress(to(job)?, from(job)?),
             c::NVME_CSD_CHECKSUM => job.checksum(parse_checksum(step.algorithm)?, from(job)?),
             c::NVME_CSD_GENERATE => job.encode(stripe?, &self.columns(job)?, None),

@@ -59,6 +59,11 @@ impl Status {
         matches!(self.0, 0x020 | 0x080 | 0x081 | 0x182) || self.0 >> 8 == Self::TYPE_MEDIA
     }
 
+    /// Whether it is one by which a built-in program, once it runs, says why it failed.
+    pub(crate) fn is_of_program(self) -> bool {
+        matches!(self, Self::NO_ROOM | Self::INVALID_INPUT | Self::DIFFERENCE)
+    }
+
     /// Data Transfer Error, or Invalid Use of Controller Memory Buffer.
     pub(crate) fn blames_transfer(self) -> bool {
         matches!(self.0, 0x004 | 0x012)

@@ -6,6 +6,7 @@
 
 /* These take only memory and formats, and show nothing of the kernel's internals. */
 EXPORT_SYMBOL_NS(nvme_csd_compress, "NVME_CSD");
+EXPORT_SYMBOL_NS(nvme_csd_compress_zstd, "NVME_CSD");
 EXPORT_SYMBOL_NS(nvme_csd_decompress, "NVME_CSD");
 EXPORT_SYMBOL_NS(nvme_csd_checksum, "NVME_CSD");
 EXPORT_SYMBOL_NS(nvme_csd_generate, "NVME_CSD");

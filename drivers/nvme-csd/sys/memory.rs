@@ -3,7 +3,7 @@
 //! Memory that another module lends, which only the CPU ever touches.
 
 use core::ptr::{copy_nonoverlapping, NonNull};
-use kernel::{bindings, prelude::*};
+use kernel::{alloc::Flags, bindings, prelude::*};
 
 /// # Invariants
 ///
@@ -57,6 +57,19 @@ impl Lent {
     pub(crate) fn read(&self, to: &mut [u8]) {
         // SAFETY: `to` is borrowed exclusively.
         unsafe { self.copy(to.as_mut_ptr(), to.len(), true) }
+    }
+
+    /// Adds all of it to `to`, which grows with `flags`.
+    pub(crate) fn append_to(&self, to: &mut KVVec<u8>, flags: Flags) -> Result {
+        to.reserve(self.size, flags)?;
+        let spare = to.spare_capacity_mut().as_mut_ptr();
+        // SAFETY: `to` is borrowed exclusively, and has room for `size` more bytes. The copy
+        // initialises them all, since by the invariant the lent memory has that many.
+        unsafe {
+            self.copy(spare.cast(), self.size, true);
+            to.inc_len(self.size);
+        }
+        Ok(())
     }
 
     /// Copies as much as both sides have.

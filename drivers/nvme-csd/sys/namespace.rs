@@ -118,6 +118,10 @@ impl Namespace {
 
     /// Changes at each controller reset. It sleeps while the queue is frozen.
     pub(crate) fn reset_count(&self) -> Result<u64> {
+        // This way is cheaper, and gives the same count whenever the other would not sleep.
+        if let Ok(count) = self.live_reset_count() {
+            return Ok(count);
+        }
         let mut count = 0;
         // SAFETY: By the invariant the queue is allocated, and its controller's layout was checked.
         to_result(unsafe { shim::csd_reset_count(self.raw.io_queue, &mut count) })?;

@@ -24,6 +24,8 @@
 #define NVME_CSD_FEATURE_PROVE_FILE	(1U << 1)
 /* NVME_CSD_IOC_PROGRAM_LIST and NVME_CSD_F_PROGRAM_INDEX */
 #define NVME_CSD_FEATURE_PROGRAM_INDEX	(1U << 2)
+/* NVME_CSD_F_DISCARD */
+#define NVME_CSD_FEATURE_DISCARD	(1U << 3)
 
 /**
  * struct nvme_csd_info - the device, and the limits of one open file
@@ -270,6 +272,13 @@ struct nvme_csd_operand {
 #define NVME_CSD_F_LOADED_PROGRAM	(1U << 3)
 /* For EXECUTE: nvme_csd_op.program is nvme_csd_program_entry.index. Not with the flag above. */
 #define NVME_CSD_F_PROGRAM_INDEX	(1U << 4)
+/*
+ * For STORE_FILE: the caller has no further use for the operand's contents, which are undefined
+ * afterwards. If the previous operation of the chain is a LOAD_FILE to the same operand, the driver
+ * may pass the data from file to file through the CMB alone. The two file ranges must then not
+ * overlap, and a failure of the load leaves the store's range undefined too.
+ */
+#define NVME_CSD_F_DISCARD		(1U << 5)
 
 /**
  * struct nvme_csd_op - one operation

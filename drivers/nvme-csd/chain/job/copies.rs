@@ -69,7 +69,7 @@ impl Job {
     }
 
     fn check_some(&mut self, which: Range<usize>) -> Result {
-        let crcs = self.scratch((which.len() * CRC_BYTES) as u64)?;
+        let crcs = self.device.scratch((which.len() * CRC_BYTES) as u64)?;
         let (mut ranges, mut length_from_result) = (KVec::new(), false);
         for copy in self.copies().take(which.end).skip(which.start) {
             length_from_result |= matches!(copy.length, Length::FromResult);

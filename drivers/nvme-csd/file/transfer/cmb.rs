@@ -2,6 +2,8 @@
 
 //! The parts of a load or store that are staged in a CMB.
 
+mod shared;
+
 use super::Transfer;
 use crate::{
     align::Align,
@@ -58,6 +60,34 @@ impl Proven<'_> {
         // SAFETY: By the invariants the file's route is peer-to-peer, and the mapping is that of its
         // drives for this window's CMB.
         unsafe { file.direct(self.finding.mapping, access, position, span) }
+    }
+
+    /// Reads whole units from the file to the window's start, and gives how many bytes it had.
+    fn read(&self, position: u64, bytes: usize, stride: u32) -> Outcome<usize> {
+        let window = self.prover.window;
+        let markers = Markers::place(window.span()?.get(0..bytes)?, stride)?;
+        let read = self.direct(Access::Read, position, 0..bytes);
+        let read = read.map_err(Failure::File)?;
+        window.check()?;
+        if !markers.are_gone(read)? {
+            return Err(Failure::NotP2p(Reason::Dropped));
+        }
+        Ok(read)
+    }
+
+    /// Brings whole units from local memory to the window's start.
+    fn fetch(&self, address: u64, bytes: usize) -> Outcome {
+        let prover = &self.prover;
+        let namespaces = &prover.controller.namespaces;
+        let data = prover.window.span()?.get(0..bytes)?;
+        let markers = Markers::place(data, namespaces.max_cmb_transfer)?;
+        let fetched = namespaces.read_to_cmb(address, data);
+        fetched.map_err(|failure| prover.diagnose(failure))?;
+        prover.window.check()?;
+        if !markers.are_gone(bytes)? {
+            return Err(Failure::NotP2p(Reason::Dropped));
+        }
+        Ok(())
     }
 }
 
@@ -134,15 +164,7 @@ impl Transfer<'_> {
         let lead = (self.position - start) as usize;
         let wanted = (lead as u64 + self.length).min(span.len() as u64);
 
-        let blocks = 0..peer.read_unit.up(wanted) as usize;
-        let markers = Markers::place(span.get(blocks.clone())?, stride)?;
-        let read = proven.direct(Access::Read, start, blocks);
-        let read = read.map_err(Failure::File)?;
-        prover.window.check()?;
-        if !markers.are_gone(read)? {
-            return Err(Failure::NotP2p(Reason::Dropped));
-        }
-
+        let read = proven.read(start, peer.read_unit.up(wanted) as usize, stride)?;
         let bytes = read.min(wanted as usize).saturating_sub(lead);
         let data = span.get(lead..lead + Align::DWORD.up(bytes as u64) as usize)?;
         zero_after(data, bytes)?;
@@ -167,7 +189,7 @@ impl Transfer<'_> {
                     if proven.finding.stores == Verdict::Untried {
                         self.store_test_block(proven, drives)?;
                     }
-                    self.write_window(proven, self.fetch_window(proven)?)
+                    self.write_window(proven, 0..self.fetch_window(proven)?)
                 })?;
             if drives.are_current(file)? {
                 return Ok(moved);
@@ -184,7 +206,7 @@ impl Transfer<'_> {
             let bytes = self.fetch_window(proven)?;
             self.confirm_if_zoned(cmb.controller)?;
             proven.prover.window.check()?;
-            let written = self.write_window(proven, bytes);
+            let written = self.write_window(proven, 0..bytes);
             error.set(Some(match written {
                 Err(Failure::File(cause)) => cause,
                 _ => EIO,
@@ -201,18 +223,9 @@ impl Transfer<'_> {
 
     /// Brings a first part from local memory into the window, and gives its length.
     fn fetch_window(self, proven: &Proven<'_>) -> Outcome<usize> {
-        let (prover, peer) = (&proven.prover, proven.cmb.peer);
-        let (namespaces, span) = (&prover.controller.namespaces, prover.window.span()?);
-        let bytes = peer.write_unit.down(self.length.min(span.len() as u64)) as usize;
-        let data = span.get(0..bytes)?;
-        let markers = Markers::place(data, namespaces.max_cmb_transfer)?;
-        let fetched = namespaces.read_to_cmb(self.address, data);
-        fetched.map_err(|failure| prover.diagnose(failure))?;
-        prover.window.check()?;
-        if !markers.are_gone(bytes)? {
-            return Err(Failure::NotP2p(Reason::Dropped));
-        }
-        Ok(bytes)
+        let most = proven.prover.window.span()?.len() as u64;
+        let bytes = proven.cmb.peer.write_unit.down(self.length.min(most)) as usize;
+        proven.fetch(self.address, bytes).map(|()| bytes)
     }
 
     /// Proves stores on a drive without Compare. It writes random bytes where the part is about to
@@ -233,7 +246,7 @@ impl Transfer<'_> {
         let mut found = VVec::zeroed(bytes, GFP_KERNEL)?;
 
         block.write_qwords(pattern.clone())?;
-        self.write_window(proven, bytes)?;
+        self.write_window(proven, 0..bytes)?;
         let is_intact = self.target.file.read_back(self.position, &mut found) == Ok(bytes)
             && pattern
                 .flat_map(|(_, qword)| qword.to_le_bytes())
@@ -245,9 +258,9 @@ impl Transfer<'_> {
         Ok(())
     }
 
-    fn write_window(self, proven: &Proven<'_>, bytes: usize) -> Outcome<u64> {
-        self.write_all(bytes, |position, done| {
-            proven.direct(Access::Write, position, done..bytes)
+    fn write_window(self, proven: &Proven<'_>, part: Range<usize>) -> Outcome<u64> {
+        self.write_all(part.len(), |position, done| {
+            proven.direct(Access::Write, position, part.start + done..part.end)
         })
     }
 }

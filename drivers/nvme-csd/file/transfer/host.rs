@@ -9,7 +9,7 @@ use crate::{
     failure::{Failure, Outcome},
     route::MAX_BLOCK_BYTES,
 };
-use kernel::prelude::*;
+use kernel::{page::PAGE_SIZE, prelude::*};
 
 /// The most host memory that one load or store stages in.
 const PART_BYTES: u64 = 1 << 20;
@@ -18,17 +18,25 @@ const MIN_DIRECT_BYTES: u64 = MAX_BLOCK_BYTES as u64;
 
 /// The memory of one load or store, which all of its parts use in turn.
 ///
-/// It is from vmalloc, whose pages NVMe/TCP sends without a copy.
+/// It is from vmalloc, whose pages NVMe/TCP sends without a copy. Less than a page is not worth
+/// mapping, and is never direct I/O.
 #[derive(Default)]
-pub(super) struct Bounce(VVec<u8>);
+pub(super) struct Bounce {
+    pages: VVec<u8>,
+    small: KVec<u8>,
+}
 
 impl Bounce {
     fn get(&mut self, bytes: u64) -> Result<&mut [u8]> {
         let bytes = usize::try_from(bytes)?;
-        if self.0.len() < bytes {
-            self.0 = VVec::zeroed(bytes, GFP_KERNEL | __GFP_NOWARN)?;
+        if bytes < PAGE_SIZE {
+            self.small = KVec::zeroed(bytes, GFP_KERNEL)?;
+            return Ok(&mut self.small);
         }
-        self.0.get_mut(..bytes).ok_or(ERANGE)
+        if self.pages.len() < bytes {
+            self.pages = VVec::zeroed(bytes, GFP_KERNEL | __GFP_NOWARN)?;
+        }
+        self.pages.get_mut(..bytes).ok_or(ERANGE)
     }
 }
 
