@@ -173,6 +173,8 @@ pub struct Needs<'a> {
     /// It runs an eBPF program, on an input, a state and an output.
     pub(crate) ebpf: bool,
     pub(crate) require_p2p: bool,
+    /// It never uses what it has stored again, so a load and its store may bypass local memory.
+    pub(crate) discards: bool,
     /// What may stand in for programs that a device lacks.
     pub(crate) profiles: LazyProfiles<'a>,
 }
@@ -240,6 +242,9 @@ pub enum Step<'a> {
     /// Runs a program on operands, with CPARAM1 and CPARAM2. Operands that share a buffer are in
     /// the order of their offsets, and do not overlap.
     Execute(&'static Program, &'a [Region], [u64; 2]),
+    /// The same, with what follows the exact lengths in the parameter block: whole dwords.
+    #[doc(hidden)]
+    ExecuteWith(&'static Program, &'a [Region], [u64; 2], &'a [u8]),
     /// The same for an eBPF program, with parameters whose length is a multiple of 4. All such steps
     /// of a chain have the same program.
     #[cfg(feature = "ebpf")]
@@ -290,6 +295,7 @@ impl Step<'_> {
     fn parameter_block(self) -> Vec<u8> {
         let (operands, parameters): (&[Region], &[u8]) = match self {
             Self::Execute(_, operands, _) => (operands, &[]),
+            Self::ExecuteWith(_, operands, _, parameters) => (operands, parameters),
             #[cfg(feature = "ebpf")]
             Self::Run(_, operands, _, parameters) => (operands, parameters),
             _ => (&[], &[]),

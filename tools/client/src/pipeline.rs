@@ -88,6 +88,11 @@ impl<'a> Pipeline<'a> {
         self.backend.node().is_some()
     }
 
+    /// Whether that device takes all the job's files peer-to-peer.
+    pub(crate) fn is_peer_to_peer(&self) -> bool {
+        self.has_device() && self.backend.staging().is_none()
+    }
+
     /// The node of that device.
     pub(crate) fn node(&self) -> Option<&Path> {
         self.backend.node()

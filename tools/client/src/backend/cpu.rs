@@ -50,7 +50,8 @@ impl CpuBackend {
     fn step(&mut self, step: Step<'_>) -> Result<Done, Fault> {
         let mut done = Done::default();
         match step {
-            Step::Execute(program, operands, cparams) => {
+            Step::Execute(program, operands, cparams)
+            | Step::ExecuteWith(program, operands, cparams, _) => {
                 let result = self.call(step, operands, cparams, |call| program.run(call))?;
                 done.result = result.map_err(|failure| Fault::Program(program, failure))?;
             }

@@ -45,6 +45,7 @@ struct Handles {
     /// The vendor's image that ran last.
     image: Option<Image>,
     require_p2p: bool,
+    discards: bool,
 }
 
 /// A loaded [`Target::Image`].
@@ -227,6 +228,7 @@ impl Backend for ModuleBackend {
     fn attach(&mut self, needs: &Needs<'_>) -> Result<(), Reason> {
         self.handles.files.clear();
         (self.handles.require_p2p, self.staging) = (needs.require_p2p, None);
+        self.handles.discards = needs.discards && self.info.can_discard;
         if needs.ebpf {
             self.ebpf_type().map_err(|why| unusable(&self.node, why))?;
         }
@@ -295,9 +297,15 @@ impl Handles {
             }
             Step::Store(from, file, position) => {
                 let offset = file.offset(position, from.length)?;
-                strict(Op::store_file(self.operand(from), added(file), offset))
+                let store = strict(Op::store_file(self.operand(from), added(file), offset));
+                if self.discards {
+                    store.discard()
+                } else {
+                    store
+                }
             }
-            Step::Execute(program, operands, cparams) => {
+            Step::Execute(program, operands, cparams)
+            | Step::ExecuteWith(program, operands, cparams, _) => {
                 Op::execute(program.id, &self.ranges(operands), cparams, block)
             }
             #[cfg(feature = "ebpf")]
@@ -372,12 +380,14 @@ pub(super) fn blame(step: Step<'_>, failure: Failure) -> Fault {
         }
         (Failure::EndOfFile(_), Some((file, _)), _) => Fault::File(file.error(ErrorKind::Changed)),
         (Failure::NotP2p(why), Some((file, _)), _) => Fault::Path(file.staged(why)),
-        (Failure::Device(status), _, Step::Execute(program, ..)) => {
-            match nvme_csd_programs::Failure::from_status(status) {
-                Some(failure) => Fault::Program(program, failure),
-                None => Fault::Backend(format!("{}: {failure}", program.name)),
-            }
-        }
+        (
+            Failure::Device(status),
+            _,
+            Step::Execute(program, ..) | Step::ExecuteWith(program, ..),
+        ) => match nvme_csd_programs::Failure::from_status(status) {
+            Some(failure) => Fault::Program(program, failure),
+            None => Fault::Backend(format!("{}: {failure}", program.name)),
+        },
         #[cfg(feature = "ebpf")]
         (Failure::Device(status), _, Step::Run(..)) => {
             match nvme_csd_ebpf::FaultKind::from_status(status) {

@@ -105,7 +105,9 @@ impl PassthroughBackend {
                 );
                 return zeroed.map(|()| done).map_err(failed);
             }
-            Step::Execute(_, operands, cparams) | Step::Vendor(_, operands, cparams, _) => {
+            Step::Execute(_, operands, cparams)
+            | Step::ExecuteWith(_, operands, cparams, _)
+            | Step::Vendor(_, operands, cparams, _) => {
                 done.result = self.execute(memory, set, step, operands, cparams)?;
                 return Ok(done);
             }
@@ -196,7 +198,9 @@ impl PassthroughBackend {
                 .ok_or_else(|| blame(step, Failure::NoProgram))
         };
         let (key, download) = match (step, &self.download) {
-            (Step::Execute(program, ..), _) => return built_in(Target::Id(program.id)),
+            (Step::Execute(program, ..) | Step::ExecuteWith(program, ..), _) => {
+                return built_in(Target::Id(program.id));
+            }
             (Step::Vendor(target @ (Target::Id(_) | Target::Index(_)), ..), _) => {
                 return built_in(target);
             }

@@ -3,7 +3,9 @@
 
 use std::fmt;
 
-use nvme_csd_sys::bindings::{NVME_CSD_TRANSPORT_FABRICS, NVME_CSD_TRANSPORT_PCIE, nvme_csd_info};
+use nvme_csd_sys::bindings::{
+    NVME_CSD_FEATURE_DISCARD, NVME_CSD_TRANSPORT_FABRICS, NVME_CSD_TRANSPORT_PCIE, nvme_csd_info,
+};
 
 /// A device, and the limits of one open node.
 #[derive(Clone, Debug)]
@@ -57,6 +59,8 @@ pub struct Info {
     pub max_programs: u32,
     /// Limit on the size of each.
     pub max_program_bytes: u32,
+    /// Whether the driver takes [`Op::discard`](super::Op::discard).
+    pub can_discard: bool,
 }
 
 /// How the host reaches a device.
@@ -102,6 +106,7 @@ impl Info {
             max_files: raw.max_files,
             max_programs: raw.max_programs,
             max_program_bytes: raw.max_program_bytes,
+            can_discard: raw.features & u64::from(NVME_CSD_FEATURE_DISCARD) != 0,
         }
     }
 }

@@ -125,6 +125,13 @@ impl<'a> Op<'a> {
         self.flag(sys::NVME_CSD_F_REQUIRE_P2P)
     }
 
+    /// Says that a file's store is the last use of what its operand holds. If the operation before
+    /// it in its chain loads that operand from a file, the data may bypass local memory. It needs
+    /// [`Info::can_discard`](super::Info::can_discard).
+    pub fn discard(self) -> Self {
+        self.flag(sys::NVME_CSD_F_DISCARD)
+    }
+
     fn new(opcode: u32, operands: &[Operand<'a>]) -> Self {
         Self {
             plain: nvme_csd_op {

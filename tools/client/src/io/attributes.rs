@@ -29,6 +29,8 @@ const NOT_COPIED: [&str; 4] = [
     "trusted.SGI_ACL_DEFAULT",
     "trusted.SGI_ACL_FILE",
 ];
+/// How every user or group appears that has no ID in this user namespace.
+const UNMAPPED: u32 = 65534;
 /// Linux's limit for a value, and for a list of names.
 const MAX_BYTES: usize = 64 << 10;
 
@@ -119,9 +121,13 @@ impl Attributes {
 
     /// Gives `copy` these, and the owner, mode and times of their `source`. Says what it could not.
     pub(super) fn apply(&self, source: &Metadata, copy: &File) -> Vec<Loss> {
+        // Each change costs the filesystem a transaction, even if it changes nothing.
+        let owner = [source.uid(), source.gid()];
+        let is_owned = |it: &Metadata| [it.uid(), it.gid()] == owner && !owner.contains(&UNMAPPED);
+        let owned = copy.metadata().ok().filter(is_owned);
         // First, since a change of owner drops the set-ID bits and the capabilities.
         let group = Some(source.gid());
-        let has_owner = fchown(copy, Some(source.uid()), group).is_ok();
+        let has_owner = owned.is_some() || fchown(copy, Some(source.uid()), group).is_ok();
         let has_group = has_owner || fchown(copy, None, group).is_ok();
         let special = 0o1000 | u32::from(has_group) << 10 | u32::from(has_owner) << 11;
         let mut mode = self.safe_mode(source, has_group);
@@ -155,12 +161,12 @@ impl Attributes {
                 }
             }
         }
-        set_mode(copy, mode | source.mode() & special);
-        if copy
-            .metadata()
-            .is_ok_and(|it| it.mode() & !mode & 0o066 != 0)
-        {
-            losses.push(Loss::Mode);
+        let whole = mode | source.mode() & special;
+        if !(self.0.is_empty() && owned.is_some_and(|it| it.mode() & 0o7777 == whole)) {
+            set_mode(copy, whole);
+            if (copy.metadata()).is_ok_and(|it| it.mode() & !mode & 0o066 != 0) {
+                losses.push(Loss::Mode);
+            }
         }
         if let (Ok(accessed), Ok(modified)) = (source.accessed(), source.modified()) {
             let times = FileTimes::new().set_accessed(accessed);

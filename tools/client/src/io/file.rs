@@ -31,6 +31,8 @@ pub struct JobFile {
     name: PathBuf,
     key: u64,
     origin: Origin,
+    /// It is asked for often, and cannot change.
+    kind: OnceLock<fs::FileType>,
     range: Option<Range<u64>>,
     /// For a zoned namespace. `range` counts in its positions.
     zones: Option<Zones>,
@@ -62,6 +64,7 @@ impl JobFile {
             name: name.to_owned(),
             key: NEXT_KEY.fetch_add(1, Ordering::Relaxed),
             origin: Origin::Path,
+            kind: OnceLock::new(),
             range: None,
             zones: None,
             appender: None,
@@ -247,7 +250,7 @@ impl JobFile {
     pub(crate) fn is_regular(&self) -> bool {
         let is_stored = matches!(self.origin, Origin::Path | Origin::Descriptor);
         let is_plain = !self.is_range() && self.appender.is_none();
-        is_stored && is_plain && self.metadata().is_ok_and(|it| it.is_file())
+        is_stored && is_plain && self.kind().is_ok_and(|it| it.is_file())
     }
 
     pub(crate) fn name(&self) -> &Path {
@@ -367,7 +370,16 @@ impl JobFile {
 
     pub(crate) fn metadata(&self) -> Result<fs::Metadata, Error> {
         let metadata = self.file.metadata();
-        metadata.map_err(|cause| self.io_error("examine", cause))
+        let metadata = metadata.map_err(|cause| self.io_error("examine", cause))?;
+        self.kind.get_or_init(|| metadata.file_type());
+        Ok(metadata)
+    }
+
+    pub(super) fn kind(&self) -> Result<fs::FileType, Error> {
+        match self.kind.get() {
+            Some(&kind) => Ok(kind),
+            None => Ok(self.metadata()?.file_type()),
+        }
     }
 
     pub(super) fn flags(&self) -> Result<OFlag, Error> {
@@ -398,7 +410,7 @@ impl JobFile {
 
     /// Whether it is a pipe, a socket or a character device, which have no positions.
     pub(super) fn is_stream(&self) -> Result<bool, Error> {
-        let kind = self.metadata()?.file_type();
+        let kind = self.kind()?;
         Ok(kind.is_fifo() || kind.is_socket() || kind.is_char_device())
     }
 

@@ -88,7 +88,7 @@ impl Source {
         }
         // O_EXCL keeps a block device from being mounted, or written by way of a partition or of its
         // whole drive. One that is in use already can be read all the same.
-        let is_device = file.metadata()?.file_type().is_block_device();
+        let is_device = file.kind()?.is_block_device();
         let claimed = is_device.then(|| JobFile::open(name, OFlag::O_EXCL).ok());
         Self::of(claimed.flatten().unwrap_or(file))
     }

@@ -42,7 +42,7 @@ pub(super) fn is_zonefs(filesystem: nix::Result<Statfs>) -> bool {
 impl Zones {
     /// `None` unless `file` is a block device whose zones are all sequential, as NVMe's are.
     pub(super) fn of(file: &JobFile) -> Result<Option<Self>, Error> {
-        if !file.metadata()?.file_type().is_block_device() {
+        if !file.kind()?.is_block_device() {
             return Ok(None);
         }
         match blkzoned::report(file.as_fd(), 0, usize::MAX) {

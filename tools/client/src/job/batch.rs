@@ -3,7 +3,7 @@
 //!
 //! The calling thread takes jobs a window ahead, and publishes their destinations in groups. Workers
 //! do all between. A job whose source is a hard link to an earlier one waits for that one to end,
-//! and then only makes a link.
+//! and then only makes a link. A worker compresses small files several at a time.
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
@@ -11,6 +11,7 @@ use std::fs::{self, File};
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::time::{Duration, Instant};
 use std::{iter, thread};
@@ -18,7 +19,8 @@ use std::{iter, thread};
 use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use parking_lot::Mutex;
 
-use super::pair::Written;
+use super::compress::small_files::{self, Refusal};
+use super::pair::{Pair, Written};
 use super::{
     Action, BackendKind, Error, ErrorKind, Loss, LostRange, Options, Reason, Report, Task,
 };
@@ -46,7 +48,8 @@ struct Job {
     number: u64,
     src: PathBuf,
     dst: PathBuf,
-    is_large: bool,
+    /// That of its source when it was taken, if that is a regular file.
+    size: Option<u64>,
     role: Role,
 }
 
@@ -97,6 +100,7 @@ pub(super) fn run<T>(
         },
         pool: Pool::default(),
         large: Mutex::default(),
+        combines: AtomicBool::new(true),
     };
     let (queue, queued) = mpsc::channel();
     let queued = &Mutex::new(queued);
@@ -104,8 +108,9 @@ pub(super) fn run<T>(
         let (sender, finished) = mpsc::sync_channel(GROUP_FILES);
         let start_worker = |sender: mpsc::SyncSender<_>| {
             let serve = move || {
-                let mut jobs = iter::from_fn(|| shared.next_job(queued));
-                jobs.try_for_each(|job| sender.send(shared.work(job)).ok());
+                let jobs = iter::from_fn(|| shared.next_jobs(queued));
+                let mut finished = jobs.flat_map(|jobs| shared.work_on_all(jobs));
+                finished.try_for_each(|job| sender.send(job).ok());
             };
             thread::Builder::new().spawn_scoped(scope, serve).is_ok()
         };
@@ -181,7 +186,7 @@ impl<T, F: FnMut(T, Result<Report, Error>)> Batch<'_, T, F> {
             number,
             src,
             dst,
-            is_large: (source.as_ref()).is_some_and(|file| file.len() > CHUNK_BYTES as u64),
+            size: source.as_ref().map(fs::Metadata::len),
             role: Role::Alone(None),
         };
         match source.map(|file| (self.links.entry(identity(&file)), file.nlink())) {
@@ -295,18 +300,82 @@ struct Workers<'a> {
     without_snapshot: Options,
     pool: Pool,
     large: Mutex<()>,
+    /// Cleared once it is known that no device takes several small files as one chunk.
+    combines: AtomicBool,
 }
 
 impl Workers<'_> {
-    fn next_job(&self, queued: &Mutex<Receiver<Job>>) -> Option<Job> {
+    /// One job, or several small ones that are waiting and perhaps one more.
+    fn next_jobs(&self, queued: &Mutex<Receiver<Job>>) -> Option<Vec<Job>> {
         let queued = queued.lock();
-        loop {
+        let mut jobs = loop {
             match queued.recv_timeout(IDLE) {
                 // An idle backend holds local memory that a large file, or another process, could use.
                 Err(RecvTimeoutError::Timeout) => drop(self.pool.lock().pop()),
-                job => return job.ok(),
+                job => break vec![job.ok()?],
+            }
+        };
+        while jobs.len() < small_files::MAX_FILES
+            && jobs.last().is_some_and(|job| self.is_small(job))
+            && let Ok(job) = queued.try_recv()
+        {
+            jobs.push(job);
+        }
+        Some(jobs)
+    }
+
+    fn is_small(&self, job: &Job) -> bool {
+        let Task::Compress(how) = self.task else {
+            return false;
+        };
+        job.size.is_some_and(|size| how.is_small(size))
+            && !matches!(job.role, Role::Link(_))
+            && self.combines.load(Relaxed)
+    }
+
+    /// Does the small ones together. Each of the others, and each that fails so, gets its own job.
+    fn work_on_all(&self, jobs: Vec<Job>) -> impl Iterator<Item = Finished<'_>> {
+        let (small, mut alone): (Vec<_>, Vec<_>) =
+            jobs.into_iter().partition(|it| self.is_small(it));
+        let (Task::Compress(how), [_, _, ..]) = (self.task, &small[..]) else {
+            alone.splice(..0, small);
+            return Vec::new().into_iter().chain(self.each(alone));
+        };
+        let (options, mut finished) = (&self.without_snapshot, Vec::new());
+        let (mut together, mut pairs) = (Vec::new(), Vec::new());
+        for job in small {
+            if let Some(skipped) = self.task.skip_if_current(&job.src, &job.dst, options) {
+                finished.push((job, Ok(skipped)));
+                continue;
+            }
+            let (src, dst) = ((&job.src).into(), (&job.dst).into());
+            match Pair::open(&src, Some(&dst), self.task.writes(), options) {
+                Ok(pair) => {
+                    let pool = Some(&self.pool);
+                    pairs.push(Pair { pool, ..pair });
+                    together.push(job);
+                }
+                Err(_) => alone.push(job),
             }
         }
+        let mut outcomes = small_files::write(pairs, how)
+            .inspect_err(|why| {
+                self.combines
+                    .fetch_and(!matches!(why, Refusal::NoDevice), Relaxed);
+            })
+            .unwrap_or_default()
+            .into_iter();
+        for job in together {
+            match outcomes.next() {
+                Some(Ok(written)) => finished.push((job, Ok(written))),
+                _ => alone.push(job),
+            }
+        }
+        finished.into_iter().chain(self.each(alone))
+    }
+
+    fn each(&self, jobs: Vec<Job>) -> impl Iterator<Item = Finished<'_>> {
+        jobs.into_iter().map(|job| self.work(job))
     }
 
     fn work(&self, job: Job) -> Finished<'_> {
@@ -314,7 +383,7 @@ impl Workers<'_> {
         let write = |options| self.task.write(&src, &dst, options, Some(&self.pool));
         let outcome = match &job.role {
             Role::Link(original) => self.link(&job, original),
-            _ if job.is_large => {
+            _ if job.size > Some(CHUNK_BYTES as u64) => {
                 // It has workers of its own, so one at a time is enough and bounds the memory.
                 let _alone = self.large.lock();
                 write(self.options)

@@ -2,6 +2,7 @@
 //! Compressing a file: one member for each 4 MiB, or for each chunk if those are shorter.
 
 mod single_member;
+pub(super) mod small_files;
 
 use std::collections::HashMap;
 use std::ops::RangeInclusive;

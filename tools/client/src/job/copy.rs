@@ -69,7 +69,9 @@ pub(super) fn write(pair: Pair<'_>) -> Result<Written<'_>, Error> {
 
 fn in_a_pipeline(pair: Pair<'_>) -> Result<Written<'_>, Error> {
     let options = pair.options;
-    pair.run(&[], |pipeline, source, sink| {
+    // A zoned drive may be offered a store's bytes again.
+    let discards = !pair.sink.is_sequential();
+    Pair { discards, ..pair }.run(&[], |pipeline, source, sink| {
         if prepare(source, sink, options)?
             && let Some(to) = sink.file()
         {

@@ -24,6 +24,8 @@ pub(super) struct Pair<'a> {
     pub(super) options: &'a Options,
     /// For a job that is one of a batch.
     pub(super) pool: Option<&'a Pool>,
+    /// See [`Needs::discards`].
+    pub(super) discards: bool,
 }
 
 /// A job that is done, except that its destination may still have no name.
@@ -58,6 +60,7 @@ impl<'a> Pair<'a> {
             writes,
             options,
             pool: None,
+            discards: false,
         })
     }
 
@@ -74,7 +77,10 @@ impl<'a> Pair<'a> {
         work: impl FnOnce(&mut Pipeline<'_>, &Source, &Sink<'_>) -> Result<u64, Error>,
     ) -> Result<Written<'a>, Error> {
         let (source, sink) = (&self.source, &self.sink);
-        let needs = Needs::new([&source.file].into_iter().chain(sink.file()), programs);
+        let needs = Needs {
+            discards: self.discards,
+            ..Needs::new([&source.file].into_iter().chain(sink.file()), programs)
+        };
         let mut pipeline = Pipeline::open(source.file.name(), needs, self.options, self.pool)?;
         let outcome = work(&mut pipeline, source, sink);
         let summary = pipeline.close();

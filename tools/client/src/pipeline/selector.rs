@@ -176,10 +176,10 @@ impl<'a> Selector<'a> {
 
     /// Why a worker must replace `backend` before it goes on, if it must.
     pub(super) fn why_leave(&self, backend: &dyn Backend, has_work: bool) -> Option<Reason> {
-        let yielding = backend.should_yield();
+        let yielding = has_work.then(|| backend.should_yield()).flatten();
         let state = self.state.lock();
         let given_up = state.given_up.get(backend.node()?).cloned();
-        given_up.or(yielding.filter(|_| has_work && !state.has_overtaken))
+        given_up.or(yielding.filter(|_| !state.has_overtaken))
     }
 
     /// Replaces a backend that cannot go on, for the reason `why`, by one with these buffers: on the

@@ -151,7 +151,9 @@ impl<C: Copy + Send> Workers<'_, C> {
             let Some(left) = self.sequencer.left() else {
                 break;
             };
-            let (is_in_demand, mut depths) = (backend.is_in_demand(), self.depths.lock());
+            let could_change = left > 0 || self.running.load(SeqCst) > 1;
+            let is_in_demand = could_change && backend.is_in_demand();
+            let mut depths = self.depths.lock();
             let after = backend.node();
             if before.as_deref() != after {
                 before.inspect(|node| depths.remove(node, true));

@@ -229,6 +229,7 @@ impl Device {
             max_files: u32::MAX,
             max_programs: u32::MAX,
             max_program_bytes: u32::MAX,
+            can_discard: false,
         };
         Ok(Self {
             has_fill,

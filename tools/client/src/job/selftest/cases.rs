@@ -3,6 +3,8 @@
 //!
 //! A case gives only a run's arguments. What it must lead to comes from the same run on the CPU.
 
+mod lists;
+
 use nvme_csd_programs::parity::Scheme;
 use nvme_csd_programs::sha256::{DIGEST_BYTES, FIRST, LAST, STATE_BYTES};
 use nvme_csd_programs::{
@@ -26,6 +28,8 @@ pub(super) struct Case {
     pub(super) cparams: [u64; 2],
     /// What each range holds before the run, to its exact length.
     pub(super) ranges: Vec<Vec<u8>>,
+    /// What follows the exact lengths in its parameter block.
+    pub(super) parameters: Vec<u8>,
     /// A compressor may write any valid output. This check, with these parameters, decodes it.
     pub(super) check: Option<(&'static Program, [u64; 2])>,
 }
@@ -83,6 +87,8 @@ pub(super) fn all() -> Vec<Case> {
     cases.extend(checksums());
     cases.extend(parity());
     cases.extend(matching());
+    cases.extend(lists::sequences());
+    cases.extend(lists::batches());
     let firsts = programs::PROGRAMS.iter();
     let firsts = firsts.filter_map(|it| cases.iter().find(|case| case.program.id == it.id));
     let misuses = Vec::from_iter(firsts.flat_map(Case::misuses));
@@ -134,17 +140,20 @@ impl Case {
     }
 
     pub(super) fn call<T>(&self, ranges: &mut [Vec<u8>], f: impl FnOnce(Call<'_, '_>) -> T) -> T {
+        let lengths = ranges.iter().flat_map(|it| (it.len() as u32).to_le_bytes());
+        let data = Vec::from_iter(lengths.chain(self.parameters.iter().copied()));
         f(Call {
             ranges: &mut Vec::from_iter(ranges.iter_mut().map(Vec::as_mut_slice)),
             cparam1: self.cparams[0],
             cparam2: self.cparams[1],
-            data: &[],
+            data: &data,
         })
     }
 
     /// How much of a compressor's output is fixed although its check accepts more: zlib's header.
     pub(super) fn header_bytes(&self) -> usize {
-        let is_zlib = self.cparams[0] & 0xff == Framing::Zlib.cparam1();
+        let is_zlib = self.program.id == programs::DEFLATE.id
+            && self.cparams[0] & 0xff == Framing::Zlib.cparam1();
         if is_zlib { 2 } else { 0 }
     }
 
@@ -161,7 +170,10 @@ impl Case {
         let (program, ranges) = (self.program, self.ranges.clone());
         let reserved = [cparam1 | RESERVED_BIT, cparam2];
         [
-            case(program, "a reserved bit of CPARAM1", reserved, ranges),
+            Self {
+                parameters: self.parameters.clone(),
+                ..case(program, "a reserved bit of CPARAM1", reserved, ranges)
+            },
             case(program, "no range", self.cparams, []),
         ]
     }
@@ -464,6 +476,7 @@ fn case(
         what: what.into(),
         cparams,
         ranges: ranges.into_iter().collect(),
+        parameters: Vec::new(),
         check: None,
     }
 }

@@ -53,16 +53,18 @@ fn run(backend: &mut dyn Backend, case: &Case, buffers: &[Vec<u8>]) -> Result<()
     };
     let (whole, operands) = (regions(buffers), regions(&case.ranges));
     let puts = buffers.iter().zip(&whole);
-    let mut chain = Vec::from_iter(puts.map(|(bytes, &to)| Step::Put(bytes, to)));
-    chain.push(Step::Execute(case.program, &operands, case.cparams));
+    let puts = Vec::from_iter(puts.map(|(bytes, &to)| Step::Put(bytes, to)));
+    let run = Step::ExecuteWith(case.program, &operands, case.cparams, &case.parameters);
+    let mut chain = vec![run];
     chain.extend(whole.iter().map(|&from| Step::Fetch(from)));
 
     let (expected, mut reference) = case.on_the_cpu();
-    let (got, found) = match backend.run(&chain) {
+    // In one chain, the module would run the puts and the program as a sequence.
+    let (got, found) = match backend.run(&puts).and_then(|_| backend.run(&chain)) {
         Ok(mut done) => {
-            let fetched = done.split_off(buffers.len() + 1).into_iter();
+            let fetched = done.split_off(1).into_iter();
             let found = Vec::from_iter(fetched.map(|it| it.data));
-            (Ok(done[buffers.len()].result), found)
+            (Ok(done[0].result), found)
         }
         Err(Fault::Program(_, failure)) => (Err(failure), Vec::new()),
         Err(fault) => {
@@ -186,7 +188,7 @@ mod tests {
         defect: impl Fn(&mut CpuBackend, &[Region], &mut Done) -> Result<(), Fault> + Send,
     ) -> Vec<&'static str> {
         let mut backend = Faulty::new(&[], move |cpu, step, done| match step {
-            Step::Execute(_, operands, _) => defect(cpu, operands, done),
+            Step::ExecuteWith(_, operands, ..) => defect(cpu, operands, done),
             _ => Ok(()),
         });
         let cases = cases::all();
