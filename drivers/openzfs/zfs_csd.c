@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: CDDL-1.0
 /*
- * Offloads gzip, checksums and RAID-Z parity to an NVMe computational storage
- * device, through the one-call functions of Linux's nvme_csd.
+ * Offloads gzip, zstd, checksums and RAID-Z parity to an NVMe computational
+ * storage device, through the one-call functions of Linux's nvme_csd.
  *
  * Nothing on disk depends on the device. nvme_csd checks each result and each
  * copy, and writes to our buffers only if all is well. On any other answer the
@@ -17,6 +17,7 @@
 #include <sys/zfs_csd.h>
 #include <sys/zio_checksum.h>
 #include <sys/zio_compress.h>
+#include <sys/zstd/zstd.h>
 #include <linux/nvme-csd-call.h>
 #include <linux/scatterlist.h>
 
@@ -26,6 +27,7 @@
  * sees to wherever it is installed.
  */
 #pragma weak nvme_csd_compress
+#pragma weak nvme_csd_compress_zstd
 #pragma weak nvme_csd_decompress
 #pragma weak nvme_csd_checksum
 #pragma weak nvme_csd_generate
@@ -33,6 +35,10 @@
 MODULE_INFO(import_ns, "NVME_CSD");
 
 extern int zfs_compressed_arc_enabled;
+
+#define	CSD_ZSTD_MAGIC_SIZE	4
+/* For a block's header: 1.4.5, the first in ZFS, which decodes these frames. */
+#define	CSD_ZSTD_VERSION	10405
 
 /* A kind of work, with its module parameters and its counters. */
 typedef struct csd_work {
@@ -57,6 +63,8 @@ static struct {
 	struct csd_work_stats gzip;
 	kstat_named_t gzip_needs_zlib;
 	struct csd_work_stats gunzip, sha256, fletcher4, raidz_gen, raidz_rec;
+	struct csd_work_stats zstd;
+	kstat_named_t zstd_needs_software;
 } csd_stats = {
 	.driver_loaded = CSD_STAT("driver_loaded"),
 	CSD_WORK_STATS(gzip),
@@ -66,6 +74,8 @@ static struct {
 	CSD_WORK_STATS(fletcher4),
 	CSD_WORK_STATS(raidz_gen),
 	CSD_WORK_STATS(raidz_rec),
+	CSD_WORK_STATS(zstd),
+	.zstd_needs_software = CSD_STAT("zstd_needs_software"),
 };
 
 static kstat_t *csd_ksp;
@@ -89,9 +99,10 @@ ZFS_MODULE_PARAM(zfs, zfs_, csd_disable, INT, ZMOD_RW,
 
 /*
  * The host copies the data and takes a CRC of it for every call. Of all these
- * kinds of work, only gzip was measured to cost it more than that.
+ * kinds of work, only compression was measured to cost it more than that.
  */
 CSD_WORK(gzip, "gzip compression", 1, 64 << 10);
+CSD_WORK(zstd, "zstd compression", 1, 128 << 10);
 CSD_WORK(gunzip, "gzip decompression", 0, 1 << 20);
 CSD_WORK(sha256, "SHA-256", 0, 1 << 20);
 CSD_WORK(fletcher4, "Fletcher-4", 0, 1 << 20);
@@ -178,11 +189,11 @@ csd_is_gzip(enum zio_compress c)
 }
 
 /*
- * The device's encoder makes other bytes than zlib. This says whether ZFS may
+ * The device's encoders make other bytes than ZFS's. This says whether ZFS may
  * compress the same data again and expect the block's bytes.
  */
 static boolean_t
-csd_needs_zlib(const zio_t *zio)
+csd_needs_software(const zio_t *zio)
 {
 	const zio_prop_t *zp = &zio->io_prop;
 
@@ -190,7 +201,7 @@ csd_needs_zlib(const zio_t *zio)
 	 * With compressed ARC off, blocks are compressed again for the L2ARC
 	 * and to check their MAC. An encrypted block is then encrypted again
 	 * with its old IV, which is safe only for the same bytes. So it needs
-	 * zlib even if compressed ARC is on today.
+	 * software even if compressed ARC is on today.
 	 */
 	if (zp->zp_encrypt || !zfs_compressed_arc_enabled)
 		return (B_TRUE);
@@ -205,28 +216,81 @@ csd_needs_zlib(const zio_t *zio)
 	    ZCHECKSUM_FLAG_NOPWRITE)));
 }
 
+/* Returns the level for the device, or 0 for one that it lacks. */
+static uint_t
+csd_zstd_level(uint8_t level)
+{
+	if (nvme_csd_compress_zstd == NULL)
+		return (0);
+	if (level == ZIO_COMPLEVEL_DEFAULT)
+		return (ZIO_ZSTD_LEVEL_DEFAULT);
+	return (level <= ZIO_ZSTD_LEVEL_19 ? level : 0);
+}
+
+/*
+ * A zstd block is a header and then a frame without its magic number. So the
+ * frame goes where the end of the header will cover that.
+ */
+static enum nvme_csd_answer
+csd_compress_zstd(abd_t *dst, size_t d_len, struct nvme_csd_memory from,
+    uint_t level, size_t *c_len)
+{
+	const size_t start = sizeof (zfs_zstdhdr_t) - CSD_ZSTD_MAGIC_SIZE;
+	struct sg_table table = { 0 };
+	enum nvme_csd_answer answer;
+	zfs_zstdhdr_t header = { 0 };
+	abd_t *frame;
+
+	if (d_len <= sizeof (header))
+		return (NVME_CSD_NO_ROOM);
+	frame = abd_get_offset_size(dst, start, d_len - start);
+	answer = nvme_csd_compress_zstd(csd_memory(frame, d_len - start,
+	    &table), from, level, c_len);
+	csd_free_tables(&table, 1);
+	abd_free(frame);
+	if (answer != NVME_CSD_OK)
+		return (answer);
+
+	header.c_len = BE_32(*c_len - CSD_ZSTD_MAGIC_SIZE);
+	zfs_set_hdrversion(&header, CSD_ZSTD_VERSION);
+	zfs_set_hdrlevel(&header, level);
+	header.raw_version_level = BE_32(header.raw_version_level);
+	abd_copy_from_buf(dst, &header, sizeof (header));
+	*c_len += start;
+	return (answer);
+}
+
 size_t
 zfs_csd_compress_data(zio_t *zio, enum zio_compress c, abd_t *src, abd_t **dst,
     size_t s_len, size_t d_len, uint8_t level)
 {
+	boolean_t zstd = (c == ZIO_COMPRESS_ZSTD && csd_zstd_level(level) != 0);
+	const csd_work_t *cw = zstd ? &csd_zstd : &csd_gzip;
 	struct sg_table tables[2] = { 0 };
+	struct nvme_csd_memory from;
 	enum nvme_csd_answer answer;
 	size_t c_len;
 
-	if (!csd_is_gzip(c) || !csd_is_wanted(&csd_gzip, s_len))
+	if (!(zstd || csd_is_gzip(c)) || !csd_is_wanted(cw, s_len))
 		goto software;
-	if (csd_needs_zlib(zio)) {
-		atomic_inc_64(&csd_stats.gzip_needs_zlib.value.ui64);
+	if (csd_needs_software(zio)) {
+		atomic_inc_64(zstd ? &csd_stats.zstd_needs_software.value.ui64 :
+		    &csd_stats.gzip_needs_zlib.value.ui64);
 		goto software;
 	}
 
 	if (*dst == NULL)
 		*dst = abd_alloc_sametype(src, s_len);
-	answer = nvme_csd_compress(csd_memory(*dst, d_len, &tables[0]),
-	    csd_memory(src, s_len, &tables[1]),
-	    zio_compress_table[c].ci_level, &c_len);
+	from = csd_memory(src, s_len, &tables[0]);
+	if (zstd) {
+		answer = csd_compress_zstd(*dst, d_len, from,
+		    csd_zstd_level(level), &c_len);
+	} else {
+		answer = nvme_csd_compress(csd_memory(*dst, d_len, &tables[1]),
+		    from, zio_compress_table[c].ci_level, &c_len);
+	}
 	csd_free_tables(tables, 2);
-	if (csd_count(&csd_gzip, answer != NVME_CSD_UNAVAILABLE, s_len))
+	if (csd_count(cw, answer != NVME_CSD_UNAVAILABLE, s_len))
 		return (answer == NVME_CSD_OK ? c_len : s_len);
 
 software:

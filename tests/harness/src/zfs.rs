@@ -11,8 +11,9 @@ use crate::cmd;
 use crate::command::Run;
 
 /// The kinds of work, as the parameters and the counters name them.
-pub const WORKS: [&str; 6] = [
+pub const WORKS: [&str; 7] = [
     "gzip",
+    "zstd",
     "gunzip",
     "sha256",
     "fletcher4",

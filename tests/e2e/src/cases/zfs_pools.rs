@@ -27,6 +27,7 @@ tests! {
     an_expanded_vdev_moves_both_ways: [ZFS],
     silent_damage_to_data_and_parity_is_repaired: [ZFS],
     every_level_and_record_size_is_read_by_stock_zfs: [ZFS],
+    zstd_is_read_by_stock_zfs_and_stays_in_software_where_it_must: [ZFS],
     encryption_dedup_and_nopwrite_keep_zlibs_bytes: [ZFS],
     an_l2arc_works_with_compressed_arc_off: [ZFS],
     streams_are_sent_and_received_both_ways: [ZFS],
@@ -173,6 +174,39 @@ fn every_level_and_record_size_is_read_by_stock_zfs() -> Result<()> {
     pool.check_on(Stock)
 }
 
+fn zstd_is_read_by_stock_zfs_and_stays_in_software_where_it_must() -> Result<()> {
+    let mut pool = Pool::new(&format!("raidz1 {}", disks(0..3)))?;
+    let mut stored = Vec::new();
+    for (name, size) in [
+        ("zstd-1", MIB),
+        ("zstd", MIB),
+        ("zstd-19", MIB),
+        ("zstd-3", 8 << 10),
+        ("zstd-2", 4 * MIB),
+    ] {
+        zfs(&format!("set compression={name} recordsize={size} tank"))?;
+        let path = format!("tank/{name}");
+        on_device(&["zstd"], || pool.write(&path, records(0)?))?;
+        let blocks = cmd!("stat", "--format=%b", format!("/{path}")).text()?;
+        stored.push(blocks.trim().parse::<usize>()? * 512);
+    }
+    assert!(
+        2 * MIB > stored[0] && stored[0] > stored[1] && stored[1] > stored[2],
+        "{stored:?}"
+    );
+
+    // The device has no fast levels, and dedup needs the bytes that ZFS would make.
+    create("tank/fast", &["compression=zstd-fast"])?;
+    create("tank/dedup", &["dedup=on"])?;
+    let counts = counted(|| {
+        pool.write("tank/fast/file", text(MIB)?)?;
+        pool.write("tank/dedup/file", text(MIB)?)
+    })?;
+    let names = ["zstd_offloaded", "zstd_fallbacks", "zstd_needs_software"];
+    assert_eq!(names.map(|name| counts[name]), [0, 0, 1]);
+    pool.check_on(Stock)
+}
+
 fn encryption_dedup_and_nopwrite_keep_zlibs_bytes() -> Result<()> {
     fs::write("/tmp/key", random(32))?;
     let key = [
@@ -306,11 +340,12 @@ fn each_switch_and_least_size_holds() -> Result<()> {
     set("zfs_nopwrite_enabled", 0)?;
     zfs("set primarycache=metadata tank")?;
     write_both(&mut pool, 0)?;
+    create("tank/zstd", &["compression=zstd"])?;
     offline([0, 1])?;
     let offloaded = || -> Result<Vec<&str>> {
         let runs = counters::read()?.program_runs;
         let counts = counted(|| {
-            for path in ["/tank/new", "/tank/sha256/new"] {
+            for path in ["/tank/new", "/tank/sha256/new", "/tank/zstd/new"] {
                 fs::write(path, text(MIB)?)?;
             }
             zpool("sync tank")?;

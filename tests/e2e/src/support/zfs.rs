@@ -192,8 +192,9 @@ pub fn on_device(
         works.iter().all(is_offloaded) && total("fallbacks") == 0,
         "the device should have done {works:?}: {counts:?}"
     );
-    // A call has three runs, but a record that does not shrink needs only the first.
-    let least = 3 * total("offloaded") - 2 * counts["gzip_offloaded"];
+    // A call has three runs, but a batch of up to 32 records to compress has two for all.
+    let compressed = counts["gzip_offloaded"] + counts["zstd_offloaded"];
+    let least = 3 * (total("offloaded") - compressed) + (compressed + 15) / 16;
     ensure!(runs >= least.try_into()?, "only {runs} runs for {counts:?}");
     Ok(counts)
 }
