@@ -16,8 +16,8 @@
 #include "raidz.h"
 
 #define LEVEL		6
-#define MAX_THREADS	16
-#define MAX_RECORDS	1024
+#define MAX_THREADS	64
+#define MAX_RECORDS	8192
 
 static char *input;
 module_param(input, charp, 0400);

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Compress and decompress in the guest: their speed beside native peers, and their cost beside `dd`.
+//! Compress, decompress and copy in the guest: their speed beside peers, and their cost beside `dd`.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -38,7 +38,8 @@ const PIGZ_6: &str = "pigz -6 -p2";
 const BGZIP: &str = "bgzip -l6 -@2";
 const PROGRAMS: &str = "deflate and its check alone, two threads";
 const PIGZ_1: &str = "pigz -1 -p2";
-const IGZIP: &str = "igzip -1";
+const IGZIP: &str = "igzip -1 -T2";
+const ZSTD: &str = "zstd -3 -T2";
 const PIGZ_D: &str = "pigz -d";
 
 /// One run of everything, so that a change in the machine's speed falls on both sides of a ratio.
@@ -46,8 +47,11 @@ const PIGZ_D: &str = "pigz -d";
 struct Round {
     level_6: Trial,
     level_1: Trial,
+    zstd: Trial,
     decompress: Trial,
+    copy: Trial,
     dd: Trial,
+    synced_dd: Trial,
     /// Seconds, by peer.
     native: BTreeMap<String, f64>,
 }
@@ -75,24 +79,32 @@ fn round(input: Input) -> Result<Round> {
         anyhow::Ok(())
     };
     let packer = |name: &str| Peer::Packer(name.into());
-    let mut dd = cmd!("dd", format!("if={SRC}"), format!("of={DST}"));
+    let direct_dd = |options: &[&str]| {
+        let mut dd = cmd!("dd", format!("if={SRC}"), format!("of={DST}"));
+        trial(dd.args(["iflag=direct", "oflag=direct"]).args(options))
+    };
 
     // Each job runs next to the peers that it has a goal against.
     time(BGZIP, packer(BGZIP))?;
     time(PIGZ_6, packer(PIGZ_6))?;
     let level_6 = csdctl(&["compress", "-l6", SRC])?;
     time(PROGRAMS, Peer::Programs(6))?;
-    let dd = trial(dd.args(["bs=1M", "iflag=direct", "oflag=direct"]))?;
+    let dd = direct_dd(&["bs=1M"])?;
     time(IGZIP, packer(IGZIP))?;
     time(PIGZ_1, packer(PIGZ_1))?;
     let level_1 = csdctl(&["compress", "-l1", SRC])?;
+    time(ZSTD, packer(ZSTD))?;
+    let zstd = csdctl(&["compress", "--format=zstd", "-l3", SRC])?;
     time(PIGZ_D, Peer::Unpacker(PIGZ_D.into()))?;
     let decompress = csdctl(&["decompress", PACKED])?;
     Ok(Round {
         level_6,
         level_1,
+        zstd,
         decompress,
+        copy: csdctl(&["copy", SRC])?,
         dd,
+        synced_dd: direct_dd(&["bs=4M", "conv=fsync"])?,
         native,
     })
 }
@@ -155,28 +167,42 @@ fn speeds(bytes: u64, rounds: &[Round]) -> Vec<Row> {
     compare(
         "Compress -l 6",
         speed_on(bytes, rounds, |round| round.level_6.seconds),
-        &[(PIGZ_6, Some(2.0)), (BGZIP, None), (PROGRAMS, Some(0.85))],
+        &[(PIGZ_6, Some(2.0)), (BGZIP, None), (PROGRAMS, Some(0.92))],
     );
     compare(
         "Compress -l 1",
         speed_on(bytes, rounds, |round| round.level_1.seconds),
-        &[(PIGZ_1, Some(1.25)), (IGZIP, None)],
+        &[(PIGZ_1, Some(1.7)), (IGZIP, None)],
+    );
+    compare(
+        "Compress to zstd -l 3",
+        speed_on(bytes, rounds, |round| round.zstd.seconds),
+        &[(ZSTD, Some(0.75))],
     );
     compare(
         "Decompress",
         speed_on(bytes, rounds, |round| round.decompress.seconds),
         &[(PIGZ_D, Some(1.5))],
     );
+    let copy = speed_on(bytes, rounds, |round| round.copy.seconds);
+    let dd = speed_on(bytes, rounds, |round| round.synced_dd.seconds);
+    rows.extend([
+        Row::new("Copy, in the guest", copy, SPEED),
+        Row::new("dd bs=4M, direct and synced, in the guest", dd, SPEED),
+        Row::new("Copy against that dd", copy / dd, TIMES).goal(Goal::AtLeast(1.2)),
+    ]);
     rows
 }
 
 fn costs(bytes: u64, rounds: &[Round]) -> Vec<Row> {
     type Side = (&'static str, fn(&Round) -> &Trial);
     type Cost = (&'static str, fn(&Trial) -> f64, Unit);
-    const SIDES: [Side; 4] = [
+    const SIDES: [Side; 6] = [
         ("compress -l 6", |round| &round.level_6),
         ("compress -l 1", |round| &round.level_1),
+        ("compress to zstd", |round| &round.zstd),
         ("decompress", |round| &round.decompress),
+        ("copy", |round| &round.copy),
         ("dd bs=1M, direct", |round| &round.dd),
     ];
     const COSTS: [Cost; 4] = [
@@ -217,7 +243,7 @@ fn costs(bytes: u64, rounds: &[Round]) -> Vec<Row> {
             host_cost,
             TIMES,
         )
-        .goal(Goal::Under(1.0)),
+        .goal(Goal::Under(0.25)),
         Row::new(
             "host_bytes of compress -l 6, as a share of the input",
             share,

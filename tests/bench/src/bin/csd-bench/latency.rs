@@ -147,7 +147,7 @@ fn rows() -> Result<Vec<Row>> {
             MS,
         ),
         Row::new("That chain against an empty command", chain / empty, TIMES)
-            .goal(Goal::Under(8.0)),
+            .goal(Goal::Under(3.0)),
         Row::new("Its p99 alone", of(|round| round.tail_alone), MS),
         Row::new("What a saturating compress job adds to its p99", delay, MS)
             .goal(Goal::Under(50.0)),

@@ -5,6 +5,7 @@ mod background;
 mod chart;
 mod compress;
 mod copies;
+mod cpu_path;
 mod database;
 mod dedupe;
 mod ebpf;
@@ -55,6 +56,7 @@ struct Benchmark {
 const BENCHMARKS: &[Benchmark] = &[
     compress::BENCHMARK,
     compress::SHORT,
+    cpu_path::BENCHMARK,
     single_member::BENCHMARK,
     scaling::BENCHMARK,
     scaling::SMALL_DEVICE,
@@ -73,6 +75,7 @@ const BENCHMARKS: &[Benchmark] = &[
     mount::BENCHMARK,
     mount::MEMORY,
     kernel_api::BENCHMARK,
+    kernel_api::RECORDS,
 ];
 
 /// These run only when named, because they need ZFS built.

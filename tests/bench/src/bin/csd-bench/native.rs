@@ -63,7 +63,7 @@ impl Peer {
 }
 
 /// The clock is inside the rig's root, so that entering it does not count against the peer.
-fn time_command(command: &str, input: &Path) -> Result<f64> {
+pub fn time_command(command: &str, input: &Path) -> Result<f64> {
     // A host may drop pages that have been idle, and the peer must not wait for its disk.
     io::copy(&mut File::open(input)?, &mut io::sink())?;
     let script = format!("TIMEFORMAT=%R; {{ time {command} >/dev/null; }} 2>&1");

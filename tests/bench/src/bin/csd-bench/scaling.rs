@@ -35,7 +35,7 @@ const SRC: &str = "/mnt/src/linux.tar";
 const DST: &str = "/mnt/dst/linux.tar.gz";
 /// The whole tar would keep one device for minutes.
 const SCALING_BYTES: u64 = 2 * sample::BYTES;
-const COUNTS: [usize; 3] = [1, 2, 4];
+const COUNTS: [usize; 4] = [1, 2, 4, 8];
 const SMALL_DEVICES: [(&str, &str); 2] = [
     ("a CMB of 16 MiB", "--csd=cmb=16M"),
     ("a transfer limit of 128 KiB", "--csd=mdts=128K"),
@@ -63,10 +63,10 @@ fn in_guest(level: &str, bytes: u64) -> Result<serde_json::Value> {
 
 fn rows() -> Result<Vec<Row>> {
     // The check costs the engine as much as deflate does, so each device does 20 MiB/s.
-    let options = ["--devices=4", "--csd=engines=1,engine-rate=40M"];
+    let options = ["--devices=8", "--csd=engines=1,engine-rate=40M"];
     sample::whole_on_host()?;
-    let runs: [Vec<f64>; 3] = measure_in_guest(&BENCHMARK, &options)?;
-    let [one, two, four] = runs.map(|runs| speed_on(SCALING_BYTES, runs, |seconds| seconds));
+    let runs: [Vec<f64>; 4] = measure_in_guest(&BENCHMARK, &options)?;
+    let [one, two, four, eight] = runs.map(|runs| speed_on(SCALING_BYTES, runs, |seconds| seconds));
     Ok(vec![
         Row::new(
             "Compress -l 1 on one device, capped at 20 MiB/s",
@@ -75,6 +75,7 @@ fn rows() -> Result<Vec<Row>> {
         ),
         Row::new("Two such devices against one", two / one, TIMES).goal(Goal::AtLeast(1.9)),
         Row::new("Four such devices against one", four / one, TIMES).goal(Goal::AtLeast(3.6)),
+        Row::new("Eight such devices against one", eight / one, TIMES).goal(Goal::AtLeast(7.5)),
     ])
 }
 

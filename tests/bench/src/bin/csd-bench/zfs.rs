@@ -14,7 +14,7 @@ use crate::guest::cost_of;
 use crate::table::{Goal, Row, TIMES, Unit};
 use crate::{Benchmark, LONG_RUNS, measure_in_guest};
 
-/// `fio` on gzip-6 RAID-Z2, with the patch's defaults.
+/// `fio` on RAID-Z2 with gzip-6 and with zstd, with the patch's defaults.
 pub const BENCHMARK: Benchmark = Benchmark {
     name: "zfs",
     rows: fio_rows,
@@ -124,6 +124,8 @@ fn fio_in_guest() -> Result<serde_json::Value> {
                 .map(drop)
         };
         comparisons.push(compare(("read", size, BYTES), empty_the_arc, read)?);
+        zfs("set compression=zstd tank")?;
+        comparisons.push(compare(("zstd write", size, BYTES), remove_file, write)?);
     }
     Ok(serde_json::to_value(comparisons)?)
 }
@@ -136,11 +138,13 @@ fn costs_in_guest() -> Result<serde_json::Value> {
     for work in WORKS {
         let (compression, checksum) = match work {
             "gzip" | "gunzip" => ("gzip-6", "fletcher4"),
+            "zstd" => ("zstd", "fletcher4"),
             "sha256" => ("off", "sha256"),
             _ => ("off", "fletcher4"),
         };
         let sizes = match work {
             "gzip" => [8 * KIB, 16 * KIB, 32 * KIB, 128 * KIB],
+            "zstd" => [32 * KIB, 64 * KIB, 128 * KIB, MIB],
             "gunzip" | "sha256" => [128 * KIB, 256 * KIB, 512 * KIB, MIB],
             _ => [128 * KIB, MIB, 4 * MIB, 16 * MIB],
         };
@@ -159,7 +163,7 @@ fn costs_in_guest() -> Result<serde_json::Value> {
             };
             let write = || dd(INPUT, FILE).and(zpool("sync tank")).map(drop);
             let case = (work, size, bytes);
-            comparisons.push(if matches!(work, "gzip" | "raidz_gen") {
+            comparisons.push(if matches!(work, "gzip" | "zstd" | "raidz_gen") {
                 compare(case, remove_file, write)?
             } else {
                 remove_file().and_then(|()| write())?;
