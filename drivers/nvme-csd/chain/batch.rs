@@ -22,7 +22,9 @@ use crate::{
     module_parameters,
     nvme::status::Status,
     quota::Charge,
-    sys::{checksums::crc32c, event::Event, for_writeback, memory::Lent, workers::KERNEL},
+    sys::{
+        checksums::crc32c, event::Event, for_writeback, memory::Lent, without_io, workers::KERNEL,
+    },
 };
 use core::ops::Range;
 use kernel::{
@@ -132,7 +134,7 @@ fn join(device: &Arc<Device>, codec: Codec, room: u64, from: &Lent) -> Result<Ti
     if !waiting.iter().any(|(its, _)| *its == codec) {
         let device = device.clone();
         waiting.reserve(1, GFP_KERNEL)?;
-        KERNEL.spawn(move || serve(&device, codec))?;
+        KERNEL.spawn(move || serve(device, codec))?;
         // It cannot fail: the room was just reserved.
         let _ = waiting.push_within_capacity((codec, None));
     }
@@ -149,7 +151,7 @@ fn join(device: &Arc<Device>, codec: Codec, room: u64, from: &Lent) -> Result<Ti
 }
 
 /// Runs one codec's batches that are not full, until none is waiting.
-fn serve(device: &Device, codec: Codec) {
+fn serve(device: Arc<Device>, codec: Codec) {
     loop {
         let mut waiting = device.waiting.lock();
         let own = waiting.iter_mut().find(|(its, _)| *its == codec);
@@ -157,7 +159,14 @@ fn serve(device: &Device, codec: Codec) {
             return waiting.retain(|(its, _)| *its != codec);
         };
         drop(waiting);
-        batch.finish(device);
+        batch.finish(&device);
+
+        // Work that never ended would hold up a flush of the workqueue, or its rescuer.
+        let is_next = |(its, next): &(Codec, Option<Batch>)| *its == codec && next.is_some();
+        let (has_next, device) = (device.waiting.lock().iter().any(is_next), device.clone());
+        if has_next && without_io(|| KERNEL.spawn(move || serve(device, codec))).is_ok() {
+            return;
+        }
     }
 }
 

@@ -130,9 +130,7 @@ pub(super) fn share_window<T>(controller: &Controller, epoch: &Epoch, steps: &mu
                 .copy(store.whole(epoch, from), controller);
             (load.done, store.done, store.is_copied) = (done, done, done > 0);
         }
-        (Op::StoreFile(_, FileRange { done: 0, .. }, _), Op::StoreFile(..))
-            if controller.check_reset_count(epoch).is_ok() =>
-        {
+        (Op::StoreFile(_, FileRange { done: 0, .. }, _), Op::StoreFile(..)) => {
             let stores = steps.iter().map_while(|step| match &step.op {
                 Op::StoreFile(from, range, Length::Whole) => Some(range.whole(epoch, from)),
                 _ => None,

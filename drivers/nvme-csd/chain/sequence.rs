@@ -4,7 +4,7 @@
 //!
 //! A command costs the host more than a run on a few KiB costs the device. A sequence has only one
 //! result, so it takes small writes and runs whose result must be 0, then at most one run with any
-//! other result, and then a check that must repeat that.
+//! other result. If that is a length, a check that must repeat it may follow.
 
 use super::{
     builtin::{is_built_in, SEQUENCE},
@@ -24,6 +24,9 @@ use kernel::prelude::*;
 const MAX_ENTRIES: usize = 16;
 /// In place of a program's identifier: copy the entry's data to its operand, and zero the rest.
 const WRITE: u64 = 0;
+/// For CPARAM1: give the result's low half, and its complement as the high half. A length and its
+/// check share one completion, which this guards as well as a second one would.
+const WITH_COMPLEMENT: u64 = 1;
 /// A longer write is not worth copying into the command.
 const MAX_WRITE_BYTES: u64 = 8 << 10;
 /// A longer run gains nothing, and several could add up to a time-out.
@@ -96,8 +99,14 @@ pub(super) fn run<T>(
 ) -> Option<usize> {
     let entries = entries(steps, epoch)?;
     let (count, (ranges, data)) = (entries.len(), encode(controller, &entries).ok()?);
+    let is_checked = matches!(entries.last(), Some(Entry::Run(.., Expect::Previous)));
     drop(entries);
-    let outcome = controller.execute(epoch, Selector::Id(SEQUENCE), [0, 0], ranges, &data);
+    let cparam = [if is_checked { WITH_COMPLEMENT } else { 0 }, 0];
+    let outcome = match controller.execute(epoch, Selector::Id(SEQUENCE), cparam, ranges, &data) {
+        Ok(both) if is_checked && (both >> 32) as u32 != !both as u32 => Err(Failure::Unconfirmed),
+        Ok(both) if is_checked => Ok(both & u64::from(u32::MAX)),
+        outcome => outcome,
+    };
     for step in steps.iter_mut().take(count) {
         let written = step.op.operands().first().map_or(0, |it| it.length());
         step.outcome = match (&step.op, step.expect, outcome) {
@@ -119,19 +128,18 @@ pub(super) fn run<T>(
 }
 
 fn entries<'a, T>(steps: &'a [Step<T>], epoch: &Epoch) -> Option<KVec<Entry<'a>>> {
-    let (mut count, mut has_run, mut has_result) = (0, false, false);
+    let (mut count, mut has_run, mut last_result) = (0, false, None);
     let all = || steps.iter().map_while(|step| Entry::of(step, epoch));
     for entry in all().take(MAX_ENTRIES) {
-        match (entry, has_result) {
-            (Entry::Write(..), false) => {}
-            (Entry::Run(.., Expect::Zero), false) | (Entry::Run(.., Expect::Previous), true) => {
-                has_run = true
-            }
-            (Entry::Run(.., Expect::Anything | Expect::Length(..)), false) => {
-                (has_run, has_result) = (true, true)
+        match (&entry, last_result) {
+            (Entry::Write(..) | Entry::Run(.., Expect::Zero), None) => {}
+            (Entry::Run(.., expect @ (Expect::Anything | Expect::Length(..))), None)
+            | (Entry::Run(.., expect @ Expect::Previous), Some(Expect::Length(..))) => {
+                last_result = Some(*expect)
             }
             _ => break,
         }
+        has_run |= matches!(entry, Entry::Run(..));
         count += 1;
     }
     if count < 2 || !has_run || !epoch.has_program(SEQUENCE) {

@@ -24,6 +24,7 @@ mod fabric;
 mod fabric_loss;
 mod faithful;
 mod fallback;
+mod few_commands;
 mod file_faults;
 mod format;
 mod install;
@@ -76,6 +77,7 @@ mod servers;
 mod shared_memory;
 mod shared_target;
 mod skipping;
+mod small_files;
 mod small_memory;
 mod soak;
 mod spreading;
@@ -107,6 +109,7 @@ pub const MODULES: &[&[Test]] = &[
     queries::TESTS,
     read_back::TESTS,
     large_chunks::TESTS,
+    small_files::TESTS,
     small_memory::TESTS,
     profiles::TESTS,
     layers::TESTS,
@@ -157,6 +160,7 @@ pub const MODULES: &[&[Test]] = &[
     teardown::TESTS,
     lifecycle::TESTS,
     long_members::TESTS,
+    few_commands::TESTS,
     file_faults::TESTS,
     device_faults::TESTS,
     lies::TESTS,

@@ -18,9 +18,11 @@ pub struct Counters {
     pub peer_bytes: u64,
     /// Data over TCP.
     pub net_bytes: u64,
+    /// Commands fetched.
+    pub commands: u64,
     /// Interrupts raised.
     pub interrupts: u64,
-    /// Execute commands that reached an engine.
+    /// Program runs that reached an engine.
     pub program_runs: u64,
     /// Times that a running controller was stopped.
     pub resets: u64,
@@ -38,6 +40,7 @@ pub fn during<T>(work: impl FnOnce() -> Result<T>) -> Result<(T, Counters)> {
         host_bytes: after.host_bytes - before.host_bytes,
         peer_bytes: after.peer_bytes - before.peer_bytes,
         net_bytes: after.net_bytes - before.net_bytes,
+        commands: after.commands - before.commands,
         interrupts: after.interrupts - before.interrupts,
         program_runs: after.program_runs - before.program_runs,
         resets: after.resets - before.resets,

@@ -15,6 +15,7 @@ static void every_call_is_left_to_software(struct kunit *test)
 	size_t size;
 
 	ASSERT_ENDS(test, "no device", nvme_csd_compress(columns[0], columns[1], 6, &size));
+	ASSERT_ENDS(test, "no device", nvme_csd_compress_zstd(columns[0], columns[1], 3, &size));
 	ASSERT_ENDS(test, "no device", nvme_csd_decompress(columns[0], columns[1], &size));
 	ASSERT_ENDS(test, "no device", nvme_csd_checksum(NVME_CSD_SHA256, columns[0], &digest));
 	ASSERT_ENDS(test, "no device", nvme_csd_generate(STRIPE(RAIDZ, 1, 1), columns));

@@ -1,9 +1,13 @@
 // SPDX-License-Identifier: GPL-2.0
 /* A device that flips a bit and reports success, or that reports an error. */
 
+#include <linux/random.h>
+
 #include "pools.h"
 
-#define SIZE	SZ_4K
+/* Even the stream is too long to travel inside a command, where no fault can flip its bits. */
+#define SIZE	SZ_16K
+#define NOISY	(SZ_8K + SZ_1K)
 
 /* What every operation needs. Whatever one writes to the caller goes to @out. */
 struct fixture {
@@ -83,7 +87,8 @@ static struct fixture *new_fixture(struct kunit *test)
 	struct fixture *f = (void *)blank(test, sizeof(*f));
 
 	f->device = get_csd(test);
-	f->data = nvme_csd_linear(text(test, SIZE), SIZE);
+	f->data = nvme_csd_linear(blank(test, SIZE), SIZE);
+	fill(f->data.address, SIZE, NOISY, get_random_u64());
 	f->stream = deflated(test, f->data.address, SIZE, 6);
 	f->out = nvme_csd_linear(blank(test, SIZE), SIZE);
 	f->columns[0] = view_of(test, f->device, f->data.address, SIZE);

@@ -23,14 +23,14 @@ static void a_stalled_call_returns_and_its_memory_is_never_touched(struct kunit 
 	struct rig_counters before = rig_counters(test), after;
 
 	/* The check stalls, so the output is already there to be delivered. */
-	arm_fault(test, "stall", "--after", 3);
+	arm_fault(test, "stall", "--after", 2);
 	ASSERT_ENDS(test, "timeout", nvme_csd_compress(to, from, 6, size));
 
 	/* The next caller is not kept waiting: its work never reaches the device. */
 	ASSERT_ENDS(test, "timeout", nvme_csd_compress(to, from, 6, size));
 	after = rig_counters(test);
 	KUNIT_EXPECT_EQ(test, after.faults_fired - before.faults_fired, 1);
-	KUNIT_EXPECT_EQ(test, after.program_runs - before.program_runs, 3);
+	KUNIT_EXPECT_EQ(test, after.program_runs - before.program_runs, 2);
 	KUNIT_EXPECT_EQ(test, after.resets, before.resets);
 
 	reset_controller(test);
@@ -46,7 +46,7 @@ static void a_call_that_the_device_finishes_late_writes_nothing(struct kunit *te
 	size_t *size = (void *)blank(test, sizeof(*size));
 	struct rig_counters before = rig_counters(test), after;
 
-	arm_fault(test, "hold", "--after", 3);
+	arm_fault(test, "hold", "--after", 2);
 	ASSERT_ENDS(test, "timeout", nvme_csd_compress(to, from, 6, size));
 	clear_faults(test);
 

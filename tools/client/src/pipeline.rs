@@ -119,6 +119,11 @@ impl<'a> Pipeline<'a> {
         self.backend.limits().is_none_or(|it| it.allow(buffers))
     }
 
+    /// Whether the device lets a job hold enough of these buffers to keep it busy.
+    pub(crate) fn has_room(&self, buffers: &[usize]) -> bool {
+        self.backend.limits().is_some_and(|it| it.has_room(buffers))
+    }
+
     /// The longest chunk whose `buffers` fit the device, found by halving `most`. If none does, the
     /// job will have to leave the device, and so has no reason to shorten its chunks.
     pub(crate) fn chunk_bytes(&self, most: usize, buffers: impl Fn(usize) -> Vec<usize>) -> usize {
@@ -143,10 +148,9 @@ impl<'a> Pipeline<'a> {
     /// They take fewer commands, and commands are what a job costs the host. But whoever waits for
     /// a chunk waits longer, so they are only for a long job that has the only device to itself.
     pub(crate) fn suits_large_chunks(&self, chunks: u64, buffers: &[usize]) -> bool {
-        let limits = self.backend.limits();
         chunks >= 4 * TAIL
             && !self.selector.has_rate()
-            && limits.is_some_and(|limits| limits.has_room(buffers))
+            && self.has_room(buffers)
             && self.backend.is_alone()
             && self.selector.nodes().len() == 1
     }

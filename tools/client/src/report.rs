@@ -75,6 +75,18 @@ pub struct Retries {
     pub why: String,
 }
 
+impl Retries {
+    pub(crate) fn sum(earlier: Option<Self>, later: Option<Self>) -> Option<Self> {
+        earlier
+            .into_iter()
+            .chain(later)
+            .reduce(|first, later| Self {
+                count: first.count + later.count,
+                ..first
+            })
+    }
+}
+
 /// The part of a report that the pipeline knows.
 #[derive(Clone, Default)]
 pub(crate) struct Summary {
@@ -91,11 +103,7 @@ impl Summary {
         if let Some(later) = self.reason {
             later.record(&mut reason);
         }
-        let retries = earlier.retries.into_iter().chain(self.retries);
-        let retries = retries.reduce(|first, later| Retries {
-            count: first.count + later.count,
-            ..first
-        });
+        let retries = Retries::sum(earlier.retries, self.retries);
         let backend = self.backend.or(Some(earlier.backend));
         Self {
             reason,

@@ -10,6 +10,9 @@ pub const MAX_ENTRIES: usize = 16;
 /// In place of a program's identifier: copy the entry's data to its operand, and zero the rest.
 pub const WRITE: u64 = 0;
 
+/// For CPARAM1: give the last result's low half, and its complement as the high half.
+pub const WITH_COMPLEMENT: u64 = 1;
+
 /// What an entry's result must be for the sequence to go on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Expect {
@@ -108,25 +111,38 @@ fn take<const N: usize>(bytes: &mut &[u8]) -> Option<[u8; N]> {
 }
 
 pub(crate) fn run(call: Call<'_, '_>) -> Result<u64, Failure> {
-    run_with(call, |program, call| program.run(call))
+    run_with(call, &mut Progress::default(), |program, call| {
+        program.run(call)
+    })
 }
 
-/// Runs a sequence, with `run` for each of its programs. A device can so count and time each run.
+/// How far a sequence has come.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Progress {
+    entries: usize,
+    result: u64,
+}
+
+/// Runs what is left of a sequence, with `run` for each of its programs. A device can so count and
+/// time each run. If `run` fails, another call with the same `progress` goes on from that entry.
 pub fn run_with<E: From<Failure>>(
     call: Call<'_, '_>,
+    progress: &mut Progress,
     mut run: impl FnMut(&'static Program, Call<'_, '_>) -> Result<u64, E>,
 ) -> Result<u64, E> {
     const INVALID: Failure = Failure::InvalidField;
-    let has_cparams = call.cparam1 != 0 || call.cparam2 != 0;
+    let (flags @ (0 | WITH_COMPLEMENT), 0) = (call.cparam1, call.cparam2) else {
+        return Err(INVALID.into());
+    };
     let (mut ranges, mut rest) = call.into_exact_and_rest()?;
     let mut entries = Vec::new();
     while !rest.is_empty() && entries.len() < MAX_ENTRIES {
         entries.push(Entry::take(&mut rest).ok_or(INVALID)?);
     }
-    if has_cparams || entries.is_empty() || !rest.is_empty() {
+    if entries.is_empty() || !rest.is_empty() {
         return Err(INVALID.into());
     }
-    entries.iter().try_fold(0, |previous, entry| {
+    for entry in entries.iter().skip(progress.entries) {
         let mut operands = entry.slices(&mut ranges).ok_or(INVALID)?;
         let result = match (entry.program, &mut operands[..]) {
             (WRITE, [to]) if entry.cparams == [0, 0] => {
@@ -146,10 +162,19 @@ pub fn run_with<E: From<Failure>>(
                 run(program.ok_or(INVALID)?, call)?
             }
         };
-        match entry.expect {
-            Expect::Zero if result != 0 => Err(Failure::Difference.into()),
-            Expect::Previous if result != previous => Err(Failure::Difference.into()),
-            _ => Ok(result),
+        let expected = match entry.expect {
+            Expect::Anything => result,
+            Expect::Zero => 0,
+            Expect::Previous => progress.result,
+        };
+        if result != expected {
+            return Err(Failure::Difference.into());
         }
+        (progress.entries, progress.result) = (progress.entries + 1, result);
+    }
+    let low = progress.result as u32;
+    Ok(match flags {
+        WITH_COMPLEMENT => u64::from(!low) << 32 | u64::from(low),
+        _ => progress.result,
     })
 }

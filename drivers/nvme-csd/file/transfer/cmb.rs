@@ -62,6 +62,16 @@ impl Proven<'_> {
         unsafe { file.direct(self.finding.mapping, access, position, span) }
     }
 
+    /// Whether a store has to begin with [`Transfer::store_test_block`].
+    fn needs_test_block(&self, drives: &Drives) -> bool {
+        let is_tested = |member| {
+            let tested = self.prover.tested(member);
+            *self.cmb.target.tested.lock() == Some(tested)
+        };
+        self.finding.stores == Verdict::Untried
+            && !matches!(drives.members.as_slice(), [member] if is_tested(member))
+    }
+
     /// Reads whole units from the file to the window's start, and gives how many bytes it had.
     fn read(&self, position: u64, bytes: usize, stride: u32) -> Outcome<usize> {
         let window = self.prover.window;
@@ -186,7 +196,7 @@ impl Transfer<'_> {
         for _ in 0..STORE_TRIES {
             let (moved, drives) =
                 cmb.with_window(Access::Write, self.length, |proven, drives| {
-                    if proven.finding.stores == Verdict::Untried {
+                    if proven.needs_test_block(drives) {
                         self.store_test_block(proven, drives)?;
                     }
                     self.write_window(proven, 0..self.fetch_window(proven)?)
@@ -237,9 +247,6 @@ impl Transfer<'_> {
             return Err(unproven);
         };
         let tested = Some(prover.tested(member));
-        if *self.target.tested.lock() == tested {
-            return Ok(());
-        }
         let bytes = peer.write_unit.bytes() as usize;
         let (block, seed) = (prover.window.span()?.get(0..bytes)?, random());
         let pattern = (0..bytes).step_by(8).map(|at| (at, seed ^ at as u64));

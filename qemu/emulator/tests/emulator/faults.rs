@@ -5,6 +5,8 @@
 use std::num::NonZeroU64;
 
 use nvme_csd_emulator::fault::{Fault, Point, Schedule, Target};
+use nvme_csd_programs::sequence::{Entry, Expect, Operand};
+use nvme_csd_programs::{PARAMETERS_IN_LAST_RANGE, SEQUENCE, parameter_range};
 
 use crate::direct_host::{Device, DirectHost};
 use crate::pcie_host::{CC, CSTS, DATA, PcieHost, wait_until};
@@ -54,6 +56,35 @@ fn corrupt_flips_one_bit_of_the_output_or_else_of_the_result() {
     host.load(0, b"123456789...");
     host.device.faults.arm(Fault::Corrupt, NEXT);
     assert_eq!(host.run(crc, 0, &[(0, 9)]), Ok(CHECK_VALUE ^ 1));
+}
+
+#[test]
+fn each_run_of_a_sequence_counts_and_can_meet_a_fault() {
+    let host = DirectHost::new();
+    let (sequence, faults) = (host.activate(SEQUENCE.id), &host.device.faults);
+    let crc = |expect| Entry {
+        program: CRC32,
+        cparams: [0, 0],
+        expect,
+        operands: vec![Operand {
+            range: 0,
+            offset: 0,
+            length: 9,
+        }],
+        data: &[],
+    };
+    let entries = [Expect::Anything, Expect::Previous].map(|it| crc(it).to_bytes());
+    let list = parameter_range(&[vec![9, 0, 0, 0], entries.concat()].concat());
+    host.load(0, b"123456789...");
+    host.load(4096, &list);
+    let ranges = [(0, 12), (4096, list.len() as u32)];
+    let run = || host.run_on_set(sequence, [PARAMETERS_IN_LAST_RANGE, 0], &ranges);
+    assert_eq!(run(), Ok(CHECK_VALUE));
+    for (fault, status) in [(Fault::Corrupt, 0x703), (Fault::Fail, 0x006)] {
+        faults.arm(fault, Schedule::After(NonZeroU64::new(2).unwrap()));
+        assert_eq!(run(), Err(status));
+    }
+    assert_eq!(host.device.counters.program_runs.get(), 6);
 }
 
 #[test]

@@ -26,7 +26,8 @@ fn copy_and_hash_bypass_host_memory() -> Result<()> {
     expect_within_budget(
         counters::during(|| job::run(&["copy"], PLAIN, COPY))?,
         data.len(),
-        1.9,
+        // It passes through the CMB alone, so only the SSDs count its bytes.
+        0.99,
     );
     expect_file(COPY, &data)?;
     for algo in ["sha256", "crc32c"] {

@@ -3,31 +3,28 @@
 //!
 //! The calling thread takes jobs a window ahead, and publishes their destinations in groups. Workers
 //! do all between. A job whose source is a hard link to an earlier one waits for that one to end,
-//! and then only makes a link. A worker compresses small files several at a time.
+//! and then only makes a link.
+
+mod workers;
 
 use std::collections::hash_map::Entry;
 use std::collections::{HashMap, HashSet};
-use std::fs::{self, File};
-use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, Receiver, Sender};
 use std::time::{Duration, Instant};
-use std::{iter, thread};
+use std::{fs, iter, thread};
 
-use nix::libc::{O_NOFOLLOW, O_NONBLOCK};
 use parking_lot::Mutex;
+use workers::Workers;
 
-use super::compress::small_files::{self, Refusal};
-use super::pair::{Pair, Written};
+use super::pair::Written;
 use super::{
     Action, BackendKind, Error, ErrorKind, Loss, LostRange, Options, Reason, Report, Task,
 };
-use crate::io::{CHUNK_BYTES, Destination, Guard, publish_together};
+use crate::io::publish_together;
 use crate::options::identity;
-use crate::pipeline::Pool;
-use crate::report::Meter;
 
 /// Files in flight. A small one spends most of its time waiting for a drive or the device.
 const WORKERS: usize = 8;
@@ -37,8 +34,6 @@ const GROUP_FILES: usize = 64;
 const GROUP_WAIT: Duration = Duration::from_millis(500);
 /// Jobs that have been taken and have not ended. The workers have enough for the time of a sync.
 const WINDOW: usize = 4 * GROUP_FILES;
-/// While there are no jobs for them, the workers give up one backend in this time.
-const IDLE: Duration = Duration::from_millis(100);
 
 /// A file's [`identity`].
 type Inode = (u64, u64);
@@ -91,26 +86,16 @@ pub(super) fn run<T>(
         batch: Some(Default::default()),
         ..options.clone()
     };
-    let shared = &Workers {
-        task,
-        options,
-        without_snapshot: Options {
-            snapshot: false,
-            ..options.clone()
-        },
-        pool: Pool::default(),
-        large: Mutex::default(),
-        combines: AtomicBool::new(true),
-    };
+    let shared = &Workers::new(task, options);
     let (queue, queued) = mpsc::channel();
     let queued = &Mutex::new(queued);
     thread::scope(|scope| {
         let (sender, finished) = mpsc::sync_channel(GROUP_FILES);
         let start_worker = |sender: mpsc::SyncSender<_>| {
             let serve = move || {
-                let jobs = iter::from_fn(|| shared.next_jobs(queued));
-                let mut finished = jobs.flat_map(|jobs| shared.work_on_all(jobs));
-                finished.try_for_each(|job| sender.send(job).ok());
+                shared
+                    .serve(queued)
+                    .try_for_each(|job| sender.send(job).ok())
             };
             thread::Builder::new().spawn_scoped(scope, serve).is_ok()
         };
@@ -290,139 +275,5 @@ impl Original {
             backend: report.backend,
             lost: report.lost.clone(),
         })
-    }
-}
-
-/// What the workers share.
-struct Workers<'a> {
-    task: &'a Task,
-    options: &'a Options,
-    without_snapshot: Options,
-    pool: Pool,
-    large: Mutex<()>,
-    /// Cleared once it is known that no device takes several small files as one chunk.
-    combines: AtomicBool,
-}
-
-impl Workers<'_> {
-    /// One job, or several small ones that are waiting and perhaps one more.
-    fn next_jobs(&self, queued: &Mutex<Receiver<Job>>) -> Option<Vec<Job>> {
-        let queued = queued.lock();
-        let mut jobs = loop {
-            match queued.recv_timeout(IDLE) {
-                // An idle backend holds local memory that a large file, or another process, could use.
-                Err(RecvTimeoutError::Timeout) => drop(self.pool.lock().pop()),
-                job => break vec![job.ok()?],
-            }
-        };
-        while jobs.len() < small_files::MAX_FILES
-            && jobs.last().is_some_and(|job| self.is_small(job))
-            && let Ok(job) = queued.try_recv()
-        {
-            jobs.push(job);
-        }
-        Some(jobs)
-    }
-
-    fn is_small(&self, job: &Job) -> bool {
-        let Task::Compress(how) = self.task else {
-            return false;
-        };
-        job.size.is_some_and(|size| how.is_small(size))
-            && !matches!(job.role, Role::Link(_))
-            && self.combines.load(Relaxed)
-    }
-
-    /// Does the small ones together. Each of the others, and each that fails so, gets its own job.
-    fn work_on_all(&self, jobs: Vec<Job>) -> impl Iterator<Item = Finished<'_>> {
-        let (small, mut alone): (Vec<_>, Vec<_>) =
-            jobs.into_iter().partition(|it| self.is_small(it));
-        let (Task::Compress(how), [_, _, ..]) = (self.task, &small[..]) else {
-            alone.splice(..0, small);
-            return Vec::new().into_iter().chain(self.each(alone));
-        };
-        let (options, mut finished) = (&self.without_snapshot, Vec::new());
-        let (mut together, mut pairs) = (Vec::new(), Vec::new());
-        for job in small {
-            if let Some(skipped) = self.task.skip_if_current(&job.src, &job.dst, options) {
-                finished.push((job, Ok(skipped)));
-                continue;
-            }
-            let (src, dst) = ((&job.src).into(), (&job.dst).into());
-            match Pair::open(&src, Some(&dst), self.task.writes(), options) {
-                Ok(pair) => {
-                    let pool = Some(&self.pool);
-                    pairs.push(Pair { pool, ..pair });
-                    together.push(job);
-                }
-                Err(_) => alone.push(job),
-            }
-        }
-        let mut outcomes = small_files::write(pairs, how)
-            .inspect_err(|why| {
-                self.combines
-                    .fetch_and(!matches!(why, Refusal::NoDevice), Relaxed);
-            })
-            .unwrap_or_default()
-            .into_iter();
-        for job in together {
-            match outcomes.next() {
-                Some(Ok(written)) => finished.push((job, Ok(written))),
-                _ => alone.push(job),
-            }
-        }
-        finished.into_iter().chain(self.each(alone))
-    }
-
-    fn each(&self, jobs: Vec<Job>) -> impl Iterator<Item = Finished<'_>> {
-        jobs.into_iter().map(|job| self.work(job))
-    }
-
-    fn work(&self, job: Job) -> Finished<'_> {
-        let (src, dst) = ((&job.src).into(), (&job.dst).into());
-        let write = |options| self.task.write(&src, &dst, options, Some(&self.pool));
-        let outcome = match &job.role {
-            Role::Link(original) => self.link(&job, original),
-            _ if job.size > Some(CHUNK_BYTES as u64) => {
-                // It has workers of its own, so one at a time is enough and bounds the memory.
-                let _alone = self.large.lock();
-                write(self.options)
-            }
-            // A snapshot costs more than reading a small file, and few change meanwhile.
-            _ => match write(&self.without_snapshot) {
-                Err(error) if matches!(error.kind, ErrorKind::Changed) && self.options.snapshot => {
-                    write(self.options)
-                }
-                outcome => outcome,
-            },
-        };
-        (job, outcome)
-    }
-
-    fn link(&self, job: &Job, original: &Original) -> Result<Written<'_>, Error> {
-        let failed = |cause| ErrorKind::io("link", cause).at(&job.dst);
-        let mut options = File::options();
-        let options = options.read(true).custom_flags(O_NOFOLLOW | O_NONBLOCK);
-        let file = options.open(&original.name).map_err(failed)?;
-        let (source, output) = (fs::metadata(&job.src), file.metadata());
-        let (source, output) = (source.map_err(failed)?, output.map_err(failed)?);
-        if identity(&output) != original.inode {
-            return Err(failed(std::io::Error::other("its first name was replaced")));
-        }
-        // Times say nothing here, since replacing one name changes the status of all the others.
-        let is_linked = |there| identity(&there) == original.inode;
-        if self.options.update && fs::symlink_metadata(&job.dst).is_ok_and(is_linked) {
-            Meter::new(&self.options.progress).reach(source.len());
-            return Ok(Written::without_work(Action::Skipped, None));
-        }
-        let guard = Guard::new(&source, self.task.writes(), self.options);
-        let destination = Destination::link(file, &job.dst, guard)?;
-        Meter::new(&self.options.progress).reach(source.len());
-        let mut linked = Written::without_work(Action::Linked, Some(destination));
-        let report = &mut linked.report;
-        (report.bytes_in, report.bytes_out) = (source.len(), output.len());
-        (report.reason, report.backend) = (original.reason.as_deref().cloned(), original.backend);
-        report.lost.clone_from(&original.lost);
-        Ok(linked)
     }
 }

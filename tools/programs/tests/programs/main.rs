@@ -7,6 +7,7 @@ mod contract;
 mod format;
 mod frames;
 mod join;
+mod lists;
 mod match_lines;
 mod members;
 mod noise;

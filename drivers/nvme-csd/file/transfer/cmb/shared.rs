@@ -7,10 +7,14 @@
 
 use super::{Cmb, Proven, Transfer};
 use crate::{
-    cmb::{findings::Verdict, MIN_WINDOW_BYTES},
+    cmb::MIN_WINDOW_BYTES,
     controller::Controller,
     failure::Outcome,
-    file::{drives::Drives, proof::Prover, Run},
+    file::{
+        drives::Drives,
+        proof::{self, Prover},
+        Run,
+    },
     sys::file::Access,
 };
 use kernel::prelude::*;
@@ -28,20 +32,18 @@ impl<'a> Transfer<'a> {
         is_aligned.then_some(cmb)
     }
 
-    /// Proves a store's route from a window that another file has taken. That overwrites the window.
-    fn join(self, cmb: Cmb<'a>, other: &Proven<'a>, drives: &Drives) -> Outcome<Proven<'a>> {
-        let Prover { controller, window } = other.prover;
-        let prover = Prover { controller, window };
-        // INVARIANT: The callers pass the drives of `cmb.target`, and a window of its pool.
-        let proven = Proven {
-            cmb,
-            finding: prover.require(drives, Access::Write)?,
-            prover,
-        };
-        if proven.finding.stores == Verdict::Untried {
-            self.store_test_block(&proven, drives)?;
+    /// Writes a part of the window to this store's file, and says whether that is sure to be done.
+    fn write_shared(self, proven: &Proven<'_>, drives: &Drives, start: usize) -> Outcome<bool> {
+        let written = self.write_window(proven, start..start + self.length as usize);
+        if let Err(failure) = written {
+            // The window's own checks would doubt only the drives of the file that took it.
+            if failure.suspect_route() != failure {
+                proof::doubt(proven.cmb.controller, proven.cmb.pool, drives);
+            }
+            return Ok(false);
         }
-        Ok(proven)
+        proven.prover.window.check()?;
+        Ok(drives.are_current(&self.target.file)?)
     }
 
     /// Moves the start of this load's data to the file of `store`, by way of the CMB alone. Gives
@@ -73,15 +75,18 @@ impl<'a> Transfer<'a> {
         }
         let drives = store.target.drives()?;
         let (moved, _) = from.with_window(Access::Read, length, |source, source_drives| {
-            let destination = store.join(to, source, &drives)?;
-            let bytes = source.prover.window.span()?.len().min(length as usize);
-            if source.read(self.position, bytes, source_drives.layout.stride)? < bytes {
-                return Ok(0);
+            from.controller.check_reset_count(self.epoch)?;
+            let destination = to.join(source, &drives)?;
+            if destination.needs_test_block(&drives) {
+                store.store_test_block(&destination, &drives)?;
             }
-            store.write_window(&destination, 0..bytes)
+            let length = length.min(source.prover.window.span()?.len() as u64);
+            let read = source.read(self.position, length as usize, source_drives.layout.stride)?;
+            let is_done = read as u64 == length
+                && Self { length, ..store }.write_shared(&destination, &drives, 0)?;
+            Ok(if is_done { length } else { 0 })
         })?;
-        let is_sure = drives.are_current(&store.target.file)?;
-        Ok(if is_sure { moved } else { 0 })
+        Ok(moved)
     }
 
     /// Does the first few of `stores` with one Memory Read, if their data is adjacent in local
@@ -107,46 +112,66 @@ impl<'a> Transfer<'a> {
             bytes += store.length;
         }
         let mut done = 0;
-        if let [(first, cmb), _, ..] = taken[..] {
-            let all = Self {
-                length: bytes,
-                ..first
-            };
-            let _ = cmb.with_window(Access::Write, bytes, |window, _| {
-                all.store_each(&taken, window, &mut done).map(|()| 0)
-            });
+        if taken.len() > 1 {
+            let _ = Self::store_each(&taken, &mut done);
         }
         done
     }
 
-    /// `self` covers the data of all `stores`. Each that succeeds adds one to `done`.
-    fn store_each(
-        self,
-        stores: &[(Self, Cmb<'a>)],
-        first: &Proven<'_>,
-        done: &mut usize,
-    ) -> Outcome {
-        let mut routes = KVec::with_capacity(stores.len(), GFP_KERNEL)?;
-        for &(store, cmb) in stores {
-            let drives = store.target.drives()?;
-            routes.push((store.join(cmb, first, &drives)?, drives), GFP_KERNEL)?;
+    /// Each of `stores` that succeeds adds one to `done`. None writes before the earlier ones have.
+    fn store_each(stores: &[(Self, Cmb<'a>)], done: &mut usize) -> Outcome {
+        let &(first, cmb) = stores.first().ok_or(EINVAL)?;
+        // This may wait for a drive, so it comes before the window.
+        let mut drives = KVec::with_capacity(stores.len(), GFP_KERNEL)?;
+        for (store, _) in stores {
+            drives.push(store.target.drives()?, GFP_KERNEL)?;
         }
-        first.fetch(self.address, self.length as usize)?;
-        for ((store, _), (proven, drives)) in stores.iter().zip(&routes) {
-            let start = (store.address - self.address) as usize;
-            store.write_window(proven, start..start + store.length as usize)?;
-            proven.prover.window.check()?;
-            if !drives.are_current(&store.target.file)? {
-                break;
+        let work = |window: &Proven<'_>, _: &Drives| {
+            let (mut ready, mut bytes) = (KVec::with_capacity(stores.len(), GFP_KERNEL)?, 0);
+            for (&(store, cmb), drives) in stores.iter().zip(&drives) {
+                let proven = cmb.join(window, drives)?;
+                // That is a write too, which has to wait for its turn.
+                if proven.needs_test_block(drives) {
+                    break;
+                }
+                ready.push((store, proven, drives, bytes), GFP_KERNEL)?;
+                bytes += store.length as usize;
             }
-            *done += 1;
-        }
-        Ok(())
+            if ready.is_empty() {
+                return Ok(0);
+            }
+            window.fetch(first.address, bytes)?;
+            cmb.controller.check_reset_count(first.epoch)?;
+            for (store, proven, drives, start) in &ready {
+                if !store.write_shared(proven, drives, *start)? {
+                    break;
+                }
+                *done += 1;
+            }
+            Ok(0)
+        };
+        cmb.with_window(Access::Write, 1, work).map(drop)
     }
 }
 
-impl Cmb<'_> {
+impl<'a> Cmb<'a> {
     fn has_pool_of(self, other: Self) -> bool {
         core::ptr::eq(self.pool, other.pool)
+    }
+
+    /// Proves the route for stores from a window that another file has taken, and may overwrite
+    /// that window. `drives` are those of this file.
+    fn join(self, other: &Proven<'a>, drives: &Drives) -> Outcome<Proven<'a>> {
+        let Prover { controller, window } = other.prover;
+        let prover = Prover { controller, window };
+        if !self.has_pool_of(other.cmb) {
+            return Err(EXDEV.into());
+        }
+        // INVARIANT: These are the target's drives, and the window is in its pool.
+        Ok(Proven {
+            cmb: self,
+            finding: prover.require(drives, Access::Write)?,
+            prover,
+        })
     }
 }

@@ -2,9 +2,11 @@
 
 //! The Execute Program command, and the faults that strike it.
 
+use std::mem;
 use std::sync::Arc;
 
-use nvme_csd_programs::{Call, Failure, SEQUENCE, sequence};
+use nvme_csd_programs::sequence::{self, Progress};
+use nvme_csd_programs::{Call, Failure, SEQUENCE};
 
 use super::ComputeNamespace;
 use super::range_sets::{DESCRIPTOR_LEN, RangeSet};
@@ -13,7 +15,7 @@ use crate::attachments::Attachments;
 use crate::fault::{Fault, Payload, Point};
 use crate::namespace::Namespaces;
 use crate::namespace::local_memory::{Lease, Span};
-use crate::nvme::{Status, require};
+use crate::nvme::{Command, Status, require};
 use crate::request::{Outage, Request};
 use crate::sync::lock;
 use crate::timing::run_bytes;
@@ -39,7 +41,7 @@ pub(super) fn submit(namespace: &Arc<ComputeNamespace>, namespaces: &Namespaces,
     let spans = run.ranges.spans.clone();
     let engines = Arc::clone(&request.resources.engines);
     namespaces.local_memory.claim(&spans, move |lease| {
-        engines.run(run.bytes(), move || on_engine(run, lease, request, 0));
+        engines.run(run.bytes(), move || on_engine(run, lease, request, None));
     });
 }
 
@@ -62,28 +64,23 @@ impl From<Failure> for Stop {
     }
 }
 
-/// The runs of one command. Each that a sequence lists counts as one, and can meet a fault.
-struct Runs<'a> {
-    request: &'a Request,
-    /// So many have been counted before, because the command was held and now starts again.
-    counted: usize,
-    started: usize,
-}
-
-fn on_engine(run: Run, mut lease: Lease, request: Request, counted: usize) {
+/// `held` is given if a fault has held the command, and says how far a sequence had come.
+fn on_engine(run: Run, mut lease: Lease, request: Request, held: Option<Progress>) {
     if request.is_abandoned() {
         return;
     }
-    let mut runs = Runs {
-        request: &request,
-        counted,
-        started: 0,
-    };
-    let outcome = match run.perform(&mut lease, &mut runs) {
-        Err(Stop::Fault(Fault::Hold)) => {
-            let counted = runs.started;
-            return hold(run, lease, request, counted);
+    let (mut progress, mut is_counted) = (held.unwrap_or_default(), held.is_some());
+    // Each run that a sequence lists counts as one, and can meet a fault.
+    let each = |program: &Resident, call: Call<'_, '_>| {
+        let mut fault = None;
+        if !mem::take(&mut is_counted) {
+            request.resources.counters.program_runs.add(1);
+            fault = request.fault_at(Point::Run, Payload::Internal(0));
         }
+        run_one(&request, program, call, fault)
+    };
+    let outcome = match run.perform(&mut lease, &request.command, &mut progress, each) {
+        Err(Stop::Fault(Fault::Hold)) => return hold(run, lease, request, progress),
         outcome => outcome,
     };
     // The run and the lease must be gone before the host hears, or its next command could find
@@ -105,49 +102,48 @@ fn on_engine(run: Run, mut lease: Lease, request: Request, counted: usize) {
     }
 }
 
-fn hold(run: Run, lease: Lease, request: Request, counted: usize) {
+fn hold(run: Run, lease: Lease, request: Request, progress: Progress) {
     let engines = Arc::clone(&request.resources.engines);
     Arc::clone(&request.resources.faults).hold(move || {
-        engines.run(run.bytes(), move || on_engine(run, lease, request, counted));
+        engines.run(run.bytes(), move || {
+            on_engine(run, lease, request, Some(progress))
+        });
     });
 }
 
-impl Runs<'_> {
-    fn run(&mut self, program: &Resident, call: Call<'_, '_>) -> Result<u64, Stop> {
-        self.started += 1;
-        let (request, mut fault) = (self.request, None);
-        if self.started > self.counted {
-            request.resources.counters.program_runs.add(1);
-            fault = request.fault_at(Point::Run, Payload::Internal(0));
-        }
-        if let Some(fault) = fault.filter(|&fault| fault >= Fault::Hold) {
-            return Err(Stop::Fault(fault));
-        }
-
-        let paced = request.resources.pace.start_run();
-        // The run gets a second borrow, because `call` is needed afterwards.
-        let result = program.run(Call {
-            ranges: &mut *call.ranges,
-            ..call
-        })?;
-        let output = program.output(&call, result);
-        if let Some(paced) = paced {
-            let lengths: Vec<_> = call.ranges.iter().map(|range| range.len()).collect();
-            let bytes = run_bytes(&lengths, output.map_or(0, |output| output.bytes));
-            paced.finish(bytes, || request.is_abandoned());
-        }
-        let middle = output.and_then(|it| call.ranges.get_mut(it.range)?.get_mut(it.bytes / 2));
-        Ok(match (fault, middle) {
-            (Some(Fault::Corrupt), Some(byte)) => {
-                *byte ^= 1;
-                result
-            }
-            (Some(Fault::Corrupt), None) => result ^ 1,
-            (Some(Fault::Overlong), _) => result | 0x7fff_fffc,
-            (Some(Fault::NoResult), _) => 0,
-            _ => result,
-        })
+fn run_one(
+    request: &Request,
+    program: &Resident,
+    call: Call<'_, '_>,
+    fault: Option<Fault>,
+) -> Result<u64, Stop> {
+    if let Some(fault) = fault.filter(|&fault| fault >= Fault::Hold) {
+        return Err(Stop::Fault(fault));
     }
+
+    let paced = request.resources.pace.start_run();
+    // The run gets a second borrow, because `call` is needed afterwards.
+    let result = program.run(Call {
+        ranges: &mut *call.ranges,
+        ..call
+    })?;
+    let output = program.output(&call, result);
+    if let Some(paced) = paced {
+        let lengths: Vec<_> = call.ranges.iter().map(|range| range.len()).collect();
+        let bytes = run_bytes(&lengths, output.map_or(0, |output| output.bytes));
+        paced.finish(bytes, || request.is_abandoned());
+    }
+    let middle = output.and_then(|it| call.ranges.get_mut(it.range)?.get_mut(it.bytes / 2));
+    Ok(match (fault, middle) {
+        (Some(Fault::Corrupt), Some(byte)) => {
+            *byte ^= 1;
+            result
+        }
+        (Some(Fault::Corrupt), None) => result ^ 1,
+        (Some(Fault::Overlong), _) => result | 0x7fff_fffc,
+        (Some(Fault::NoResult), _) => 0,
+        _ => result,
+    })
 }
 
 impl Run {
@@ -194,8 +190,14 @@ impl Run {
         self.ranges.spans.iter().map(Span::len).sum()
     }
 
-    fn perform(&self, lease: &mut Lease, runs: &mut Runs<'_>) -> Result<u64, Stop> {
-        let (program, command) = (&*self.program, &runs.request.command);
+    fn perform(
+        &self,
+        lease: &mut Lease,
+        command: &Command,
+        progress: &mut Progress,
+        mut each: impl FnMut(&Resident, Call<'_, '_>) -> Result<u64, Stop>,
+    ) -> Result<u64, Stop> {
+        let program = &*self.program;
         let mut ranges = lease.slices(&self.ranges.spans)?;
         let call = program.resolve(Call {
             ranges: &mut ranges,
@@ -204,10 +206,10 @@ impl Run {
             data: &self.data,
         })?;
         if program.id() != Some(SEQUENCE.id) {
-            return runs.run(program, call);
+            return each(program, call);
         }
-        sequence::run_with(call, |program, call| {
-            runs.run(&Resident::BuiltIn(program), call)
+        sequence::run_with(call, progress, |program, call| {
+            each(&Resident::BuiltIn(program), call)
         })
     }
 }

@@ -1,5 +1,5 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! The `cpu` path beside `zstd` and `lz4`, all run natively from a file to a file in memory.
+//! The `cpu` path beside `zstd` and `lz4`, all run natively on two cores, from a file to a file in memory.
 
 use std::{fs, process};
 
@@ -25,7 +25,7 @@ fn rows() -> Result<Vec<Row>> {
     let output = format!("/dev/shm/csd-bench-{}", process::id());
     let time = |command: &str, option: &str| {
         let command = format!(
-            "{command} '{}' {option} {output} 2>/dev/null",
+            "taskset -c 0,1 {command} '{}' {option} {output} 2>/dev/null",
             input.display()
         );
         let seconds = time_command(&command, &input)?;

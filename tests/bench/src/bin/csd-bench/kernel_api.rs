@@ -32,11 +32,11 @@ const RUN: &str = "/sys/module/nvme_csd_bench/parameters/run";
 const DISKS: usize = 6;
 const THREADS: u64 = 8;
 
-/// The size of a record, and how many make a run. With several threads on the device it is
-/// [`MORE`] times as many, so that the start and the end of the run hardly count.
+/// The size of a record, and how many make a run. With several threads it is [`MORE`] times as
+/// many, so that the start and the end of the run count for little.
 const SIZES: [(u64, u64); 3] = [(4 << 10, 128), (128 << 10, 16), (MIB, 8)];
 
-const MORE: u64 = 8;
+const MORE: u64 = 4;
 
 /// The work, the size of a record, the threads and the records of each run beside the release.
 const CASES: [(&str, u64, u64, u64); 4] = [
@@ -98,12 +98,11 @@ fn in_guest() -> Result<serde_json::Value> {
                     let runs = runs.collect::<Result<Vec<_>>>()?;
                     anyhow::Ok(Figure::of(runs, |seconds| seconds / records as f64))
                 };
-                let more = if path == "device" { MORE } else { 1 };
                 figures.push(Figures {
                     what: format!("{} KiB {work_label}, {path_label}", size >> 10),
                     milliseconds: time(1, records)? * 1e3,
                     megabytes_per_second: Figure::from(size as f64 / 1e6)
-                        / time(THREADS, more * records)?,
+                        / time(THREADS, MORE * records)?,
                 });
             }
         }

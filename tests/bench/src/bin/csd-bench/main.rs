@@ -59,6 +59,7 @@ const BENCHMARKS: &[Benchmark] = &[
     cpu_path::BENCHMARK,
     single_member::BENCHMARK,
     scaling::BENCHMARK,
+    scaling::LONG_JOB,
     scaling::SMALL_DEVICE,
     scaling::ENGINE_USE,
     network::BENCHMARK,

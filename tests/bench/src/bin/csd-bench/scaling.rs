@@ -19,6 +19,13 @@ pub const BENCHMARK: Benchmark = Benchmark {
     in_guest: || in_guest("-l1", SCALING_BYTES),
 };
 
+/// On eight devices, the start and the end of the shorter job are a tenth of its time.
+pub const LONG_JOB: Benchmark = Benchmark {
+    name: "long-scaling",
+    rows: long_rows,
+    in_guest: || time_on_devices("-l1", u64::MAX, &[(1, 1), (8, LONG_RUNS)]),
+};
+
 pub const SMALL_DEVICE: Benchmark = Benchmark {
     name: "small-device",
     rows: small_device_rows,
@@ -36,16 +43,22 @@ const DST: &str = "/mnt/dst/linux.tar.gz";
 /// The whole tar would keep one device for minutes.
 const SCALING_BYTES: u64 = 2 * sample::BYTES;
 const COUNTS: [usize; 4] = [1, 2, 4, 8];
+/// The check costs the engine as much as deflate does, so each device does 20 MiB/s.
+const CAPPED: [&str; 2] = ["--devices=8", "--csd=engines=1,engine-rate=40M"];
 const SMALL_DEVICES: [(&str, &str); 2] = [
     ("a CMB of 16 MiB", "--csd=cmb=16M"),
     ("a transfer limit of 128 KiB", "--csd=mdts=128K"),
 ];
 
-/// Gives the seconds of each run, for each of the counts of devices that the guest has.
 fn in_guest(level: &str, bytes: u64) -> Result<serde_json::Value> {
+    time_on_devices(level, bytes, &COUNTS.map(|count| (count, LONG_RUNS)))
+}
+
+/// Gives the seconds of so many runs on so many devices, for each count that the guest has.
+fn time_on_devices(level: &str, bytes: u64, plan: &[(usize, usize)]) -> Result<serde_json::Value> {
     sample::copy_to(SRC, bytes)?;
     let nodes = device::nodes()?;
-    let runs_on = |nodes: &[_]| {
+    let runs_on = |(nodes, runs): (&[_], usize)| {
         let once = |_| {
             let mut job = cmd!("csdctl", "compress", level, "--require=p2p", SRC, DST);
             for node in nodes {
@@ -55,17 +68,17 @@ fn in_guest(level: &str, bytes: u64) -> Result<serde_json::Value> {
             fs::remove_file(DST)?;
             Ok(seconds)
         };
-        (0..LONG_RUNS).map(once).collect::<Result<Vec<_>>>()
+        (0..runs).map(once).collect::<Result<Vec<_>>>()
     };
-    let sets = COUNTS.iter().filter_map(|&count| nodes.get(..count));
+    let sets = plan
+        .iter()
+        .filter_map(|&(count, runs)| Some((nodes.get(..count)?, runs)));
     Ok(sets.map(runs_on).collect::<Result<Vec<_>>>()?.into())
 }
 
 fn rows() -> Result<Vec<Row>> {
-    // The check costs the engine as much as deflate does, so each device does 20 MiB/s.
-    let options = ["--devices=8", "--csd=engines=1,engine-rate=40M"];
     sample::whole_on_host()?;
-    let runs: [Vec<f64>; 4] = measure_in_guest(&BENCHMARK, &options)?;
+    let runs: [Vec<f64>; 4] = measure_in_guest(&BENCHMARK, &CAPPED)?;
     let [one, two, four, eight] = runs.map(|runs| speed_on(SCALING_BYTES, runs, |seconds| seconds));
     Ok(vec![
         Row::new(
@@ -77,6 +90,18 @@ fn rows() -> Result<Vec<Row>> {
         Row::new("Four such devices against one", four / one, TIMES).goal(Goal::AtLeast(3.6)),
         Row::new("Eight such devices against one", eight / one, TIMES).goal(Goal::AtLeast(7.5)),
     ])
+}
+
+fn long_rows() -> Result<Vec<Row>> {
+    sample::whole_on_host()?;
+    let runs: [Vec<f64>; 2] = measure_in_guest(&LONG_JOB, &CAPPED)?;
+    let [one, eight] = runs.map(|runs| Figure::of(runs, |seconds| seconds));
+    let row = Row::new(
+        "Eight capped devices against one, on the whole tar",
+        one / eight,
+        TIMES,
+    );
+    Ok(vec![row.goal(Goal::AtLeast(7.5))])
 }
 
 fn small_device_rows() -> Result<Vec<Row>> {

@@ -60,6 +60,8 @@ fn valid(rng: &mut Rng, handles: &Handles, memory: u64) -> (nvme_csd_op, Vec<nvm
             op.file = *rng.choice(&handles.files).unwrap();
             op.position = rng.u64(..MOST_BYTES as u64) & rng.choice([!0, !3, !4095]).unwrap();
             op.flags = u32::from(rng.u8(..4) == 0) * sys::NVME_CSD_F_REQUIRE_P2P;
+            let discards = op.opcode == sys::NVME_CSD_OP_STORE_FILE && rng.bool();
+            op.flags |= u32::from(discards) * sys::NVME_CSD_F_DISCARD;
         }
         sys::NVME_CSD_OP_LOAD_MEMORY | sys::NVME_CSD_OP_STORE_MEMORY => {
             op.position = mostly(rng, memory);
@@ -97,7 +99,7 @@ fn spoil(rng: &mut Rng, op: &mut nvme_csd_op, operand: &mut nvme_csd_operand) {
     let value = edge(rng);
     match rng.u8(..16) {
         0 => op.opcode = rng.u32(..10),
-        1 => op.flags ^= 1 << rng.u32(..6),
+        1 => op.flags ^= 1 << rng.u32(..7),
         2 => op.operands = value,
         // Any other count would have the driver take operands from beyond the array.
         3 => op.nr_operands = rng.choice([0, 129, u32::MAX]).unwrap(),

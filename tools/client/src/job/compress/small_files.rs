@@ -16,9 +16,9 @@ use crate::backend::{Backend, DWORD, Fault, Needs, Region, Step};
 use crate::error::Error;
 use crate::job::pair::{Pair, Written};
 use crate::pipeline::Pipeline;
-use crate::report::{Reason, Summary};
+use crate::report::{DataPath, Retries};
 
-/// The most files in a chunk. Each holds three descriptors meanwhile.
+/// The most files in a chunk.
 pub(in crate::job) const MAX_FILES: usize = 16;
 /// A longer file has few commands for its size anyway.
 const MAX_FILE_BYTES: u64 = 32 << 10;
@@ -28,12 +28,15 @@ const BUFFERS: [usize; 2] = [
     MAX_FILES * (MAX_FILE_BYTES as usize + 1024),
 ];
 
-/// Why the files of a chunk need jobs of their own.
-pub(in crate::job) enum Refusal {
+/// What became of the files of a chunk.
+#[derive(Default)]
+pub(in crate::job) struct Outcome<'a> {
+    /// One for each file, or none if they need jobs of their own.
+    pub(in crate::job) written: Vec<Result<Written<'a>, Error>>,
+    /// They are in none of the reports.
+    pub(in crate::job) retries: Option<Retries>,
     /// No device takes them peer-to-peer as one chunk, so later ones need not try.
-    NoDevice,
-    /// Something went wrong, which may be the fault of one file.
-    Failed,
+    pub(in crate::job) lacks_device: bool,
 }
 
 impl Compression {
@@ -46,25 +49,25 @@ impl Compression {
     }
 }
 
-/// Does the jobs of up to [`MAX_FILES`] small files, and gives the outcome of each.
-pub(in crate::job) fn write<'a>(
-    pairs: Vec<Pair<'a>>,
-    how: &Compression,
-) -> Result<Vec<Result<Written<'a>, Error>>, Refusal> {
+/// Does the jobs of up to [`MAX_FILES`] small files.
+pub(in crate::job) fn write<'a>(pairs: Vec<Pair<'a>>, how: &Compression) -> Outcome<'a> {
     let is_small = |pair: &Pair<'_>| pair.source.is_regular() && how.is_small(pair.source.size());
-    let first = pairs.first().filter(|_| pairs.iter().all(is_small));
-    let first = first.ok_or(Refusal::Failed)?;
+    let Some(first) = pairs.first().filter(|_| pairs.iter().all(is_small)) else {
+        return Outcome::default();
+    };
     let files = pairs
         .iter()
         .map(|it| [Some(&it.source.file), it.sink.file()]);
     let programs = [&COMPRESS_BATCH, &COMPRESS_BATCH_CHECK, &CRC32C];
     let needs = Needs::new(files.flatten().flatten(), &programs);
     let opened = Pipeline::open(first.source.file.name(), needs, first.options, first.pool);
-    let mut pipeline = opened.or(Err(Refusal::NoDevice))?;
-    if !(pipeline.is_peer_to_peer() && pipeline.fits(&BUFFERS)) {
-        pipeline.close();
-        return Err(Refusal::NoDevice);
-    }
+    let suits = |it: &Pipeline<'_>| it.is_peer_to_peer() && it.has_room(&BUFFERS);
+    let Some(mut pipeline) = opened.ok().filter(suits) else {
+        return Outcome {
+            lacks_device: true,
+            ..Outcome::default()
+        };
+    };
 
     let lengths = Mutex::new(Vec::new());
     let outcome = pipeline.for_each(&BUFFERS, 1, |backend, _| {
@@ -73,19 +76,17 @@ pub(in crate::job) fn write<'a>(
         store(backend, &pairs, &members)
     });
     let mut summary = pipeline.close();
-    if outcome.is_err() || matches!(summary.reason, Some(Reason::Staged { .. })) {
-        return Err(Refusal::Failed);
+    let (retries, mut written) = (summary.retries.take(), Vec::new());
+    // A failure or a lesser path may be the fault of one file.
+    if outcome.is_ok() && summary.reason.is_none() {
+        let outputs = pairs.into_iter().zip(lengths.into_inner());
+        written.extend(outputs.map(|(pair, bytes)| pair.finish(Ok(bytes as u64), summary.clone())));
     }
-    let finish = |(pair, length): (Pair<'a>, usize)| {
-        // Only the first reports the retries, so that the reports add up.
-        let summary = Summary {
-            retries: summary.retries.take(),
-            ..summary.clone()
-        };
-        pair.finish(Ok(length as u64), summary)
-    };
-    let outputs = pairs.into_iter().zip(lengths.into_inner());
-    Ok(outputs.map(finish).collect())
+    Outcome {
+        written,
+        retries,
+        lacks_device: summary.reason.is_some_and(|it| it.path() == DataPath::Cpu),
+    }
 }
 
 /// Makes each source's member, and says where in its buffer that is.
@@ -147,6 +148,11 @@ fn store(
     let part = |bytes| Region::start_of(PACKED, 0).part(bytes);
     let (mut stores, mut tails) = (Vec::new(), Vec::new());
     for (file, member) in pairs.iter().filter_map(|it| it.sink.file()).zip(members) {
+        // For reading back, the device takes the checksum of all of it before any leaves.
+        if file.expected().is_some() {
+            stores.push(Step::Store(part(member.clone()), file, 0));
+            continue;
+        }
         let blocks = member.len() - member.len() % backend.store_alignment(file).max(DWORD);
         let tail = member.start + blocks..member.end;
         stores.push(Step::Store(part(member.start..tail.start), file, 0));

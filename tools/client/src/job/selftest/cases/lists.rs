@@ -2,7 +2,7 @@
 //! The cases of the programs whose parameter block lists their work.
 
 use nvme_csd_programs::batch::{GZIP, HEADER_BYTES, LZ4, ZLIB, ZSTD};
-use nvme_csd_programs::sequence::{Entry, Expect, Operand, WRITE};
+use nvme_csd_programs::sequence::{Entry, Expect, Operand, WITH_COMPLEMENT, WRITE};
 use nvme_csd_programs::{COMPRESS_BATCH, COMPRESS_BATCH_CHECK, CRC32C, FLETCHER4, SEQUENCE};
 
 use super::{Case, TEXT_BYTES, case, damaged, noise, room, text};
@@ -35,6 +35,10 @@ pub(super) fn sequences() -> Vec<Case> {
             "a write and three runs",
             &[&write, &sums, &first, &crc(Expect::Previous, 3001)],
         ),
+        Case {
+            cparams: [WITH_COMPLEMENT, 0],
+            ..sequence("a result with its complement", &[&first])
+        },
         sequence("results that differ", &[&first, &crc(Expect::Previous, 9)]),
         sequence("a result that is not 0", &[&crc(Expect::Zero, 9), &sums]),
         sequence("an operand past its range", &[&crc(Expect::Anything, !0)]),
