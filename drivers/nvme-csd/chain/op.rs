@@ -21,7 +21,7 @@ pub(crate) struct FileRange {
     target: Arc<Target>,
     position: u64,
     require_p2p: bool,
-    /// Set once the transfer starts.
+    /// Set once the transfer starts, or once [`share_window`] has found that its route fails.
     route: Option<Route>,
     /// The leading bytes that [`share_window`] has moved.
     done: u64,
@@ -99,7 +99,7 @@ impl FileRange {
             address: operand.address(),
             length,
         };
-        let route = self.route.insert(route);
+        let route = self.route.get_or_insert(route);
         transfer.run(controller, access, self.done, route, self.require_p2p)?;
         Ok(length)
     }
@@ -125,20 +125,38 @@ pub(super) fn share_window<T>(controller: &Controller, epoch: &Epoch, steps: &mu
         (Op::LoadFile(to, load), Op::StoreFile(from, store, Length::Whole))
             if store.discards && (to.address(), to.length()) == (from.address(), from.length()) =>
         {
-            let done = load
+            let (done, lost) = load
                 .whole(epoch, to)
                 .copy(store.whole(epoch, from), controller);
             (load.done, store.done, store.is_copied) = (done, done, done > 0);
+            match lost {
+                Some((Access::Read, reason)) => load.route = Some(Route::Host(reason)),
+                Some((Access::Write, reason)) => store.route = Some(Route::Host(reason)),
+                None => {}
+            }
         }
-        (Op::StoreFile(_, FileRange { done: 0, .. }, _), Op::StoreFile(..)) => {
+        (
+            Op::StoreFile(
+                _,
+                FileRange {
+                    done: 0,
+                    route: None,
+                    ..
+                },
+                _,
+            ),
+            Op::StoreFile(..),
+        ) => {
             let stores = steps.iter().map_while(|step| match &step.op {
                 Op::StoreFile(from, range, Length::Whole) => Some(range.whole(epoch, from)),
                 _ => None,
             });
-            let count = Transfer::store_adjacent(stores, controller);
-            for step in steps.iter_mut().take(count) {
-                if let Op::StoreFile(from, range, _) = &mut step.op {
-                    range.done = from.length();
+            let (count, lost) = Transfer::store_adjacent(stores, controller);
+            for (n, step) in steps.iter_mut().enumerate().take(count + 1) {
+                match &mut step.op {
+                    Op::StoreFile(from, range, _) if n < count => range.done = from.length(),
+                    Op::StoreFile(_, range, _) => range.route = lost.map(Route::Host),
+                    _ => {}
                 }
             }
         }

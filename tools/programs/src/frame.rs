@@ -3,7 +3,10 @@
 
 mod blocks;
 
+use std::io::Write;
+
 use lz4::block::CompressionMode;
+use lz4_flex::frame::{BlockMode, BlockSize, FrameEncoder, FrameInfo};
 use zstd_safe::{CCtx, CParameter};
 
 use crate::decode::Decoder;
@@ -183,8 +186,9 @@ fn member(
     let frame_bytes = match (format, level) {
         (Format::Zstd, Some(level)) => zstd(level, input, output)?,
         (Format::Zstd, None) => blocks::stored_zstd(input, output)?,
-        (_, Some(level)) => blocks::lz4(input, output, |block, room| lz4(level, block, room))?,
-        (_, None) => blocks::lz4(input, output, |_, _| None)?,
+        (_, Some(1)) => lz4(input, output)?,
+        (_, Some(level)) => blocks::lz4(input, output, |block| lz4_hc(level, block))?,
+        (_, None) => blocks::lz4(input, output, |_| None)?,
     };
     if unit == 0 {
         return Some(frame_bytes);
@@ -207,13 +211,22 @@ fn zstd(level: u8, input: &[u8], output: &mut [u8]) -> Option<usize> {
     context.compress2(output, input).ok()
 }
 
-/// One block, by liblz4. Its check decodes it with lz4_flex, so the two share no code.
-fn lz4(level: u8, block: &[u8], room: &mut [u8]) -> Option<usize> {
-    let mode = match level {
-        1 => CompressionMode::DEFAULT,
-        _ => CompressionMode::HIGHCOMPRESSION(level.into()),
-    };
-    lz4::block::compress_to_buffer(block, Some(mode), false, room).ok()
+fn lz4(input: &[u8], output: &mut [u8]) -> Option<usize> {
+    let info = FrameInfo::new()
+        .block_size(BlockSize::Max1MB)
+        .block_mode(BlockMode::Independent)
+        .content_size(Some(input.len() as u64))
+        .content_checksum(true);
+    let room = output.len();
+    let mut encoder = FrameEncoder::with_frame_info(info, output);
+    encoder.write_all(input).ok()?;
+    Some(room - encoder.finish().ok()?.len())
+}
+
+/// One block, by liblz4's high-compression mode. lz4_flex has only the fast one.
+fn lz4_hc(level: u8, block: &[u8]) -> Option<Vec<u8>> {
+    let mode = CompressionMode::HIGHCOMPRESSION(level.into());
+    lz4::block::compress(block, Some(mode), false).ok()
 }
 
 fn checked_length(format: Format, unit: usize, original: &[u8], packed: &[u8]) -> Option<usize> {

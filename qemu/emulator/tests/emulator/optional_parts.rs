@@ -81,9 +81,9 @@ fn the_longest_program_list_is_read_in_parts_and_has_its_programs_last() {
     assert_eq!(load(&host, 60_000, &adder(64)), Ok(0));
     assert_eq!(load(&host, 0xffff, &adder(64)), Err(0x19a));
 
-    let shorter = DirectHost::configured("programs=30");
-    assert_eq!(shorter.log(0x82, 4)[0], 30);
-    assert_eq!(shorter.index_of(DEFLATE), 29);
+    let shorter = DirectHost::configured("programs=40");
+    assert_eq!(shorter.log(0x82, 4)[0], 40);
+    assert_eq!(shorter.index_of(DEFLATE), 39);
 }
 
 #[test]

@@ -54,10 +54,11 @@ fn expect_thin(name: &str) -> Result<()> {
 fn a_thin_image_of_100_gib_moves_only_its_data() -> Result<()> {
     let islands = write_thin((100 << 30) + 5)?;
     for (src, dst) in [(PLAIN, COPY), (COPY, UNPACKED)] {
-        let (_, moved) = counters::during(|| run_on(best_path(), &["copy"], src, dst))?;
-        // Each byte is counted by an SSD and by the device, on its way in and on its way out.
+        let (job, moved) = counters::during(|| run_on(best_path(), &["copy"], src, dst))?;
+        // Both SSDs count each byte. Without the module it enters the device, which does so too.
+        let counts = if job.report.backend == "module" { 2 } else { 4 };
         let (data, counted) = (3 * ISLAND_BYTES as u64, moved.peer_bytes);
-        let was_p2p = (4 * data..5 * data).contains(&counted) && moved.host_bytes < data / 2;
+        let was_p2p = counted / data == counts && moved.host_bytes < data / 2;
         ensure!(was_p2p || best_path() != "p2p", "{moved:?}");
         expect_thin(dst)?;
     }

@@ -199,8 +199,11 @@ fn a_copy_through_the_cmb_outlives_a_lost_transfer_and_a_reset() -> Result<()> {
     counters::drop_caches()?;
     let copy = || job::run(&["copy", "--force"], PLAIN, COPY);
     let lost = arm("drop --at read --on src --min-bytes 65536 --after 2")?;
-    copy()?;
-    assert!(lost.has_struck()?);
+    let job = copy()?;
+    assert!(
+        lost.has_struck()? && job.report.path == "host-memory",
+        "{job:?}"
+    );
     expect_file(COPY, &data)?;
 
     // The reset zeroes the CMB after one SSD has filled it, and before the other fetches it.

@@ -40,9 +40,11 @@ fn expect_peer_to_peer(words: &str, files: u64) -> Result<()> {
     let (output, moved) = counters::during(|| command.succeed())?;
     let report: Report = serde_json::from_slice(&output.stdout)?;
     let traffic = (report.bytes_in + report.bytes_out) as f64;
+    // The device counts each byte too, unless it passes through the CMB alone.
+    let counts = if words.starts_with("copy") { 0.95 } else { 1.9 };
     let within = report.path == "p2p"
         && moved.host_bytes < files * HOST_BYTES_FOR_A_FILE
-        && moved.peer_bytes as f64 >= 1.9 * traffic;
+        && moved.peer_bytes as f64 >= counts * traffic;
     ensure!(within, "{words}: {moved:?} for {report:?}");
     Ok(())
 }

@@ -29,11 +29,14 @@ const LENGTH: usize = 2 * MIB;
 fn expect_p2p_after(input: &Input, reset: impl FnOnce() -> Result<()>) -> Result<()> {
     let before = counters::read()?.resets;
     reset()?;
-    let (job, moved) = counters::during(|| input.run(Kind::Copy, "/mnt/dst", &[]))?;
-    let report = job.expect_done()?;
+    // A copy has both SSDs use the CMB, and a hash has one SSD and the device.
+    for kind in [Kind::Copy, Kind::Hash] {
+        let (job, moved) = counters::during(|| input.run(kind, "/mnt/dst", &[]))?;
+        let report = job.expect_done()?;
+        let kept_out = moved.peer_bytes >= 2 * LENGTH as u64 && moved.host_bytes < LENGTH as u64;
+        ensure!(report.path == "p2p" && kept_out, "{moved:?} for {report:?}");
+    }
     ensure!(counters::read()?.resets > before, "nothing was reset");
-    let kept_out = moved.peer_bytes >= 4 * LENGTH as u64 && moved.host_bytes < LENGTH as u64;
-    ensure!(report.path == "p2p" && kept_out, "{moved:?} for {report:?}");
     Ok(())
 }
 

@@ -1,7 +1,8 @@
 // SPDX-License-Identifier: MIT OR Apache-2.0
-//! Writes frames block by block: lz4 frames, and zstd frames that hold their content uncompressed.
+//! Writes zstd and lz4 frames block by block, where no library does: frames that hold their content
+//! uncompressed, and lz4 frames of the higher levels.
 //!
-//! They record the content's size and checksum.
+//! Like the others, they record the content's size and checksum.
 
 use std::io::Write;
 
@@ -28,32 +29,29 @@ pub(super) fn stored_zstd(input: &[u8], mut output: &mut [u8]) -> Option<usize> 
     Some(room - output.len())
 }
 
-/// `compress` gives the length that it wrote. A block is stored unless that makes it shorter.
+/// A block is stored unless `compress` makes it shorter.
 pub(super) fn lz4(
     input: &[u8],
     mut output: &mut [u8],
-    compress: impl Fn(&[u8], &mut [u8]) -> Option<usize>,
+    compress: impl Fn(&[u8]) -> Option<Vec<u8>>,
 ) -> Option<usize> {
     const UNCOMPRESSED: u32 = 1 << 31;
     let room = output.len();
+    let mut put = |bytes: &[u8]| output.write_all(bytes).ok();
     // Version 1 with independent blocks, a size and a checksum; blocks of up to 1 MiB.
     let descriptor = [&[0x6c, 0x60], &(input.len() as u64).to_le_bytes()[..]].concat();
-    let checksum = [(XxHash32::oneshot(0, &descriptor) >> 8) as u8];
-    let header = [&[0x04, 0x22, 0x4d, 0x18], &descriptor[..], &checksum].concat();
-    output.write_all(&header).ok()?;
+    put(&[0x04, 0x22, 0x4d, 0x18])?;
+    put(&descriptor)?;
+    put(&[(XxHash32::oneshot(0, &descriptor) >> 8) as u8])?;
     for block in input.chunks(LZ4_BLOCK_BYTES) {
-        let length = output.split_off_mut(..4)?;
-        let shorter = output.len().min(block.len() - 1);
-        let field = match compress(block, &mut output[..shorter]) {
-            Some(bytes) => output.split_off_mut(..bytes).map(|_| bytes as u32)?,
-            None => output
-                .write_all(block)
-                .ok()
-                .map(|()| block.len() as u32 | UNCOMPRESSED)?,
-        };
-        length.copy_from_slice(&field.to_le_bytes());
+        let packed = compress(block).filter(|packed| packed.len() < block.len());
+        let (block, flag) = packed
+            .as_deref()
+            .map_or((block, UNCOMPRESSED), |it| (it, 0));
+        put(&(block.len() as u32 | flag).to_le_bytes())?;
+        put(block)?;
     }
-    let end = [0, XxHash32::oneshot(0, input)].map(u32::to_le_bytes);
-    output.write_all(end.as_flattened()).ok()?;
+    put(&[0; 4])?;
+    put(&XxHash32::oneshot(0, input).to_le_bytes())?;
     Some(room - output.len())
 }
