@@ -134,6 +134,8 @@ fn costs_in_guest() -> Result<serde_json::Value> {
     const BYTES: u64 = 32 * MIB;
     sample::copy_to(INPUT, BYTES)?;
     create_pool()?;
+    // ZFS would choose by timing each for a millisecond, which is a matter of luck without KVM.
+    set("zfs_vdev_raidz_impl", "scalar")?;
     let mut comparisons = Vec::new();
     for work in WORKS {
         let (compression, checksum) = match work {
@@ -149,7 +151,8 @@ fn costs_in_guest() -> Result<serde_json::Value> {
             _ => [128 * KIB, MIB, 4 * MIB, 16 * MIB],
         };
         if work == "raidz_rec" {
-            offline([0, 1])?;
+            // Records of one size start on the same disk, and two neighbours may hold only parity.
+            offline([0, 3])?;
         }
         for size in sizes {
             let properties = format!("compression={compression} checksum={checksum}");
@@ -162,13 +165,15 @@ fn costs_in_guest() -> Result<serde_json::Value> {
                 dd.succeed().map(drop)
             };
             let write = || dd(INPUT, FILE).and(zpool("sync tank")).map(drop);
-            let case = (work, size, bytes);
+            let offloaded = || anyhow::Ok(kstat("csd")?[&format!("{work}_offloaded")]);
+            let (case, before) = ((work, size, bytes), offloaded()?);
             comparisons.push(if matches!(work, "gzip" | "zstd" | "raidz_gen") {
                 compare(case, remove_file, write)?
             } else {
                 remove_file().and_then(|()| write())?;
                 compare(case, || Ok(()), || dd(FILE, "/dev/null"))?
             });
+            ensure!(offloaded()? > before, "nothing was offloaded: {case:?}");
         }
     }
     Ok(serde_json::to_value(comparisons)?)
