@@ -59,6 +59,7 @@ pub fn traffic(moved: Counters) -> usize {
 
 /// Has the SSDs' filesystems write back the metadata that they otherwise would at any time.
 pub fn quieten_ssds() -> Result<()> {
-    let script = "for m in $(findmnt -lno TARGET -t ext4,xfs); do fsfreeze -f $m; fsfreeze -u $m; done";
+    let script =
+        "for m in $(findmnt -lno TARGET -t ext4,xfs); do fsfreeze -f $m; fsfreeze -u $m; done";
     cmd!("sh", "-ec", script).succeed().map(drop)
 }

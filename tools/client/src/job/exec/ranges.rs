@@ -24,7 +24,7 @@ struct Range<'a> {
 
 enum End<'a> {
     Input(Box<Source>),
-    Output(Sink<'a>),
+    Output(Box<Sink<'a>>),
 }
 
 /// `options`, changed so that no output replaces any of the inputs.
@@ -55,7 +55,7 @@ impl<'a> Ranges<'a> {
             let range = match argument {
                 Argument::Output(to, size) => {
                     let sink = Sink::open(to, guard.clone())?;
-                    let (size, end) = (*size, End::Output(sink));
+                    let (size, end) = (*size, End::Output(Box::new(sink)));
                     Range { size, end }
                 }
                 Argument::Input(_) => {
